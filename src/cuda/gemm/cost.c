@@ -7,14 +7,14 @@
 #include <stdlib.h>
 
 static const double MOVE_SECONDS = 4e-6; /* the launch, and the tail of the grid */
-static const double CALL_SECONDS = 5e-6; /* the same for cuBLAS, which also picks a kernel */
+static const double CALL_SECONDS = 7e-6; /* the same for cuBLAS, which also picks a kernel */
 
 static const double BANDWIDTH_SHARE = 0.8; /* of a plain copy's */
 static const double GATHER_CYCLES = 0.1;   /* of a multiprocessor, for an element read alone */
 static const double FINISH_CYCLES = 0.3;   /* for a result */
 static const double FOLD_CYCLES = 1.5;     /* for a term, and for each axis of a result */
 
-/* cuBLAS has only its older tensor core kernels for rows that start off 16 bytes. They reach
+/* cuBLAS has only its older tensor core kernels for rows that start or end off 16 bytes. They reach
  * these shares of the usual rate and bandwidth. */
 static const double MISALIGNED_RATE = 0.15;
 static const double MISALIGNED_BANDWIDTH = 0.35;
@@ -49,11 +49,10 @@ static bool is_aligned(const Schedule *schedule, Role role)
 {
     const Storage *storage = &schedule->storage[role];
     const int64_t vector = MAX_ALIGNMENT / (int64_t)fal_type_size(schedule->operand_type);
-    int64_t bits = storage->leading | storage->group_step;
+    int64_t bits = storage->leading | storage->group_step |
+                   fal_product_size(schedule, storage->inner, schedule->extents);
     if (schedule->by_sample && !storage->staged)
         bits |= schedule->steps[role][DIGIT_SAMPLE];
-    else if (schedule->by_sample && storage->inner == PIXELS)
-        bits |= fal_product_size(schedule, PIXELS, schedule->extents);
     return bits % vector == 0;
 }
 

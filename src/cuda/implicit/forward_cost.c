@@ -19,8 +19,6 @@ static const double PHASE_CYCLES = 0.05;
 static const double FINISH_CYCLES = 8000;
 static const double PARTIAL_CYCLES = 0.5;
 
-static const double PACK_SECONDS = 0.5e-6; /* the rest of its launch is hidden */
-
 static double fetch_load_cycles(const ImplicitPass *pass, const ImplicitConfig *config,
                                 const ImplicitTiling *tiling)
 {
@@ -83,8 +81,10 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
     if (tiling->cut)
         cycles += summing / (double)tiling->pieces + FINISH_CYCLES +
                   PARTIAL_CYCLES * tiling->bands * BAND * pass->fold * config->block;
+    /* The device hides most of this launch, but the host pays it, and small layers wait for that.
+     */
     const double packing =
-        pass->packed ? PACK_SECONDS + 2.0 * (double)pass->packed / chip->bandwidth : 0;
+        pass->packed ? LAUNCH_SECONDS + 2.0 * (double)pass->packed / chip->bandwidth : 0;
     return packing + LAUNCH_SECONDS +
            overlapped(cycles / chip->clock, fal_problem_bytes(pass->problem) / chip->bandwidth);
 }
