@@ -54,9 +54,8 @@ typedef struct {
     char about[256]; /* for fal_context_info, such as the library's version and path */
 } Opened;
 
-typedef struct {
+typedef struct Engine {
     const char *name;
-    size_t state_size;
     bool opt_in; /* a candidate only where the caller names it or switches it on */
 
     /* Large libraries are slow to load, so `open` waits until one of the engine's candidates is
@@ -66,6 +65,12 @@ typedef struct {
      * nothing. */
     fal_status (*open)(Device *device, Opened *opened);
     void (*close)(Device *device, void *shared);
+
+    /* An engine with several kinds of kernels has only this, and none of what follows. It gives the
+     * nameless engine that serves a problem. */
+    const struct Engine *(*variant)(const Problem *problem, const Device *device);
+
+    size_t state_size;
 
     /* Why it cannot keep the contract for this problem, as a constant string, or NULL. */
     const char *(*declines)(const Problem *problem, const Device *device);
@@ -88,5 +93,13 @@ typedef struct {
      * and the workspace are aligned to MAX_ALIGNMENT. */
     fal_status (*run)(const Prepared *plan, const Operands *operands);
 } Engine;
+
+static inline const Engine *variant_of(const Engine *engine, const Problem *problem,
+                                       const Device *device)
+{
+    while (engine && engine->variant)
+        engine = engine->variant(problem, device);
+    return engine;
+}
 
 #endif

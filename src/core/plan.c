@@ -13,10 +13,10 @@ enum { STATE_ALIGNMENT = 128 }; /* enough for any vector type or tensor map */
 fal_status fal_plan_make(fal_context *context, const Call *call, const Choice *choice,
                          fal_plan **plan)
 {
-    const Engine *engine = choice->engine;
+    const Engine *engine = variant_of(choice->engine, &call->goal.problem, context->device);
     void *shared = NULL;
     if (engine)
-        TRY(fal_roster_open(context->device, engine, &shared));
+        TRY(fal_roster_open(context->device, choice->engine, &shared));
 
     /* The engine's state follows the plan in one block. */
     const int64_t head = round_up(sizeof(fal_plan), STATE_ALIGNMENT);
@@ -29,6 +29,7 @@ fal_status fal_plan_make(fal_context *context, const Call *call, const Choice *c
     made->call = *call;
     made->call.goal.algorithm = NULL;
     made->choice = *choice;
+    made->variant = engine;
     made->prepared = (Prepared){&made->call.goal.problem, &made->choice.candidate, context->device,
                                 (char *)made + head, shared};
     atomic_init(&made->references, 1);
@@ -45,9 +46,8 @@ void fal_plan_destroy(fal_plan *plan)
 {
     if (!plan || atomic_fetch_sub_explicit(&plan->references, 1, memory_order_acq_rel) > 1)
         return;
-    const Engine *engine = plan->choice.engine;
-    if (engine && engine->release)
-        engine->release(&plan->prepared);
+    if (plan->variant && plan->variant->release)
+        plan->variant->release(&plan->prepared);
     free(plan);
 }
 

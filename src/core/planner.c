@@ -18,9 +18,9 @@ size_t fal_candidate_bytes(const Candidate *candidate)
     return (size_t)round_up((int64_t)candidate->packed, MAX_ALIGNMENT) + candidate->workspace;
 }
 
-void fal_choice_name(const Choice *choice, const Problem *problem, char *name, size_t capacity)
+void fal_choice_name(const Choice *choice, const Problem *problem, const Device *device, char *name, size_t capacity)
 {
-    const char *const *names = choice->engine->config_names(problem);
+    const char *const *names = config_names_of(choice->engine, problem, device);
     snprintf(name, capacity, "%s:%s", choice->engine->name,
              fal_config_format(names, &choice->candidate.config).text);
 }
@@ -105,10 +105,11 @@ void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goa
 {
     *shortlist = (Shortlist){.limit = goal->limit, .only = only};
     const char *reason = find_excuse(device, engine, goal, &shortlist->shared);
+    const Engine *variant = variant_of(engine, &goal->problem, device);
     if (!reason)
-        reason = engine->declines(&goal->problem, device);
+        reason = variant->declines(&goal->problem, device);
     if (!reason)
-        engine->propose(&goal->problem, device, shortlist);
+        variant->propose(&goal->problem, device, shortlist);
     if (shortlist->count > 0)
         return;
 
@@ -159,7 +160,7 @@ static fal_status narrow(const Device *device, const Engine *engine, const Goal 
     const char *colon = strchr(goal->algorithm, ':');
     if (!colon || shortlist->count == 0)
         return FAL_OK;
-    const char *const *names = engine->config_names(&goal->problem);
+    const char *const *names = config_names_of(engine, &goal->problem, device);
     Config config;
     if (!fal_config_parse(names, colon + 1, &config))
         return FAIL(FAL_INVALID_VALUE,

@@ -27,8 +27,14 @@ static inline bool names_config(const Goal *goal)
     return strchr(goal->algorithm, ':') != NULL;
 }
 
+static inline const char *const *config_names_of(const Engine *engine, const Problem *problem,
+                                                 const Device *device)
+{
+    return variant_of(engine, problem, device)->config_names(problem);
+}
+
 /* Writes "engine:config". */
-void fal_choice_name(const Choice *choice, const Problem *problem, char *name, size_t capacity);
+void fal_choice_name(const Choice *choice, const Problem *problem, const Device *device, char *name, size_t capacity);
 
 /* The bytes of a run that packs its own weights. Those come first in its workspace. */
 size_t fal_candidate_bytes(const Candidate *candidate);

@@ -76,6 +76,17 @@ static inline Role result_role(const Problem *problem)
     return problem->pass == FAL_FORWARD ? OUTPUT : problem->pass == FAL_INPUT_GRAD ? INPUT : WEIGHT;
 }
 
+/* What sums are kept in, and its bytes. */
+static inline fal_type sum_type(const Problem *problem)
+{
+    return problem->type == FAL_FLOAT64 ? FAL_FLOAT64 : FAL_FLOAT32;
+}
+
+static inline size_t sum_size(const Problem *problem)
+{
+    return problem->type == FAL_FLOAT64 ? sizeof(double) : sizeof(float);
+}
+
 /* The input positions that one window spans. */
 static inline int64_t axis_reach(const Axis *axis)
 {

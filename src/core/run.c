@@ -28,7 +28,7 @@ static fal_status finish(const fal_plan *plan, fal_stream stream, fal_status sta
 
 static fal_status pack_and_run(const fal_plan *plan, Operands operands)
 {
-    const Engine *engine = plan->choice.engine;
+    const Engine *engine = plan->variant;
     const Candidate *candidate = &plan->choice.candidate;
     if (candidate->packed > 0 && !operands.packed) {
         char *packed = operands.workspace;
@@ -83,7 +83,7 @@ static fal_status pack_entered(const fal_plan *plan, const void *weight, void *p
     Device *device = plan->context->device;
     TRY(fal_check_reach(device, "weight", weight));
     TRY(fal_check_reach(device, "packed", packed));
-    return finish(plan, stream, plan->choice.engine->pack(&plan->prepared, weight, packed, stream));
+    return finish(plan, stream, plan->variant->pack(&plan->prepared, weight, packed, stream));
 }
 
 fal_status fal_plan_pack_weights(const fal_plan *plan, const void *weight, void *packed,

@@ -24,7 +24,7 @@ typedef struct {
     int files;
 } Unit;
 
-static void compose(const Nvrtc *nvrtc, int arch, const Source *source, Unit *unit)
+static void compose(const Nvrtc *nvrtc, Target target, const Source *source, Unit *unit)
 {
     uint64_t hash = 0;
     unit->name = source->name;
@@ -35,10 +35,10 @@ static void compose(const Nvrtc *nvrtc, int arch, const Source *source, Unit *un
         unit->file_texts[unit->files++] = file->text;
     }
     /* Hopper's own instructions exist only in the target that runs on nothing else. */
-    snprintf(unit->target, sizeof unit->target, "-arch=sm_%d%s", arch, arch == 90 ? "a" : "");
+    snprintf(unit->target, sizeof unit->target, "-arch=sm_%d%s", target.real, target.planned == 90 ? "a" : "");
     snprintf(unit->text, sizeof unit->text,
-             "// NVRTC %d.%d %s %s, files %016" PRIx64 "\n%s#include \"%s.cu\"\n", nvrtc->major,
-             nvrtc->minor, unit->target, language, hash, source->prelude, source->name);
+             "// NVRTC %d.%d %s %s, files %016" PRIx64 "\n#define ARCH %d\n%s#include \"%s.cu\"\n", nvrtc->major,
+             nvrtc->minor, unit->target, language, hash, target.planned, source->prelude, source->name);
 }
 
 static fal_status report(const Nvrtc *nvrtc, const Unit *unit, nvrtcProgram program,
@@ -83,12 +83,12 @@ static fal_status translate(const Nvrtc *nvrtc, const Unit *unit, void **cubin, 
     return status;
 }
 
-fal_status fal_compile(const Nvrtc *nvrtc, int arch, const Source *source, void **cubin)
+fal_status fal_compile(const Nvrtc *nvrtc, Target target, const Source *source, void **cubin)
 {
     if (source->length >= sizeof source->prelude)
         return FAIL(FAL_DEVICE_ERROR, "the kernel %s has too many constants", source->name);
     Unit unit;
-    compose(nvrtc, arch, source, &unit);
+    compose(nvrtc, target, source, &unit);
 
     size_t bytes = 0;
     *cubin = fal_store_read(&fal_kernel_shelf, unit.text, &bytes);
@@ -96,7 +96,7 @@ fal_status fal_compile(const Nvrtc *nvrtc, int arch, const Source *source, void 
         return FAL_OK;
     const double start = fal_now();
     TRY(translate(nvrtc, &unit, cubin, &bytes));
-    fal_log("compile: %s for sm_%d in %.2f s", source->name, arch, fal_now() - start);
+    fal_log("compile: %s for sm_%d in %.2f s", source->name, target.real, fal_now() - start);
     fal_store_write(&fal_kernel_shelf, unit.text, *cubin, bytes);
     return FAL_OK;
 }

@@ -9,10 +9,11 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const Engine *const engines[] = {
     &fal_gpu_halo, &fal_gpu_implicit, &fal_gpu_tiled, &fal_gpu_banded, &fal_gpu_depthwise,
-    &fal_gpu_fft,  &fal_gpu_cudnn,    &fal_gpu_gemm,  &fal_gpu_direct, NULL,
+    &fal_gpu_winograd, &fal_gpu_fft,  &fal_gpu_cudnn,    &fal_gpu_gemm,  &fal_gpu_direct, NULL,
 };
 
 /* The shares of the rated clock and bandwidth that an H100 sustains. */
@@ -30,6 +31,38 @@ static const Chip typical_chips[] = {
     {100, 148, 227 << 10, 1.67e9, 7.0e12},  /* B200 */
     {89, 128, 99 << 10, 2.14e9, 0.9e12},    /* RTX 4090 */
 };
+
+static const Chip *typical_chip(int arch)
+{
+    const Chip *chip = typical_chips;
+    while (chip < typical_chips + COUNT_OF(typical_chips) - 1 && chip->arch != arch)
+        chip++;
+    return chip;
+}
+
+/* Takes away the instructions and the shared memory that an older architecture lacks. */
+static fal_status obey_setting(Gpu *gpu)
+{
+    static const int settings[] = {75, 80, 86, 89};
+    const char *text = getenv("FALTUNG_CUDA_ARCH");
+    gpu->real_arch = gpu->chip.arch;
+    if (!text || !*text)
+        return FAL_OK;
+    for (const int *arch = settings; arch < settings + COUNT_OF(settings); arch++) {
+        char name[16];
+        snprintf(name, sizeof name, "sm_%d", *arch);
+        if (strcmp(text, name) != 0)
+            continue;
+        if (*arch < gpu->real_arch) {
+            gpu->chip.arch = *arch;
+            gpu->chip.shared_bytes =
+                (int)min64(gpu->chip.shared_bytes, typical_chip(*arch)->shared_bytes);
+        }
+        return FAL_OK;
+    }
+    return FAIL(FAL_INVALID_VALUE,
+                "FALTUNG_CUDA_ARCH is \"%.100s\", but must be sm_75, sm_80, sm_86 or sm_89", text);
+}
 
 static fal_status query_chip(CUdevice handle, Chip *chip)
 {
@@ -64,12 +97,15 @@ static fal_status query_chip(CUdevice handle, Chip *chip)
 static void describe(Gpu *gpu, const char *hardware, const char *driver)
 {
     char cache[512];
+    char planned[64] = "";
+    if (gpu->chip.arch != gpu->real_arch)
+        snprintf(planned, sizeof planned, ", planned as sm_%d", gpu->chip.arch);
     snprintf(gpu->device.hardware, sizeof gpu->device.hardware, "%s,sm_%d,%d", hardware,
              gpu->chip.arch, gpu->chip.multiprocessors);
     snprintf(gpu->device.info, sizeof gpu->device.info,
-             "hardware: %s\narchitecture: sm_%d\nmultiprocessors: %d\ndriver: %s\n"
+             "hardware: %s\narchitecture: sm_%d%s\nmultiprocessors: %d\ndriver: %s\n"
              "compiler: NVRTC %d.%d, %.512s\ncache: %s\n",
-             hardware, gpu->chip.arch, gpu->chip.multiprocessors, driver, gpu->nvrtc.major,
+             hardware, gpu->real_arch, planned, gpu->chip.multiprocessors, driver, gpu->nvrtc.major,
              gpu->nvrtc.minor, gpu->nvrtc.path,
              fal_store_root(cache, sizeof cache) ? cache : "none");
 }
@@ -108,7 +144,8 @@ static fal_status attach(Gpu *gpu, int ordinal, const char *library_path)
     TRY(DRIVER(cuDeviceGet, &gpu->handle, ordinal));
     TRY(DRIVER(cuDeviceGetName, hardware, sizeof hardware, gpu->handle));
     TRY(query_chip(gpu->handle, &gpu->chip));
-    TRY(fal_nvrtc_load(&gpu->nvrtc, gpu->chip.arch, fal_driver.version, library_path));
+    TRY(obey_setting(gpu));
+    TRY(fal_nvrtc_load(&gpu->nvrtc, gpu->real_arch, fal_driver.version, library_path));
     TRY(DRIVER(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle));
     TRY(create_pool(gpu));
 
@@ -122,11 +159,9 @@ static fal_status attach(Gpu *gpu, int ordinal, const char *library_path)
 
 static fal_status imagine(Gpu *gpu, int arch, const char *library_path)
 {
-    int kind = 0;
-    while (kind < COUNT_OF(typical_chips) - 1 && typical_chips[kind].arch != arch)
-        kind++;
-    gpu->chip = typical_chips[kind];
+    gpu->chip = *typical_chip(arch);
     gpu->chip.arch = arch;
+    TRY(obey_setting(gpu));
     TRY(fal_nvrtc_load(&gpu->nvrtc, arch, 0, library_path));
     snprintf(gpu->device.name, sizeof gpu->device.name, "sm_%d", arch);
     describe(gpu, "none", "none");

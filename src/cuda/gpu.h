@@ -20,6 +20,7 @@ typedef struct KernelCache KernelCache;
 typedef struct {
     Device device;
     Chip chip;
+    int real_arch; /* above the chip's if FALTUNG_CUDA_ARCH says so */
     Nvrtc nvrtc;
     KernelCache *kernels;
     int ordinal;
@@ -38,6 +39,7 @@ extern const Engine fal_gpu_implicit;
 extern const Engine fal_gpu_tiled;
 extern const Engine fal_gpu_banded;
 extern const Engine fal_gpu_depthwise;
+extern const Engine fal_gpu_winograd;
 extern const Engine fal_gpu_fft;
 extern const Engine fal_gpu_cudnn;
 extern const Engine fal_gpu_gemm;

@@ -5,12 +5,8 @@
 /* The copy engine's coordinates have 32 bits, and tiles overhang. */
 enum { MAX_COORDINATE = INT32_MAX - 1024 };
 
-const char *fal_hopper_declines(const Problem *problem, const Chip *chip)
+const char *fal_hopper_declines(const Problem *problem)
 {
-    if (chip->arch != 90)
-        return "it needs a Hopper GPU (sm_90)";
-    if (problem->type != FAL_FLOAT16 && problem->type != FAL_BFLOAT16)
-        return "it needs float16 or bfloat16";
     if (problem->pass == FAL_BIAS_GRAD)
         return "it has no bias gradient";
     if (problem->groups > 1)

@@ -9,12 +9,38 @@ enum {
     WARPGROUP = 128,
     MAX_WGMMA_N = 256,
     BARRIER_BYTES = 16, /* for each buffer of a ring */
-    /* The tensor cores truncate as they add, and longer sums would drift out of float16's bound. */
+    PRODUCT_BYTES = 32, /* of each row and column of an operand */
+    /* The tensor cores truncate as they add, and longer sums would drift out of the bound of float16 or TF32. */
     MAX_TENSOR_TERMS = 1 << 17,
+    MAX_TF32_TERMS = 1 << 15,
 };
 
+static inline int64_t max_tensor_terms(const Problem *problem)
+{
+    return problem->type == FAL_FLOAT32 ? MAX_TF32_TERMS : MAX_TENSOR_TERMS;
+}
+
+static inline bool halves_on_hopper(const Problem *problem, const Chip *chip)
+{
+    return chip->arch == 90 && (problem->type == FAL_FLOAT16 || problem->type == FAL_BFLOAT16);
+}
+
+/* wgmma cannot transpose float32, so the copy engine's tiles serve it only where the channels are
+ * the terms. */
+static inline bool tf32_on_hopper(const Problem *problem, const Chip *chip)
+{
+    return chip->arch == 90 && problem->type == FAL_FLOAT32 &&
+           problem->precision == FAL_PRECISION_TF32 && problem->pass != FAL_WEIGHT_GRAD;
+}
+
+/* The tensor that a forward pass or an input gradient reads beside the weight. */
+static inline Role source_role(const Problem *problem)
+{
+    return problem->pass == FAL_INPUT_GRAD ? OUTPUT : INPUT;
+}
+
 /* Why no kernel built on wgmma and the copy engine can serve a problem, or NULL. */
-const char *fal_hopper_declines(const Problem *problem, const Chip *chip);
+const char *fal_hopper_declines(const Problem *problem);
 
 static const double SHARED_BYTES_PER_CYCLE = 128;
 static const double L2_BYTES_PER_CYCLE = 28; /* when all multiprocessors read at once */
@@ -63,11 +89,11 @@ static inline double fetch_cycles(const Box *box)
     return by_bytes > by_lines ? by_bytes : by_lines;
 }
 
-/* What the copy engine takes for one line of a box, if those lie `pitch` halves apart. One that
+/* What the copy engine takes for one line of a box, if those lie `pitch` bytes apart. One that
  * starts within a sector costs twice. */
 static inline double line_cycles(int64_t pitch)
 {
-    return pitch % 16 ? 3.1 : 1.6;
+    return pitch % 32 ? 3.1 : 1.6;
 }
 
 /* The time of two things that overlap, though never perfectly. */

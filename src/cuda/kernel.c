@@ -63,7 +63,8 @@ static fal_status load(Gpu *gpu, Kernel *kernel, const void *cubin)
 static fal_status build(Gpu *gpu, Kernel *kernel)
 {
     void *cubin = NULL;
-    TRY(fal_compile(&gpu->nvrtc, gpu->chip.arch, &kernel->source, &cubin));
+    const Target target = {.real = gpu->real_arch, .planned = gpu->chip.arch};
+    TRY(fal_compile(&gpu->nvrtc, target, &kernel->source, &cubin));
     const fal_status status = gpu->context ? load(gpu, kernel, cubin) : FAL_OK;
     free(cubin);
     return status;

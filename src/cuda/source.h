@@ -25,6 +25,9 @@ typedef struct {
 
 void fal_source_define_all(Source *source, const Constant *constants, int count);
 
+/* Adds `constexpr int name(int i)`, since device code cannot index a constant array in a loop. */
+void fal_source_define_list(Source *source, const char *name, const int *values, int count);
+
 /* Adds the operand lists that kernels/wgmma.cuh needs for products with `n` columns. */
 void fal_source_define_wgmma(Source *source, int n);
 

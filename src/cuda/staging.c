@@ -30,7 +30,7 @@ static double copy_bytes(const Problem *problem, Role role)
 {
     int64_t shape[DIMS];
     fal_problem_shape(problem, role, shape);
-    return (double)count_pixels(shape) * (double)round_up(shape[CHANNEL], VECTOR) * HALF_BYTES;
+    return (double)count_pixels(shape) * (double)round_up(shape[CHANNEL], vector_of(problem)) * element_bytes(problem);
 }
 
 /* The tensors that the pass reads, and that a copy would change. */
@@ -41,8 +41,7 @@ static int copyable(const Problem *problem)
         const Role role = activations[i];
         int64_t shape[DIMS];
         fal_problem_shape(problem, role, shape);
-        if (role != result_role(problem) &&
-            fal_type_size(problem->layouts[role].type) == HALF_BYTES && shape[CHANNEL] > 1 &&
+        if (role != result_role(problem) && shape[CHANNEL] > 1 &&
             count_pixels(shape) <= MAX_PIXELS &&
             copy_bytes(problem, role) <= (double)INT32_MAX * STAGE_PIXELS &&
             fal_load_order(problem, role) != ORDER_LAST)
@@ -67,7 +66,7 @@ static Problem with_copies(const Problem *problem, int roles)
         int64_t stride = 1;
         for (const int *dim = inner_first; dim < inner_first + DIMS; dim++) {
             layout->strides[*dim] = shape[*dim] > 1 ? stride : 0;
-            stride = round_up(stride * shape[*dim], VECTOR);
+            stride = round_up(stride * shape[*dim], vector_of(problem));
         }
     }
     return staged;
@@ -139,17 +138,17 @@ static int describe_source(const Problem *problem, Role role, StageParams *param
     for (int a = 0; a < AXES; a++)
         params->sizes[a] = fal_divisor(sizes[a]);
 
-    int64_t width = gcd64(layout->alignment / HALF_BYTES, sizes[WIDTH]);
+    int64_t width = gcd64(layout->alignment / element_bytes(problem), sizes[WIDTH]);
     for (int dim = 0; dim < SPATIAL + WIDTH; dim++)
         width = gcd64(width, llabs(params->source.strides[dim]));
-    return params->source.strides[SPATIAL + WIDTH] == 1 && width == VECTOR ? VECTOR : 1;
+    return params->source.strides[SPATIAL + WIDTH] == 1 && width == vector_of(problem) ? (int)width : 1;
 }
 
 static fal_status prepare_copy(const Prepared *plan, Role role, Staged *staged)
 {
     Copy *copy = &staged->copies[role];
     Source source = {.name = "stage", .awaits = true};
-    fal_source_define(&source, "TYPE", FAL_BFLOAT16); /* only its size matters */
+    fal_source_define(&source, "TYPE", moved_type(plan->problem));
     fal_source_define(&source, "WIDTH", describe_source(plan->problem, role, &copy->params));
     copy->params.blocks = fal_divisor(ceil_div(copy->params.channels, STAGE_CHANNELS));
     const int64_t warps = copy->params.blocks.value * ceil_div(copy->params.pixels, STAGE_PIXELS);

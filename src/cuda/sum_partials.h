@@ -12,12 +12,6 @@ typedef struct {
     int64_t strides[DIMS]; /* for the weight's dimensions; negative for flipped taps */
 } Partials;
 
-/* The bytes of one sum. */
-static inline size_t sum_size(const Problem *problem)
-{
-    return problem->type == FAL_FLOAT64 ? sizeof(double) : sizeof(float);
-}
-
 void fal_sum_partials_source(const Problem *problem, Source *source);
 
 fal_status fal_sum_partials(const Kernel *kernel, const Prepared *plan, const Partials *partials,

@@ -2,8 +2,7 @@
 
 #include "core/integers.h"
 
-static const int64_t MAX_STRIDE = (int64_t)1
-                                  << 39; /* halves; a tensor map holds 40 bits of bytes */
+static const int64_t MAX_STRIDE = (int64_t)1 << 40; /* bytes */
 
 static int inner_dim(int order)
 {
@@ -11,12 +10,13 @@ static int inner_dim(int order)
 }
 
 /* The order whose innermost axis is dense, if all its lines start on 16 bytes. */
-static int aligned_order(const Layout *layout)
+static int aligned_order(const Problem *problem, Role role)
 {
+    const Layout *layout = &problem->layouts[role];
     const int order = layout->strides[CHANNEL] == 1 ? ORDER_LAST : ORDER_FIRST;
     for (int dim = 0; dim < DIMS; dim++)
         if (dim == inner_dim(order) ? layout->strides[dim] != 1
-                                    : layout->strides[dim] % VECTOR != 0)
+                                    : layout->strides[dim] % vector_of(problem) != 0)
             return ORDER_ANY;
     return layout->alignment == MAX_ALIGNMENT ? order : ORDER_ANY;
 }
@@ -27,17 +27,17 @@ int fal_load_order(const Problem *problem, Role role)
     int64_t shape[DIMS];
     fal_problem_shape(problem, role, shape);
     for (int dim = 0; dim < DIMS; dim++)
-        if (shape[dim] > 1 && (layout->strides[dim] <= 0 || layout->strides[dim] >= MAX_STRIDE))
+        if (shape[dim] > 1 && (layout->strides[dim] <= 0 || layout->strides[dim] >= MAX_STRIDE / element_bytes(problem)))
             return ORDER_ANY;
-    return aligned_order(layout);
+    return aligned_order(problem, role);
 }
 
 int fal_vector_order(const Problem *problem, Role role)
 {
-    const int order = aligned_order(&problem->layouts[role]);
+    const int order = aligned_order(problem, role);
     int64_t shape[DIMS];
     fal_problem_shape(problem, result_role(problem), shape);
-    return shape[inner_dim(order)] % VECTOR == 0 ? order : ORDER_ANY;
+    return shape[inner_dim(order)] % vector_of(problem) == 0 ? order : ORDER_ANY;
 }
 
 Box fal_padded_box(Box box, int64_t start, int *lead)
@@ -59,18 +59,21 @@ static CUtensorMapSwizzle swizzle_of(uint32_t bytes)
 typedef struct {
     uint64_t sizes[DIMS], strides[DIMS];
     uint32_t box[DIMS], steps[DIMS];
+    CUtensorMapDataType type;
     CUtensorMapSwizzle swizzle;
 } Encoding;
 
 static Encoding encoding_of(const Tiles *tiles)
 {
-    Encoding encoding = {.swizzle = tiles->swizzled
-                                        ? swizzle_of((uint32_t)tiles->box[0] * HALF_BYTES)
+    const uint32_t size = tiles->floats ? sizeof(float) : HALF_BYTES;
+    Encoding encoding = {.type = tiles->floats ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+.swizzle = tiles->swizzled
+                                        ? swizzle_of((uint32_t)tiles->box[0] * size)
                                         : CU_TENSOR_MAP_SWIZZLE_NONE};
     for (int i = 0; i < tiles->rank; i++) {
         encoding.sizes[i] = (uint64_t)tiles->sizes[i];
         encoding.strides[i] =
-            (uint64_t)(tiles->strides[i] ? tiles->strides[i] : VECTOR) * HALF_BYTES;
+            (uint64_t)(tiles->strides[i] ? tiles->strides[i] : VECTOR) * size;
         encoding.box[i] = (uint32_t)tiles->box[i];
         encoding.steps[i] = 1;
     }
@@ -80,7 +83,7 @@ static Encoding encoding_of(const Tiles *tiles)
 fal_status fal_tiles_map(const Tiles *tiles, const void *data, CUtensorMap *map)
 {
     const Encoding e = encoding_of(tiles);
-    return DRIVER(cuTensorMapEncodeTiled, map, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+    return DRIVER(cuTensorMapEncodeTiled, map, e.type,
                   (uint32_t)tiles->rank, (void *)data, e.sizes, e.strides + 1, e.box, e.steps,
                   CU_TENSOR_MAP_INTERLEAVE_NONE, e.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
@@ -91,6 +94,7 @@ static void take_axes(Tiles *tiles, const Problem *problem, Role role, const int
 {
     int64_t shape[DIMS];
     fal_problem_shape(problem, role, shape);
+    tiles->floats = problem->type == FAL_FLOAT32;
     for (int i = 0; i < tiles->rank; i++) {
         tiles->sizes[i] = shape[dims[i]];
         tiles->strides[i] = problem->layouts[role].strides[dims[i]];
@@ -151,7 +155,7 @@ fal_status fal_windows_map(const Problem *problem, const Operands *operands, Rol
         upper[i] = (int)last_corner(axis);
         e.steps[i + 1] = (uint32_t)axis->stride;
     }
-    return DRIVER(cuTensorMapEncodeIm2col, map, CU_TENSOR_MAP_DATA_TYPE_UINT16,
+    return DRIVER(cuTensorMapEncodeIm2col, map, e.type,
                   (uint32_t)tiles.rank, operands->data[role], e.sizes, e.strides + 1, lower, upper,
                   e.box[0], (uint32_t)windows->pixels, e.steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                   e.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

@@ -1,4 +1,4 @@
-/* Which tensors of halves move 16 bytes at a time, and their descriptions for Hopper's copy engine.
+/* Which tensors move 16 bytes at a time, and their descriptions for Hopper's copy engine.
  */
 #ifndef FAL_CUDA_TENSOR_MAP_H
 #define FAL_CUDA_TENSOR_MAP_H
@@ -14,6 +14,23 @@ enum {
     TILE_ALIGN = 1024 /* bytes after which every swizzle repeats */
 };
 
+/* The bytes of an element, and the elements in 16 bytes. */
+static inline int element_bytes(const Problem *problem)
+{
+    return problem->type == FAL_FLOAT32 ? (int)sizeof(float) : HALF_BYTES;
+}
+
+static inline int vector_of(const Problem *problem)
+{
+    return MAX_ALIGNMENT / element_bytes(problem);
+}
+
+/* For a kernel that only moves elements, so that both half types share it. */
+static inline fal_type moved_type(const Problem *problem)
+{
+    return problem->type == FAL_FLOAT32 ? FAL_FLOAT32 : FAL_BFLOAT16;
+}
+
 /* The order in which the copy engine can read the input or output, or ORDER_ANY if it cannot. */
 int fal_load_order(const Problem *problem, Role role);
 
@@ -25,6 +42,7 @@ typedef struct {
     int order;
     int channels, rows, columns;
     bool swizzled; /* its innermost axis must then have 32, 64 or 128 bytes */
+    bool floats;   /* not halves; the copy engine rounds them to TF32 */
 } Box;
 
 /* Widens a channels-first box whose first column is `start` past a multiple
@@ -34,19 +52,19 @@ Box fal_padded_box(Box box, int64_t start, int *lead);
 
 static inline int box_bytes(const Box *box)
 {
-    return box->channels * box->rows * box->columns * HALF_BYTES;
+    return box->channels * box->rows * box->columns * (box->floats ? (int)sizeof(float) : HALF_BYTES);
 }
 
 fal_status fal_tensor_map(const Problem *problem, const Operands *operands, Role role,
                           const Box *box, CUtensorMap *map);
 
-/* Any array of halves, innermost axis first, and the box that copy_tile in kernels/hopper.cuh
+/* Any array, innermost axis first, and the box that copy_tile in kernels/hopper.cuh
  * fetches of it. */
 typedef struct {
     int rank;
     int64_t sizes[DIMS], strides[DIMS]; /* in elements; the first stride counts as 1 */
     int box[DIMS];
-    bool swizzled;
+    bool swizzled, floats;
 } Tiles;
 
 fal_status fal_tiles_map(const Tiles *tiles, const void *data, CUtensorMap *map);
@@ -55,7 +73,7 @@ fal_status fal_tiles_map(const Tiles *tiles, const void *data, CUtensorMap *map)
  * planes and samples. copy_windows in kernels/hopper.cuh fetches one tap of `pixels` of them. */
 typedef struct {
     Axis axes[AXES];
-    int channels; /* 16, 32 or 64, which are swizzled */
+    int channels; /* of 32, 64 or 128 bytes, which are swizzled */
     int pixels;   /* up to 1024 */
 } Windows;
 

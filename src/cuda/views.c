@@ -22,7 +22,7 @@ View fal_view(const Problem *problem, const Operands *operands, Role role)
     return view;
 }
 
-static Scalar scalar(const Problem *problem, double value)
+Scalar fal_scalar(const Problem *problem, double value)
 {
     return problem->type == FAL_FLOAT64 ? (Scalar){.f64 = value} : (Scalar){.f32 = (float)value};
 }
@@ -36,9 +36,9 @@ Result fal_result(const Problem *problem, const Operands *operands)
         .addend = fal_view(problem, operands, ADDEND),
         .bias = bias.data,
         .bias_stride = bias.strides[CHANNEL],
-        .alpha = scalar(problem, operands->alpha),
-        .beta = scalar(problem, operands->beta),
-        .negative_slope = scalar(problem, operands->negative_slope),
+        .alpha = fal_scalar(problem, operands->alpha),
+        .beta = fal_scalar(problem, operands->beta),
+        .negative_slope = fal_scalar(problem, operands->negative_slope),
         .out_type = (int)problem->layouts[role].type,
         .bias_type = (int)problem->layouts[BIAS].type,
         .activation = (int)problem->activation,

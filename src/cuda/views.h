@@ -6,6 +6,7 @@
 #include "cuda/kernels/params.h"
 
 View fal_view(const Problem *problem, const Operands *operands, Role role);
+Scalar fal_scalar(const Problem *problem, double value);
 Result fal_result(const Problem *problem, const Operands *operands);
 
 /* `value` is from 1 to 2^31. */

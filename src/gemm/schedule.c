@@ -246,7 +246,7 @@ bool fal_schedule_make(const Problem *problem, const Traits *traits, const Confi
         .turned = turned,
         .folds = problem->pass == FAL_INPUT_GRAD && !turned && config->values[INPUT],
         .operand_type = traits->operand_type,
-        .sum_type = problem->type == FAL_FLOAT64 ? FAL_FLOAT64 : FAL_FLOAT32,
+        .sum_type = sum_type(problem),
     };
     int64_t *sizes = schedule->sizes;
     sizes[DIGIT_GROUP] = problem->groups;

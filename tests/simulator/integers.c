@@ -80,6 +80,14 @@ static int bit_length(u64 a)
 
 /* The sources as they lie in their registers, and the first three as values of the type. */
 #define RAW(i) sources[i][lane]
+static u64 dot_bytes(u64 a, u64 b)
+{
+    u64 sum = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (a >> shift & 0xFF) * (b >> shift & 0xFF);
+    return sum;
+}
+
 #define A extend(RAW(0), type)
 #define B extend(RAW(1), type)
 #define C extend(RAW(2), type)
@@ -111,6 +119,7 @@ static int bit_length(u64 a)
     X(bfe, "bfe", extract(A, RAW(1), RAW(2), type))                                                \
     X(bfi, "bfi", insert(A, B, RAW(2), RAW(3)))                                                    \
     X(prmt, "prmt", permute(B << 32 | A, C))                                                       \
+    X(dp4a, "dp4a.u32.u32", dot_bytes(A, B) + C)                                                   \
     X(dp2a, "dp2a.lo.u32.u32", (A & 0xFFFF) * (B & 0xFF) + (A >> 16) * (B >> 8 & 0xFF) + C)        \
     X(popc, "popc", __builtin_popcountll(A))                                                       \
     X(clz, "clz", type.bits - bit_length(A))                                                       \

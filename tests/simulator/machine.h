@@ -141,6 +141,7 @@ static inline u32 lanes_where(const Warp *warp, Operand predicate)
 }
 
 /* reals.c. `half` picks one value of a pair. */
+u32 round_to_tf32(u32 bits, bool ties_away);
 void read_reals(double values[WARP], const u64 *bits, Type type, int half);
 void write_reals(u64 *bits, const double values[WARP], Type type);
 

@@ -194,7 +194,7 @@ static void convert(Warp *warp, const Instruction *in)
     SET_LANES(warp, operand(warp, in, 0), bits[lane]);
 }
 
-static inline u32 round_to_tf32(u32 bits, bool ties_away)
+u32 round_to_tf32(u32 bits, bool ties_away)
 {
     const u32 half = TF32_DROPS / 2 + (ties_away || bits & (TF32_DROPS + 1));
     return (isnan(float_from_bits(bits)) ? INT32_MAX : bits + half) & ~(u32)TF32_DROPS;

@@ -3,7 +3,7 @@
 _Static_assert(sizeof(TensorMap) <= 128, "a CUtensorMap has 128 bytes");
 
 static const u8 element_bytes[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4};
-enum { FIRST_ROUNDING_TYPE = 11 }; /* the copy engine rounds these to tf32 */
+enum { ROUNDING_TYPE = 11 }; /* the copy engine rounds this to tf32 */
 
 /* By rank, the bits that im2col has for each corner and offset. */
 static const int corner_bits[] = {[3] = 16, [4] = 8, [5] = 5};
@@ -31,13 +31,14 @@ void encode_map(void *map, const Encoding *e)
 {
     REQUIRE((uintptr_t)map % 64 == 0 && (uintptr_t)e->address % 16 == 0);
     REQUIRE(e->rank >= 1 && e->rank <= MAX_RANK);
-    if (e->type >= FIRST_ROUNDING_TYPE || e->interleave || e->swizzle > 3 || e->fill)
+    if (e->type > ROUNDING_TYPE || e->interleave || e->swizzle > 3 || e->fill)
         fault("this type, interleave, swizzle or fill of a tensor map is not simulated");
     TensorMap made = {.address = (uintptr_t)e->address,
                       .mark = TENSOR_MAP_MARK,
                       .rank = e->rank,
                       .element_bytes = element_bytes[e->type],
-                      .swizzle_bytes = 16 << e->swizzle};
+                      .swizzle_bytes = 16 << e->swizzle,
+.rounds = e->type == ROUNDING_TYPE};
     for (u32 i = 0; i < e->rank; i++) {
         REQUIRE(e->sizes[i] >= 1 && e->sizes[i] <= (u64)1 << 32);
         REQUIRE(e->steps[i] >= 1 && e->steps[i] <= 8);
@@ -87,6 +88,8 @@ static void copy_line(const TensorMap *map, const i64 at[MAX_RANK], u8 *data, bo
     u8 *tensor = global_at(address, bytes, 1, stores);
     data += (first - at[0]) * map->element_bytes;
     memcpy(stores ? tensor : data, stores ? data : tensor, bytes);
+    for (u32 *word = (u32 *)data; map->rounds && !stores && (u8 *)word < data + bytes; word++)
+        *word = round_to_tf32(*word, false);
     count_range(address, bytes);
 }
 

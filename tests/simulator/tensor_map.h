@@ -14,7 +14,7 @@ typedef struct {
     int16_t lower[MAX_RANK - 2], upper[MAX_RANK - 2];
     u8 steps[MAX_RANK];
     u8 rank, element_bytes, swizzle_bytes;
-    bool im2col;
+    bool im2col, rounds;
 } TensorMap;
 
 /* The arguments of cuTensorMapEncodeTiled, or with `lower` those of cuTensorMapEncodeIm2col. */

@@ -11,10 +11,11 @@
 static const char *declines(const Problem *problem, const Device *device)
 {
     const Forward pass = fal_halo_forward_of(problem);
+    const ForwardConfig smallest = fal_halo_smallest_forward(&pass);
     ForwardTiling tiling;
-    if (pass.in_channels * fal_problem_taps(problem) > MAX_TENSOR_TERMS)
+    if (pass.in_channels * fal_problem_taps(problem) > max_tensor_terms(problem))
         return "a sum has too many terms to keep in the tensor cores";
-    if (!fal_halo_forward_tile(&pass, chip_of(device), &fal_halo_smallest_forward, &tiling))
+    if (!fal_halo_forward_tile(&pass, chip_of(device), &smallest, &tiling))
         return "a tile with its border and weights does not fit in shared memory";
     return NULL;
 }
@@ -102,19 +103,20 @@ static HaloForwardParams forward_params(const Forward *pass, const ForwardTiling
 static HaloPackParams pack_params(const Forward *pass, const ForwardConfig *config,
                                   const ForwardTiling *tiling)
 {
+    const int cell = MAX_ALIGNMENT / pass->element;
     HaloPackParams params = {
-        .cells = (unsigned)(tiling->packed / VECTOR / HALF_BYTES),
+        .cells = (unsigned)(tiling->packed / MAX_ALIGNMENT),
         .out_channels = (int)pass->out_channels,
         .in_channels = (int)pass->in_channels,
         .block = fal_divisor(config->block),
-        .chunk = fal_divisor(config->chunk / VECTOR),
+        .chunk = fal_divisor(config->chunk / cell),
         .chunks = (int)tiling->chunks,
         .fold = tiling->n / config->block,
-        .permute = pass->output_order == ORDER_LAST,
+        .permute = pass->element == HALF_BYTES && pass->output_order == ORDER_LAST,
     };
     const int64_t *strides = pass->weight_strides;
     const int64_t sizes[DIMS] = {tiling->blocks * config->block / 2,
-                                 tiling->chunks * config->chunk / VECTOR, pass->axes[DEPTH].taps,
+                                 tiling->chunks * config->chunk / cell, pass->axes[DEPTH].taps,
                                  pass->axes[HEIGHT].taps, pass->axes[WIDTH].taps};
     for (int dim = 0; dim < DIMS; dim++) {
         int64_t place = 1;
@@ -153,7 +155,7 @@ static fal_status pack(const Prepared *plan, const void *weight, void *packed, f
 {
     const HaloState *state = plan->state;
     HaloPackParams params = state->forward.pack;
-    params.weight.data = (uint16_t *)weight + state->forward.first_weight;
+    params.weight.data = (char *)weight + state->forward.first_weight * element_bytes(plan->problem);
     params.packed = packed;
     const Grid grid = {ceil_div(params.cells, PACK_THREADS), PACK_THREADS};
     return fal_kernel_launch(state->kernels[SIDE_KERNEL], grid, (void *[]){&params}, stream);

@@ -24,8 +24,10 @@ static const double TRANSPOSE_CYCLES = 40;
 /* From asking for a stage to having it. */
 static const double FETCH_CYCLES = 1500;
 
-const ForwardConfig fal_halo_smallest_forward = {
-    .block = 32, .chunk = 16, .teams = 2, .patches = 1, .across = 2};
+ForwardConfig fal_halo_smallest_forward(const Forward *pass)
+{
+    return (ForwardConfig){.block = 32, .chunk = PRODUCT_BYTES / pass->element, .teams = 2, .patches = 1, .across = 2};
+}
 
 /* Dense rows go through the scratch even where they are not aligned. */
 static void choose_stores(const Problem *problem, Forward *pass)
@@ -33,7 +35,7 @@ static void choose_stores(const Problem *problem, Forward *pass)
     const Layout *layout = &problem->layouts[result_role(problem)];
     pass->output_order = fal_vector_order(problem, result_role(problem));
     pass->output_width = VECTOR;
-    if (pass->output_order != ORDER_ANY || layout->strides[SPATIAL + WIDTH] != 1)
+    if (pass->element > HALF_BYTES || pass->output_order != ORDER_ANY || layout->strides[SPATIAL + WIDTH] != 1)
         return;
     int64_t steps = layout->alignment / HALF_BYTES | pass->axes[WIDTH].output;
     for (int dim = 0; dim < SPATIAL + WIDTH; dim++)
@@ -47,7 +49,8 @@ Forward fal_halo_forward_of(const Problem *problem)
     const bool backward = problem->pass == FAL_INPUT_GRAD;
     const int64_t *strides = problem->layouts[WEIGHT].strides;
     Forward pass = {
-        .source = backward ? OUTPUT : INPUT,
+        .source = source_role(problem),
+        .element = element_bytes(problem),
         .batch = problem->batch,
         .in_channels = backward ? problem->out_channels : problem->in_channels,
         .out_channels = backward ? problem->in_channels : problem->out_channels,
@@ -94,7 +97,7 @@ static bool shape_tile(const Forward *pass, const ForwardConfig *config, Forward
     }
     const int64_t taps = axes[HEIGHT].taps * axes[WIDTH].taps;
     if (patches % config->across != 0 || n > MAX_WGMMA_N || rows > MAX_BOX || columns > MAX_BOX ||
-        taps * config->chunk / 16 * config->patches > MAX_PRODUCTS)
+        taps * config->chunk * pass->element / PRODUCT_BYTES * config->patches > MAX_PRODUCTS)
         return false;
     if (config->fold && (axes[DEPTH].taps == 1 || axes[DEPTH].dilation > 1))
         return false;
@@ -104,9 +107,9 @@ static bool shape_tile(const Forward *pass, const ForwardConfig *config, Forward
     tiling->columns = (int)columns;
     tiling->copies = pass->linear ? tiling->rows : 1;
     tiling->box = (Box){pass->input_order, config->chunk, tiling->rows / tiling->copies,
-                        tiling->columns, true};
+                        tiling->columns, true, pass->element > HALF_BYTES};
     tiling->input_bytes = (int)round_up(fetched_bytes(tiling), TILE_ALIGN);
-    tiling->weight_bytes = (int)taps * config->chunk * tiling->n * HALF_BYTES;
+    tiling->weight_bytes = (int)taps * config->chunk * tiling->n * pass->element;
     if (pass->input_order == ORDER_FIRST)
         tiling->box = fal_padded_box(tiling->box, -axes[WIDTH].before, &tiling->box_lead);
     return tiling->box.columns <= MAX_BOX;
@@ -192,7 +195,7 @@ bool fal_halo_forward_tile(const Forward *pass, const Chip *chip, const ForwardC
     tiling->blocks = ceil_div(pass->out_channels, config->block);
     tiling->packed = (size_t)(tiling->blocks * (config->fold ? 1 : pass->axes[DEPTH].taps) *
                               tiling->chunks * tiling->weight_bytes);
-    return tiling->packed / VECTOR / HALF_BYTES <= INT32_MAX &&
+    return tiling->packed / MAX_ALIGNMENT <= INT32_MAX &&
            fill_shared(pass, chip, config, tiling) && divide_work(pass, chip, config, tiling);
 }
 
@@ -201,7 +204,7 @@ static double stage_cycles(const Forward *pass, const ForwardConfig *config,
                            const ForwardTiling *tiling)
 {
     const double products = (double)(pass->axes[HEIGHT].taps * pass->axes[WIDTH].taps) *
-                            config->chunk / 16 * config->patches * config->teams;
+                            config->chunk * pass->element / PRODUCT_BYTES * config->patches * config->teams;
     const double fetched = fetched_bytes(tiling) + (config->resident ? 0 : tiling->weight_bytes);
     const int64_t transposed = tiling->boxes
                                    ? round_up(tiling->box_lead + tiling->columns, VECTOR) *
@@ -224,7 +227,7 @@ static double stage_cycles(const Forward *pass, const ForwardConfig *config,
  * one request, and a single patch does not even fill a sector. */
 static double store_cycles(const Forward *pass, const ForwardConfig *config)
 {
-    const double vectors = 8.0 * config->teams * config->patches * config->block;
+    const double vectors = 4.0 * pass->element * config->teams * config->patches * config->block;
     const int64_t wide = min64(config->patches, config->across);
     const double pieces = wide == 1 ? 13 : 9.0 / (double)wide;
     return vectors * (pass->output_order == ORDER_LAST ? 1
@@ -237,7 +240,7 @@ static double estimate(const Forward *pass, const Chip *chip, const ForwardConfi
 {
     const Axis *depth = &pass->axes[DEPTH];
     const int64_t planes = min64(tiling->slab + depth->taps - 1, depth->input);
-    const double vectors = config->patches * config->block / 16.0;
+    const double vectors = config->patches * config->block * pass->element / 32.0;
     const double working = (double)(planes * tiling->chunks) * stage_cycles(pass, config, tiling) +
                            (double)tiling->slab * vectors * VECTOR_CYCLES[pass->output_order] *
                                (pass->output_width < VECTOR ? UNALIGNED_STORES : 1);
@@ -269,10 +272,11 @@ void fal_halo_forward_propose(const Problem *problem, const Device *device, Shor
 {
     const Forward pass = fal_halo_forward_of(problem);
     const int64_t widest_block = min64(round_up(pass.out_channels, 32), 128);
-    const int64_t widest_chunk = min64(max64(2 * pass.in_channels - 1, 16), 64);
+    const int least_chunk = PRODUCT_BYTES / pass.element;
+    const int64_t widest_chunk = min64(max64(2 * pass.in_channels - 1, least_chunk), (int64_t)4 * least_chunk);
     ForwardConfig config = {0};
     for (config.block = 32; config.block <= widest_block; config.block += 32)
-        for (config.chunk = 16; config.chunk <= widest_chunk; config.chunk *= 2)
+        for (config.chunk = least_chunk; config.chunk <= widest_chunk; config.chunk *= 2)
             for (config.fold = 0; config.fold <= 1; config.fold++)
                 for (config.resident = 0; config.resident <= 1; config.resident++)
                     propose_tiles(&pass, chip_of(device), config, shortlist);

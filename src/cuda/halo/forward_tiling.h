@@ -8,6 +8,7 @@
 /* A forward pass or an input gradient with stride 1, seen as a forward pass. */
 typedef struct {
     Role source;
+    int element; /* bytes */
     int64_t batch, in_channels, out_channels;
     Axis axes[AXES];
     int64_t first_weight, weight_strides[DIMS];
@@ -60,7 +61,7 @@ bool fal_halo_forward_tile(const Forward *pass, const Chip *chip, const ForwardC
                            ForwardTiling *tiling);
 
 /* The config with the smallest tile. If that does not fit, none does. */
-extern const ForwardConfig fal_halo_smallest_forward;
+ForwardConfig fal_halo_smallest_forward(const Forward *pass);
 
 void fal_halo_forward_propose(const Problem *problem, const Device *device, Shortlist *shortlist);
 

@@ -2,6 +2,7 @@
  * taps reuse them. */
 #include "cuda/halo/passes.h"
 #include "cuda/hopper.h"
+#include "cuda/portable/portable.h"
 #include "cuda/staging.h"
 
 enum { MAX_TAPS = 64 }; /* on an axis; the tilings refuse far sooner, but must not overflow first */
@@ -13,7 +14,7 @@ static const Engine *half_for(const Problem *problem)
 
 static const char *declines(const Problem *problem, const Device *device)
 {
-    const char *reason = fal_hopper_declines(problem, chip_of(device));
+    const char *reason = fal_hopper_declines(problem);
     if (reason)
         return reason;
     for (int i = 0; i < AXES; i++) {
@@ -84,8 +85,7 @@ static fal_status prepare_staged(const Prepared *plan)
     return fal_staged_prepare(&in_place, plan);
 }
 
-const Engine fal_gpu_halo = {
-    .name = "halo",
+static const Engine on_hopper = {
     .state_size = sizeof(Staged),
     .declines = declines_staged,
     .propose = propose_staged,
@@ -95,3 +95,14 @@ const Engine fal_gpu_halo = {
     .pack = fal_staged_pack,
     .run = fal_staged_run,
 };
+
+static const Engine *variant(const Problem *problem, const Device *device)
+{
+    const Chip *chip = chip_of(device);
+    const bool tf32 = tf32_on_hopper(problem, chip) &&
+                      fal_load_order(problem, source_role(problem)) == ORDER_LAST &&
+                      !declines(problem, device);
+    return tf32 || halves_on_hopper(problem, chip) ? &on_hopper : &fal_portable_halo;
+}
+
+const Engine fal_gpu_halo = {.name = "halo", .variant = variant};

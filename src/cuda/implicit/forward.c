@@ -130,10 +130,12 @@ static ImplicitPackParams pack_params(const ImplicitPass *pass)
     const Operands none = {0};
     ImplicitPackParams params = {
         .weight = fal_view(problem, &none, WEIGHT),
-        .vectors = (int)(pass->packed / VECTOR / HALF_BYTES),
-        .channels = (int)problem->in_channels,
-        .quads = fal_divisor(ceil_div(problem->in_channels, PACKED_LINE)),
+        .vectors = (int)(pass->packed / MAX_ALIGNMENT),
+        .channels = (int)inner_channels(pass),
+        .quads = fal_divisor(round_up(inner_channels(pass), PACKED_LINE) / vector_of(problem) / 4),
     };
+    params.weight.strides[pass->turned] = problem->layouts[WEIGHT].strides[0];
+    params.weight.strides[!pass->turned] = problem->layouts[WEIGHT].strides[1];
     for (int i = 0; i < AXES; i++)
         params.taps[i] = fal_divisor(problem->axes[i].taps);
     return params;
@@ -158,8 +160,8 @@ static void describe_loads(const ImplicitPass *pass, const ImplicitConfig *confi
         state->windows =
             (Windows){{axes[DEPTH], axes[HEIGHT], axes[WIDTH]}, config->chunk, tiling->input_rows};
     state->weights = fal_implicit_weights(pass);
-    state->weights.box[0] = pass->backward ? weight_line(config) : config->chunk;
-    state->weights.box[1] = pass->backward ? config->chunk : config->block;
+    state->weights.box[0] = transposes_weights(pass) ? weight_line(config) : config->chunk;
+    state->weights.box[1] = transposes_weights(pass) ? config->chunk : config->block;
     state->weights.box[2] = 1;
 }
 
@@ -186,7 +188,7 @@ static fal_status prepare(const Prepared *plan)
         [PACK] = {.name = "implicit_pack"},
         [FINISH] = result_source("implicit_finish", &pass, &config, &tiling),
     };
-    fal_source_define(&sources[PACK], "TYPE", FAL_BFLOAT16); /* only its size matters */
+    fal_source_define(&sources[PACK], "TYPE", moved_type(plan->problem));
     fal_source_define(&sources[FINISH], "STRIP", strip(&config));
     for (int i = 0; i < KERNELS; i++)
         if (state->grids[i].blocks > 0)

@@ -1,6 +1,7 @@
 #include "cuda/implicit/forward_pass.h"
 
 #include "core/integers.h"
+#include "core/tensor.h"
 #include "cuda/hopper.h"
 #include "cuda/views.h"
 
@@ -71,14 +72,14 @@ static int64_t flat_stride(const Problem *problem, Role role, const Layout *layo
     return stride;
 }
 
-/* The greatest number of halves, up to a vector's, that divides the address and these strides. */
+/* The greatest number of elements, up to a vector's, that divides the address and these strides. */
 static int64_t common_alignment(const Layout *layout, int first_dim, int end_dim, int skipped_dim)
 {
-    int64_t halves = layout->alignment / HALF_BYTES;
+    int64_t elements = layout->alignment / (int64_t)fal_type_size(layout->type);
     for (int dim = first_dim; dim < end_dim; dim++)
         if (dim != skipped_dim)
-            halves = gcd64(llabs(layout->strides[dim]), halves);
-    return halves;
+            elements = gcd64(llabs(layout->strides[dim]), elements);
+    return elements;
 }
 
 static bool pixels_are_inner(const Layout *layout)
@@ -103,7 +104,7 @@ static bool reads_planes(const ImplicitPass *pass)
     const int64_t plane = axes[HEIGHT].input * axes[WIDTH].input;
     const int64_t depth = axes[DEPTH].input + axes[DEPTH].output + axis_reach(&axes[DEPTH]) +
                           llabs(axes[DEPTH].before);
-    return pass->turns == 1 && flat_stride(pass->problem, pass->source, layout) == 1 &&
+    return pass->element == HALF_BYTES && pass->turns == 1 && flat_stride(pass->problem, pass->source, layout) == 1 &&
            common_alignment(layout, BATCH, SPATIAL, DIMS) == VECTOR &&
            (layout->strides[BATCH] > 0 || pass->problem->batch == 1) &&
            layout->strides[CHANNEL] > 0 &&
@@ -129,8 +130,8 @@ static int64_t output_vector(const ImplicitPass *pass)
     if (layout->strides[inner] != 1 ||
         (pass->output_first && pass->backward && problem->axes[WIDTH].stride > pass->fold))
         return 1;
-    const int64_t halves = gcd64(shape[inner], common_alignment(layout, BATCH, DIMS, inner));
-    return pass->output_first ? gcd64(row, halves) : halves;
+    const int64_t elements = gcd64(shape[inner], common_alignment(layout, BATCH, DIMS, inner));
+    return pass->output_first ? gcd64(row, elements) : elements;
 }
 
 /* Sequences come in all lengths, and each alignment of their rows would be a kernel of its own. */
@@ -138,13 +139,13 @@ static int64_t shared_output_vector(const ImplicitPass *pass)
 {
     const int64_t vector = output_vector(pass);
     const bool sequence = pass->axes[DEPTH].output * pass->axes[HEIGHT].output == 1;
-    return sequence && pass->output_first && vector < VECTOR ? gcd64(vector, pass->fold) : vector;
+    return sequence && pass->output_first && vector < vector_of(pass->problem) ? gcd64(vector, pass->fold) : vector;
 }
 
 static bool reads_weights(const ImplicitPass *pass)
 {
     const Layout *layout = &pass->problem->layouts[WEIGHT];
-    return layout->strides[CHANNEL] == 1 && fal_load_order(pass->problem, WEIGHT) == ORDER_LAST &&
+    return !pass->turned && layout->strides[CHANNEL] == 1 && fal_load_order(pass->problem, WEIGHT) == ORDER_LAST &&
            flat_stride(pass->problem, WEIGHT, layout) > 0;
 }
 
@@ -166,7 +167,9 @@ const char *fal_implicit_pass(const Problem *problem, bool slides, ImplicitPass 
     *pass = (ImplicitPass){
         .problem = problem,
         .backward = backward,
-        .source = backward ? OUTPUT : INPUT,
+        .source = source_role(problem),
+        .element = element_bytes(problem),
+        .turned = backward && problem->type == FAL_FLOAT32,
         .source_channels = backward ? problem->out_channels : problem->in_channels,
         .result_channels = backward ? problem->in_channels : problem->out_channels,
         .taps = fal_problem_taps(problem),
@@ -175,13 +178,13 @@ const char *fal_implicit_pass(const Problem *problem, bool slides, ImplicitPass 
         .fold = 1,
         .output_first = pixels_are_inner(&problem->layouts[result_role(problem)]),
     };
-    if (pass->taps > MAX_TENSOR_TERMS / pass->source_channels)
+    if (pass->taps > max_tensor_terms(problem) / pass->source_channels)
         return "a sum has too many terms to keep in the tensor cores";
     const int64_t packed =
-        problem->out_channels * pass->taps * round_up(problem->in_channels, PACKED_LINE);
-    if (packed / VECTOR > MAX_WINDOWS)
+        outer_channels(pass) * pass->taps * round_up(inner_channels(pass), PACKED_LINE);
+    if (packed / vector_of(problem) > MAX_WINDOWS)
         return "there are too many weights";
-    pass->packed = reads_weights(pass) ? 0 : (size_t)packed * HALF_BYTES;
+    pass->packed = reads_weights(pass) ? 0 : (size_t)(packed * pass->element);
 
     for (int i = 0; i < AXES; i++) {
         const Axis *axis = &problem->axes[i];
@@ -237,14 +240,15 @@ Tiles fal_implicit_weights(const ImplicitPass *pass)
 {
     const Problem *problem = pass->problem;
     const Layout *layout = &problem->layouts[WEIGHT];
-    const int64_t line = round_up(problem->in_channels, PACKED_LINE);
+    const int64_t line = round_up(inner_channels(pass), PACKED_LINE);
     const int64_t tap = pass->packed ? line : flat_stride(problem, WEIGHT, layout);
     /* The zeros at the end of packed lines count, since lines that end within a box are slow. */
     return (Tiles){
         .rank = 3,
-        .sizes = {pass->packed ? line : problem->in_channels, problem->out_channels, pass->taps},
+        .sizes = {pass->packed ? line : problem->in_channels, outer_channels(pass), pass->taps},
         .strides = {1, pass->packed ? pass->taps * line : layout->strides[0],
                     pass->taps > 1 ? tap : 0},
         .swizzled = true,
+        .floats = problem->type == FAL_FLOAT32,
     };
 }

@@ -11,6 +11,8 @@ typedef struct {
     const Problem *problem;
     bool backward;
     Role source;
+    int element; /* bytes */
+    bool turned; /* the weights are packed with the source channels innermost, although it is backward */
     int64_t source_channels, result_channels, taps;
 
     Axis axes[AXES];        /* from the source to the windows, as the copy engine sees them */
@@ -21,16 +23,33 @@ typedef struct {
     int overhang;           /* windows by which that load exceeds its tile */
 
     bool input_first, output_first;
-    int output_vector; /* halves that one store may take */
+    int output_vector; /* elements that one store may take */
     size_t packed;     /* 0 if the copy engine can read the weights in place */
 } ImplicitPass;
+
+/* Of the weights as the copy engine reads them. */
+static inline int64_t inner_channels(const ImplicitPass *pass)
+{
+    return pass->turned ? pass->problem->out_channels : pass->problem->in_channels;
+}
+
+static inline int64_t outer_channels(const ImplicitPass *pass)
+{
+    return pass->turned ? pass->problem->in_channels : pass->problem->out_channels;
+}
+
+/* Whether their lines run along the columns of the product. */
+static inline bool transposes_weights(const ImplicitPass *pass)
+{
+    return pass->backward && !pass->turned;
+}
 
 /* Describes the problem with or without sliding taps. Returns why that cannot be, or NULL. */
 const char *fal_implicit_pass(const Problem *problem, bool slides, ImplicitPass *pass);
 
 ImplicitAxis fal_implicit_axis(const ImplicitPass *pass, int index);
 
-/* The weights or their packed copy as (input channel, output channel, tap), without a box. */
+/* The weights or their packed copy as (inner channel, outer channel, tap), without a box. */
 Tiles fal_implicit_weights(const ImplicitPass *pass);
 
 #endif

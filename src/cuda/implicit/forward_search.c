@@ -3,7 +3,7 @@
 #include "cuda/hopper.h"
 #include "cuda/implicit/forward_tiling.h"
 
-enum { MIN_TEAMS = 2, MAX_TEAMS = 3, MAX_BANDS = 4, MIN_CHUNK = 16, MAX_CHUNK = 64 };
+enum { MIN_TEAMS = 2, MAX_TEAMS = 3, MAX_BANDS = 4, MAX_LINE = 128 /* bytes */ };
 
 typedef struct {
     ImplicitPass pass;
@@ -29,8 +29,9 @@ static void propose_config(const Search *search, const ImplicitConfig *config)
 static void propose_loads(const Search *search, ImplicitConfig config)
 {
     const int64_t channels = search->pass.source_channels;
-    for (config.chunk = MAX_CHUNK; config.chunk >= MIN_CHUNK; config.chunk /= 2) {
-        if (config.chunk > MIN_CHUNK && config.chunk / 2 >= channels)
+    const int least = PRODUCT_BYTES / search->pass.element;
+    for (config.chunk = MAX_LINE / search->pass.element; config.chunk >= least; config.chunk /= 2) {
+        if (config.chunk > least && config.chunk / 2 >= channels)
             continue;
         for (config.resident = 0; config.resident <= 1; config.resident++)
             for (config.share = SHARE_NOTHING; config.share <= SHARE_INPUT; config.share++)

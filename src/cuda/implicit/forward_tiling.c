@@ -28,9 +28,9 @@ static bool fill_shared(const ImplicitPass *pass, const Chip *chip, const Implic
                         ImplicitTiling *tiling)
 {
     tiling->input_rows = (int)round_up(tiling->bands * BAND + pass->overhang, 8);
-    tiling->input_bytes = tiling->input_rows * config->chunk * HALF_BYTES;
+    tiling->input_bytes = tiling->input_rows * config->chunk * pass->element;
     tiling->input_pitch = (int)round_up(tiling->input_bytes, TILE_ALIGN);
-    tiling->weight_bytes = config->block * config->chunk * HALF_BYTES;
+    tiling->weight_bytes = config->block * config->chunk * pass->element;
     tiling->group = 1;
     for (int group = 2; group <= pass->slide; group++)
         if (pass->slide % group == 0 &&
@@ -43,7 +43,7 @@ static bool fill_shared(const ImplicitPass *pass, const Chip *chip, const Implic
     if (resident > chip->shared_bytes)
         return false;
     const int stage_bytes = config->resident ? 0 : tiling->group * tiling->weight_bytes;
-    tiling->inputs_at = config->teams * SCRATCH_PER_TEAM;
+    tiling->inputs_at = pass->element == HALF_BYTES ? config->teams * SCRATCH_PER_TEAM : 0;
     for (tiling->stages = MAX_STAGES; tiling->stages >= MIN_STAGES; tiling->stages--) {
         tiling->inputs = (tiling->stages + parts - 2) / parts + 1;
         tiling->weights_at = tiling->inputs_at + tiling->inputs * tiling->input_pitch;
@@ -96,7 +96,7 @@ bool fal_implicit_tile(const ImplicitPass *pass, const Chip *chip, const Implici
         .chunks = ceil_div(pass->source_channels, config->chunk),
     };
     if ((config->resident && (config->share || config->split)) ||
-        pass->slide * config->chunk / 16 * config->bands > MAX_PRODUCTS)
+        pass->slide * config->chunk * pass->element / PRODUCT_BYTES * config->bands > MAX_PRODUCTS)
         return false;
     return share_registers(pass, config, tiling) && divide_work(pass, chip, config, tiling) &&
            fill_shared(pass, chip, config, tiling);

@@ -2,6 +2,7 @@
 #include "cuda/hopper.h"
 #include "cuda/implicit/forward.h"
 #include "cuda/implicit/weight_grad.h"
+#include "cuda/portable/portable.h"
 #include "cuda/staging.h"
 
 static const Engine *half_for(const Problem *problem)
@@ -11,7 +12,7 @@ static const Engine *half_for(const Problem *problem)
 
 static const char *declines(const Problem *problem, const Device *device)
 {
-    const char *reason = fal_hopper_declines(problem, chip_of(device));
+    const char *reason = fal_hopper_declines(problem);
     return reason ? reason : fal_staged_declines(half_for(problem), problem, device);
 }
 
@@ -30,8 +31,7 @@ static fal_status prepare(const Prepared *plan)
     return fal_staged_prepare(half_for(plan->problem), plan);
 }
 
-const Engine fal_gpu_implicit = {
-    .name = "implicit",
+static const Engine on_hopper = {
     .state_size = sizeof(Staged),
     .declines = declines,
     .propose = propose,
@@ -41,3 +41,21 @@ const Engine fal_gpu_implicit = {
     .pack = fal_staged_pack,
     .run = fal_staged_run,
 };
+
+/* A copy of the source pays only if several windows read each element. */
+static bool reads_or_stages(const Problem *problem)
+{
+    bool overlap = false;
+    for (const Axis *axis = problem->axes; axis < problem->axes + AXES; axis++)
+        overlap = overlap || axis->taps > axis->stride;
+    return overlap || fal_load_order(problem, source_role(problem)) == ORDER_LAST;
+}
+
+static const Engine *variant(const Problem *problem, const Device *device)
+{
+    const Chip *chip = chip_of(device);
+    const bool tf32 = tf32_on_hopper(problem, chip) && reads_or_stages(problem) && !declines(problem, device);
+    return tf32 || halves_on_hopper(problem, chip) ? &on_hopper : &fal_portable_implicit;
+}
+
+const Engine fal_gpu_implicit = {.name = "implicit", .variant = variant};

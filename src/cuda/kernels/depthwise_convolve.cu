@@ -169,7 +169,7 @@ INLINE void prefetch(const DepthwiseParams &p)
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     fal_depthwise_convolve(const __grid_constant__ DepthwiseParams p)
 {
-    if constexpr (__CUDA_ARCH__ >= 900)
+    if constexpr (ARCH >= 90)
         prefetch(p);
     const u32 number = blockIdx.x * THREADS + threadIdx.x;
     if (number >= p.tiles)

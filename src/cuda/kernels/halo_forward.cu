@@ -18,13 +18,13 @@ INLINE void multiply_stage(Sums (&sums)[PATCHES], u32 input, u32 weights)
         UNROLL
         for (int tap = 0; tap < TAPS_H * TAPS_W; tap++) {
             UNROLL
-            for (int channel = 0; channel < CHUNK; channel += 16) {
+            for (int byte = 0; byte < PIXEL; byte += 32) {
                 UNROLL
                 for (int patch = 0; patch < PATCHES; patch++) {
                     const int y = patch_y(patch) + tap / TAPS_W * DILATION_H;
                     const int x = patch_x(patch) + tap % TAPS_W * DILATION_W;
-                    wgmma(sums[patch], a.at((y * PITCH + x) * PIXEL + channel * 2),
-                          b.at((tap * CHUNK + channel) * WGMMA_N * 2));
+                    wgmma(sums[patch], a.at((y * PITCH + x) * PIXEL + byte),
+                          b.at((tap * PIXEL + byte) * WGMMA_N));
                 }
             }
         }
@@ -70,7 +70,7 @@ INLINE void compute(const HaloForwardParams &p, Stages stages, int warp)
                 const Spot own = Spot::at(0, team_y + warp % 4 * 2, team_x);
                 const Corner corner = {job.sample, opaque(job.block * BLOCK), job.z + finished,
                                        opaque(job.y + own.y), opaque(job.x + own.x)};
-                Writer(p, corner, shared_base() + SCRATCH_AT + warp * SCRATCH_BYTES).write(sums);
+                write_plane(p, corner, shared_base() + SCRATCH_AT + warp * SCRATCH_BYTES, sums);
             }
             if constexpr (FOLD)
                 move_planes_up(sums);

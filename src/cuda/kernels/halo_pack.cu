@@ -1,12 +1,14 @@
 // Arranges weights as halo_forward.cu's products read them, with zeros for the channels that don't
-// exist. A thread writes one cell of 8 input channels:
+// exist. A thread writes one cell, which is 16 bytes of input channels:
 //
 //     [block][depth tap / fold][chunk]                          a stage's piece, which is
 //     [height tap][width tap][cell][folded plane][column]
 //
 // The oldest folded plane comes first, and takes the last depth tap. Two neighbouring threads fill
 // a sector, and the others follow the order of the weights in memory.
-#include "types.cuh"
+#include "tf32.cuh"
+
+constexpr int CELL = 16 / ELEMENT_BYTES;
 
 // A thread of the product holds columns 2t, 2t + 1, 2t + 8, 2t + 9, and so on. This gives it, of
 // each 32, the channels 8t to 8t + 7.
@@ -38,12 +40,17 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     const u32 to = ((tap * p.chunk.value + cell) * p.fold + plane) * p.block.value + column;
 
     const i64 index[5] = {block * p.block.value + (p.permute ? permuted(column) : column),
-                          digits[1] * 8, digits[2], digits[3], digits[4]};
-    const u16 *from = static_cast<const u16 *>(p.weight.data) + offset(p.weight.strides, index);
-    u32 pairs[4] = {};
+                          digits[1] * CELL, digits[2], digits[3], digits[4]};
+    const Element *from = static_cast<const Element *>(p.weight.data) + offset(p.weight.strides, index);
+    u32 words[4] = {};
     UNROLL
-    for (int i = 0; i < 8; i++)
-        if (index[0] < p.out_channels && index[1] + i < p.in_channels)
-            pairs[i / 2] |= u32(from[i * p.weight.strides[1]]) << i % 2 * 16;
-    static_cast<uint4 *>(p.packed)[to] = {pairs[0], pairs[1], pairs[2], pairs[3]};
+    for (int i = 0; i < CELL; i++) {
+        const bool exists = index[0] < p.out_channels && index[1] + i < p.in_channels;
+        const Element value = exists ? from[i * p.weight.strides[1]] : 0;
+        if constexpr (HALF)
+            words[i / 2] |= u32(value) << i % 2 * 16;
+        else
+            words[i] = round_to_tf32(value);
+    }
+    static_cast<uint4 *>(p.packed)[to] = {words[0], words[1], words[2], words[3]};
 }

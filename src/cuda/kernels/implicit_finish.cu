@@ -33,5 +33,5 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP)
     Job job(p, index, rank);
     job.window += band * BAND;
     job.channel += strip * STRIP;
-    Writer<STRIP>(p, job, sums, 0).write();
+    write_band<STRIP>(p, job, sums, 0);
 }

@@ -32,22 +32,22 @@ INLINE constexpr int shift_of(int tap)
 INLINE void multiply_stage(TeamSums &sums, u32 input, u32 weights, int first)
 {
     constexpr int A_LINE = INPUT_FIRST ? BAND * 2 : PIXEL;
-    constexpr int B_LINE = BACKWARD ? WEIGHT_LINE * 2 : PIXEL;
+    constexpr int B_LINE = TRANSPOSED ? WEIGHT_LINE * 2 : PIXEL;
     const Descriptor a = Descriptor::of(input, 16, 8 * A_LINE, A_LINE);
     const Descriptor b =
-        Descriptor::of(weights, BACKWARD ? CHUNK * B_LINE : 16, 8 * B_LINE, B_LINE);
+        Descriptor::of(weights, TRANSPOSED ? CHUNK * B_LINE : 16, 8 * B_LINE, B_LINE);
     start_products(sums, [&] {
         UNROLL
         for (int i = 0; i < GROUP; i++) {
             UNROLL
-            for (int term = 0; term < CHUNK; term += 16) {
+            for (int term = 0; term < CHUNK; term += 32 / ELEMENT_BYTES) {
                 UNROLL
                 for (int band = 0; band < TEAM_BANDS; band++)
-                    wgmma<INPUT_FIRST, BACKWARD>(
+                    wgmma<INPUT_FIRST, TRANSPOSED>(
                         sums[band * FOLD + reach_of(first + i) % FOLD],
                         a.at((band * BAND + shift_of(first + i)) * PIXEL +
-                             term * (INPUT_FIRST ? A_LINE : 2)),
-                        b.at(i * WEIGHT_BYTES + term * (BACKWARD ? B_LINE : 2)));
+                             term * (INPUT_FIRST ? A_LINE : ELEMENT_BYTES)),
+                        b.at(i * WEIGHT_BYTES + term * (TRANSPOSED ? B_LINE : ELEMENT_BYTES)));
             }
         }
     });
@@ -154,7 +154,7 @@ INLINE void compute_jobs(const Params &p, Pipeline pipeline, Baton baton, int te
         job.window += first_band * BAND;
         UNROLL
         for (int band = 0; band < TEAM_BANDS; band++, job.window += BAND)
-            Writer<BLOCK>(p, job, sums + band * FOLD, team).write();
+            write_band<BLOCK>(p, job, sums + band * FOLD, team);
     }
 }
 

@@ -49,7 +49,7 @@ typedef struct {
     View weight;
     void *packed;
     int vectors, channels;
-    Divisor taps[3], quads; /* a quad is four vectors of 8 channels */
+    Divisor taps[3], quads; /* a quad is four vectors of 16 bytes */
 } ImplicitPackParams;
 
 #endif

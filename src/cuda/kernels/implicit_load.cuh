@@ -6,9 +6,10 @@
 #pragma once
 #include "implicit_jobs.cuh"
 
+constexpr bool TRANSPOSED = BACKWARD && HALF;
 constexpr int PARTS = SLIDE / GROUP;
-constexpr int PIXEL = CHUNK * 2;                // bytes of a window in an input
-constexpr int WEIGHT_BYTES = BLOCK * CHUNK * 2; // of a tap
+constexpr int PIXEL = CHUNK * ELEMENT_BYTES; // bytes of a window in an input
+constexpr int WEIGHT_BYTES = BLOCK * PIXEL; // of a tap
 
 struct Pipeline : Ring<STAGES, RESIDENT ? 0 : GROUP * WEIGHT_BYTES> {
     u32 input_slot = 0;
@@ -39,12 +40,13 @@ INLINE int tap_count(const Params &p)
 }
 
 // The weights' lines run along the layer's input channels. In an input gradient those are the
-// columns of the product, and come in boxes of WEIGHT_LINE.
+// columns of the product, and come in boxes of WEIGHT_LINE. float32 cannot be TRANSPOSED so, and is
+// packed the other way round.
 template <int BLOCKS>
 INLINE void load_weights(u32 to, const TensorMap &map, int channel, int chunk, int tap,
                          Barrier done)
 {
-    if constexpr (BACKWARD) {
+    if constexpr (TRANSPOSED) {
         UNROLL
         for (int i = 0; i < BLOCK; i += WEIGHT_LINE)
             copy_tile<BLOCKS>(to + i * PIXEL, map, {channel + i, chunk * CHUNK, tap}, done);

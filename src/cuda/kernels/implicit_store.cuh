@@ -1,11 +1,11 @@
 // The result step of the implicit engine: a warpgroup writes one band of sums.
 //
 // A thread's sums are pairs of neighbouring channels at single pixels, and memory wants whole
-// lines. So the results pass through a scratch, a part at a time, and leave it as vectors of
+// lines. So halves pass through a scratch, a part at a time, and leave it as vectors of
 // OUTPUT_VECTOR halves that run along the pixels if OUTPUT_FIRST, and otherwise along the channels.
 #pragma once
+#include "float_store.cuh"
 #include "implicit_jobs.cuh"
-#include "result.cuh"
 #include "vector.cuh"
 
 INLINE void sync_team(int team)
@@ -25,10 +25,12 @@ struct Place {
     }
 };
 
-INLINE Place place_of(const Params &p, const Job &job, const View &view, int row)
+// Finds the first result of a row of the job, and tells whether it exists.
+INLINE bool locate(const Params &p, const Job &job, int row, i64 (&index)[5])
 {
     const Window window(p, job.window + row);
-    i64 index[5] = {window.sample, job.channel};
+    index[0] = window.sample;
+    index[1] = job.channel;
     bool exists = job.window + row < p.windows;
     UNROLL
     for (int axis = 0; axis < 3; axis++) {
@@ -36,6 +38,13 @@ INLINE Place place_of(const Params &p, const Job &job, const View &view, int row
         exists &= at < p.axes[axis].result;
         index[2 + axis] = at;
     }
+    return exists;
+}
+
+INLINE Place place_of(const Params &p, const Job &job, const View &view, int row)
+{
+    i64 index[5];
+    const bool exists = locate(p, job, row, index);
     u16 *data = static_cast<u16 *>(view.data) + offset(view.strides, index);
     return {exists ? data : nullptr, exists ? p.axes[2].result - int(index[4]) : 0};
 }
@@ -83,7 +92,7 @@ class Writer
             const i64 *strides = p.result.addend.strides;
             const u16 *from =
                 addends[half].data + phase * strides[4] + channel * (ADDEND_LAST ? 1 : strides[1]);
-            const Vector<1> addend(from, phase < addends[half].phases && channel < channels);
+            const Vector<1> addend(reinterpret_cast<const Element *>(from), phase < addends[half].phases && channel < channels);
             value += p.result.beta.f32 * widen(u16(addend.parts[0]));
         }
         return activate(value, ACTIVATION, p.result);
@@ -226,3 +235,22 @@ class Writer
             write_along_channels();
     }
 };
+
+template <int CHANNELS>
+INLINE void write_band(const Params &p, const Job &job, const float (*sums)[CHANNELS / 2], int team)
+{
+    if constexpr (HALF) {
+        Writer<CHANNELS>(p, job, sums, team).write();
+    } else {
+        const int row = opaque(threadIdx.x % WARPGROUP / WARP * 16 + lane_index() / 4);
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            i64 index[5];
+            const bool exists = locate(p, job, row + half * 8, index);
+            UNROLL
+            for (int phase = 0; phase < FOLD; phase++, index[4]++)
+                write_floats<CHANNELS, (!OUTPUT_FIRST && OUTPUT_VECTOR > 1)>(
+                    p.result, index, p.channels, exists && index[4] < p.axes[2].result, sums[phase], half);
+        }
+    }
+}

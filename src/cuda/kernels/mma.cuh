@@ -1,4 +1,4 @@
-// What every GPU from sm_80 on has for tiles of halves: shared memory, which is addressed by 32-bit
+// What every GPU from sm_80 on has for tiles: shared memory, which is addressed by 32-bit
 // offsets throughout, copies into it that bypass the registers, and a warp's matrix products.
 #pragma once
 #include "types.cuh"
@@ -165,8 +165,8 @@ INLINE void wait_for_copies()
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-#define MMA_16(type)                                                                               \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32"                              \
+#define MMA_16(terms, type)                                                                               \
+    asm("mma.sync.aligned.m16n8" terms ".row.col.f32." type "." type ".f32"                              \
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "r"(b.pairs[0]),     \
@@ -175,15 +175,39 @@ INLINE void wait_for_copies()
 // sums[m][n] += a[m][k] * b[n][k], for 16 values of m, 8 of n and 16 of k. Matrix i of `a` starts
 // at m = i % 2 * 8 and k = i / 2 * 8, and matrix i of `b` at k = i * 8. A thread's sum i is that of
 // m = lane / 4 + i / 2 * 8 and n = lane % 4 * 2 + i % 2.
+template <int OPERANDS = TYPE>
 INLINE void multiply_add(float (&sums)[4], const Quad &a, const Duo &b)
 {
-    if constexpr (TYPE == TYPE_FLOAT16)
-        MMA_16("f16");
+    if constexpr (OPERANDS == TYPE_FLOAT16)
+        MMA_16("k16", "f16");
     else
-        MMA_16("bf16");
+        MMA_16("k16", "bf16");
+}
+
+// The same for 8 values of k in TF32. A word takes the place of a pair.
+INLINE void multiply_add_tf32(float (&sums)[4], const Quad &a, const Duo &b)
+{
+    MMA_16("k8", "tf32");
 }
 
 #undef MMA_16
+
+// And in float64, where Hopper's full rate takes the larger instruction.
+INLINE void multiply_add(double (&sums)[4], const double (&a)[4], const double (&b)[2])
+{
+#if ARCH >= 90
+    asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+        : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#else
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+d"(sums[i % 2 * 2]), "+d"(sums[i % 2 * 2 + 1])
+            : "d"(a[i]), "d"(b[i / 2]));
+#endif
+}
 
 #define MMA_8(type)                                                                                \
     asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32"                               \

@@ -112,6 +112,17 @@ typedef struct {
 /* What a warp copies, and the warps of a block. */
 enum { STAGE_CHANNELS = 32, STAGE_PIXELS = 64, STAGE_WARPS = 4 };
 
+typedef struct {
+    Result result;
+    View padded; /* sums */
+    i64 sizes[5];
+    i64 before[3], last[3]; /* the padded input runs from -before to last */
+    i64 count;
+    int padding_mode, channels_inner;
+} FoldParams;
+
+enum { FOLD_THREADS = 256 };
+
 /* The axes of the halo engine's arrays are depth, height, width. */
 typedef struct {
     Result result;

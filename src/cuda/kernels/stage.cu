@@ -1,9 +1,9 @@
-// Copies any view of halves to a dense channels-last tensor whose pixels are whole cells of 8
-// channels. A thread turns one cell of 8 pixels around in its registers, and loads WIDTH
-// neighbouring pixels at a time. A warp has 4 cells of 64 pixels, so it writes runs of 64 bytes.
+// Copies any view to a dense channels-last tensor whose pixels are whole cells of 16 bytes. A thread
+// turns one cell of a few pixels around in its registers, and loads WIDTH neighbouring pixels at a
+// time. A warp has 32 channels of 64 pixels.
 #include "vector.cuh"
 
-constexpr int CELL = 8;
+constexpr int CELL = 16 / ELEMENT_BYTES;
 constexpr int LANES_ACROSS = STAGE_CHANNELS / CELL;
 constexpr int RUN = WARP / LANES_ACROSS * WIDTH; // pixels that a warp loads at once
 
@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(STAGE_WARPS *WARP)
         for (int axis = 2; axis >= 0; axis--)
             index[2 + axis] = take(rest, p.sizes[axis]);
         index[0] = rest;
-        const u16 *from = static_cast<const u16 *>(p.source.data) + offset(p.source.strides, index);
+        const Element *from = static_cast<const Element *>(p.source.data) + offset(p.source.strides, index);
         UNROLL
         for (int c = 0; c < CELL; c++, from += p.source.strides[1]) {
             const Vector<WIDTH> vector(from, exists && channel + c < p.channels);
@@ -43,11 +43,14 @@ extern "C" __global__ void __launch_bounds__(STAGE_WARPS *WARP)
     UNROLL
     for (int i = 0; i < STAGE_PIXELS / RUN * WIDTH; i++) {
         const Word(&cell)[CELL] = words[i / WIDTH][i % WIDTH];
-        const u32 halves = i % WIDTH % 2 ? 0x7632 : 0x5410;
+        const auto word = [&](int w) {
+            if constexpr (HALF)
+                return __byte_perm(cell[2 * w], cell[2 * w + 1], i % WIDTH % 2 ? 0x7632 : 0x5410);
+            else
+                return cell[w];
+        };
         const u32 pixel = first + i / WIDTH * RUN + i % WIDTH;
         if (pixel < p.pixels)
-            static_cast<uint4 *>(p.copy)[u64(pixel) * cells + channel / CELL] = {
-                __byte_perm(cell[0], cell[1], halves), __byte_perm(cell[2], cell[3], halves),
-                __byte_perm(cell[4], cell[5], halves), __byte_perm(cell[6], cell[7], halves)};
+            static_cast<uint4 *>(p.copy)[u64(pixel) * cells + channel / CELL] = {word(0), word(1), word(2), word(3)};
     }
 }

@@ -63,10 +63,10 @@ INLINE u32 step_of(const TiledPackParams &p, const Tap (&taps)[3], u32 chunk, u3
     return first * count + (w.index * count + inner) * h.count + place;
 }
 
-extern "C" __global__ void __launch_bounds__(TILED_SIDE_THREADS)
+extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     fal_tiled_pack(const __grid_constant__ TiledPackParams p)
 {
-    u32 rest = blockIdx.x * TILED_SIDE_THREADS + threadIdx.x;
+    u32 rest = blockIdx.x * PACK_THREADS + threadIdx.x;
     if (rest >= p.words)
         return;
     const u32 step_cells = p.cells > 1 ? 2 : 1, step_words = p.tiles * step_cells;

@@ -64,15 +64,4 @@ typedef struct {
     Turns turns[3];
 } TiledPackParams;
 
-typedef struct {
-    Result result;
-    View padded; /* float32 */
-    i64 sizes[5];
-    i64 before[3], last[3]; /* the padded input runs from -before to last */
-    i64 count;
-    int padding_mode, channels_inner;
-} TiledFoldParams;
-
-enum { TILED_SIDE_THREADS = 256 }; /* of the kernels that pack and fold */
-
 #endif

@@ -27,6 +27,8 @@ constexpr bool HALF = TYPE == TYPE_FLOAT16 || TYPE == TYPE_BFLOAT16;
 using Real = Choose<TYPE == TYPE_FLOAT64, double, float>::Type; // what sums are kept in
 using Element = Choose<HALF, u16, Real>::Type;                  // what memory holds
 
+constexpr int ELEMENT_BYTES = sizeof(Element);
+
 INLINE Real widen(Real value)
 {
     return value;
@@ -48,7 +50,7 @@ INLINE u16 narrow(float value)
     if constexpr (TYPE == TYPE_FLOAT16) {
         asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     } else {
-#if __CUDA_ARCH__ >= 800
+#if ARCH >= 80
         asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
 #else
         const u32 word = __float_as_uint(value);
@@ -62,7 +64,7 @@ INLINE u16 narrow(float value)
 INLINE u32 narrow_pair(float low, float high)
 {
     u32 bits;
-    if constexpr (__CUDA_ARCH__ < 800)
+    if constexpr (ARCH < 80)
         bits = u32(narrow(high)) << 16 | narrow(low);
     else if constexpr (TYPE == TYPE_FLOAT16)
         asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
@@ -126,14 +128,14 @@ INLINE u32 take(u32 &index, const Divisor &size)
 // memory.
 INLINE void await_predecessor()
 {
-    if constexpr (__CUDA_ARCH__ >= 900)
+    if constexpr (ARCH >= 90)
         asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
 // Lets such a kernel start, once all blocks of this one have come here.
 INLINE void admit_successor()
 {
-    if constexpr (__CUDA_ARCH__ >= 900)
+    if constexpr (ARCH >= 90)
         asm volatile("griddepcontrol.launch_dependents;");
 }
 
@@ -143,4 +145,13 @@ INLINE int opaque(int value)
 {
     asm volatile("" : "+r"(value));
     return value;
+}
+
+// Keeps the compiler from folding a pointer's origin into each access, in 64 bits.
+template <class Target>
+INLINE Target *opaque(Target *pointer)
+{
+    asm("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
 }

@@ -1,5 +1,6 @@
 // Hopper's matrix product: a warpgroup adds A (64 x 16) times B (16 x WGMMA_N) to sums that it
-// keeps in registers. The host spells out the operand lists for WGMMA_N in the prelude.
+// keeps in registers. Operands of float32 are read as TF32, and have 8 terms in the same bytes; they
+// cannot be transposed. The host spells out the operand lists for WGMMA_N in the prelude.
 //
 // Sum 4 * j + 2 * h + e of a thread is row warp * 16 + h * 8 + lane / 4 of the product, and column
 // j * 8 + lane % 4 * 2 + e.
@@ -28,43 +29,51 @@ struct Descriptor {
     }
 };
 
-#define WGMMA(type) "wgmma.mma_async.sync.aligned." WGMMA_SHAPE ".f32." type "." type " " WGMMA_SUMS
+#define WGMMA(terms, type)                                                                         \
+    "wgmma.mma_async.sync.aligned." WGMMA_SHAPE terms ".f32." type "." type " " WGMMA_SUMS
 
-// The lines of an operand run along the 16 terms or, if it is transposed, along its rows or
-// columns.
-template <bool TRANSPOSED_A = false, bool TRANSPOSED_B = false>
+// Expands ARGUMENTS(transpositions) for the type KIND.
+#define BY_KIND(ARGUMENTS, transpositions)                                                                        \
+    if constexpr (KIND == TYPE_FLOAT32)                                                            \
+        asm volatile(WGMMA("k8", "tf32") ARGUMENTS(""));                                           \
+    else if constexpr (KIND == TYPE_FLOAT16)                                                       \
+        asm volatile(WGMMA("k16", "f16") ARGUMENTS(transpositions));                               \
+    else                                                                                           \
+        asm volatile(WGMMA("k16", "bf16") ARGUMENTS(transpositions))
+
+// The lines of an operand run along the terms or, if it is transposed, along its rows or columns.
+template <bool TRANSPOSED_A = false, bool TRANSPOSED_B = false, int KIND = TYPE>
 INLINE void wgmma(Sums &sums, u64 a, u64 b)
 {
-#define OPERANDS                                                                                   \
-    ", " WGMMA_IN0 ", " WGMMA_IN1 ", 1, 1, 1, " WGMMA_IN2 ", " WGMMA_IN3 ";" : WGMMA_BIND(sums)    \
+    static_assert(KIND != TYPE_FLOAT32 || !(TRANSPOSED_A || TRANSPOSED_B));
+#define ARGUMENTS(transpositions)                                                                  \
+    ", " WGMMA_IN0 ", " WGMMA_IN1 ", 1, 1, 1" transpositions ";" : WGMMA_BIND(sums)    \
         : "l"(a), "l"(b), "n"(int(TRANSPOSED_A)), "n"(int(TRANSPOSED_B))
-    if constexpr (TYPE == TYPE_FLOAT16)
-        asm volatile(WGMMA("f16") OPERANDS);
-    else
-        asm volatile(WGMMA("bf16") OPERANDS);
-#undef OPERANDS
+    BY_KIND(ARGUMENTS, ", " WGMMA_IN2 ", " WGMMA_IN3);
+#undef ARGUMENTS
 }
 
 // A comes from registers: each warp's 16 rows as the matrices (upper left, lower left, upper right,
 // lower right). With TRANSPOSED, the lines of B run along its columns.
-template <bool TRANSPOSED>
+template <bool TRANSPOSED, int KIND = TYPE>
 INLINE void wgmma(Sums &sums, const Quad &a, u64 b)
 {
-#define OPERANDS                                                                                   \
+    static_assert(KIND != TYPE_FLOAT32 || !TRANSPOSED);
+#define ARGUMENTS(transposition)                                                                   \
     ", {" WGMMA_IN0 ", " WGMMA_IN1 ", " WGMMA_IN2 ", " WGMMA_IN3 "}, " WGMMA_IN4                   \
-    ", 1, 1, 1, " WGMMA_IN5 ";" : WGMMA_BIND(sums)                                                 \
+    ", 1, 1, 1" transposition ";" : WGMMA_BIND(sums)                                                 \
         : "r"(a.pairs[0]),                                                                         \
           "r"(a.pairs[1]),                                                                         \
           "r"(a.pairs[2]),                                                                         \
           "r"(a.pairs[3]),                                                                         \
           "l"(b),                                                                                  \
           "n"(int(TRANSPOSED))
-    if constexpr (TYPE == TYPE_FLOAT16)
-        asm volatile(WGMMA("f16") OPERANDS);
-    else
-        asm volatile(WGMMA("bf16") OPERANDS);
-#undef OPERANDS
+    BY_KIND(ARGUMENTS, ", " WGMMA_IN5);
+#undef ARGUMENTS
 }
+
+#undef BY_KIND
+#undef WGMMA
 
 // Keeps the compiler from moving other uses of these registers in among the products.
 template <int COUNT>

@@ -1,8 +1,9 @@
-/* The host side of kernels/tiled_forward.cu, tiled_pack.cu and tiled_fold.cu. */
+/* The host side of kernels/tiled_forward.cu and tiled_pack.cu. */
 #include "cuda/tiled/forward.h"
 
 #include "core/error.h"
 #include "core/integers.h"
+#include "cuda/borders.h"
 #include "cuda/tiled/forward_tiling.h"
 #include "cuda/views.h"
 
@@ -15,7 +16,9 @@ enum {
 
 static const char *declines(const Problem *problem, const Device *device)
 {
-    (void)device;
+    const char *reason = fal_tiled_declines(problem, device);
+    if (reason)
+        return reason;
     const bool backward = problem->pass == FAL_INPUT_GRAD;
     const int64_t channels = backward ? problem->out_channels : problem->in_channels;
     if (channels * fal_problem_taps(problem) > MAX_TERMS)
@@ -184,10 +187,9 @@ static fal_status prepare(const Prepared *plan)
     state->pack = pack_params(&design);
 
     Source sources[TILED_FORWARD_KERNELS] = {
-        [PACK_KERNEL] = {.name = "tiled_pack"}, [FOLD_KERNEL] = {.name = "tiled_fold"}};
+        [PACK_KERNEL] = {.name = "tiled_pack"}, [FOLD_KERNEL] = fal_fold_borders_source(plan->problem)};
     write_source(&design, &sources[MAIN_KERNEL]);
     fal_source_define(&sources[PACK_KERNEL], "TYPE", plan->problem->type);
-    fal_source_define(&sources[FOLD_KERNEL], "TYPE", plan->problem->type);
     const int count = state->pass.padded ? TILED_FORWARD_KERNELS : FOLD_KERNEL;
     return fal_kernels_acquire(plan->device, count, sources, state->kernels);
 }
@@ -198,43 +200,14 @@ static void release(const Prepared *plan)
     fal_kernels_release(plan->device, TILED_FORWARD_KERNELS, state->kernels);
 }
 
-static fal_status launch_side(const Kernel *kernel, int64_t items, void *params, fal_stream stream)
-{
-    const Grid grid = {ceil_div(items, TILED_SIDE_THREADS), TILED_SIDE_THREADS};
-    return fal_kernel_launch(kernel, grid, (void *[]){params}, stream);
-}
-
 static fal_status pack(const Prepared *plan, const void *weight, void *packed, fal_stream stream)
 {
     const TiledForwardState *state = plan->state;
     TiledPackParams params = state->pack;
     params.weight.data = (void *)weight;
     params.packed = packed;
-    return launch_side(state->kernels[PACK_KERNEL], params.words, &params, stream);
-}
-
-static fal_status fold_padding(const Prepared *plan, const Operands *operands, View padded)
-{
-    const TiledForwardState *state = plan->state;
-    const Problem problem = fal_tiled_arrange(plan->problem);
-    TiledFoldParams params = {
-        .result = fal_result(&problem, operands),
-        .padded = padded,
-        .count = 1,
-        .padding_mode = problem.padding_mode,
-        .channels_inner = fal_tiled_channels_inner(&problem.layouts[INPUT]),
-    };
-    int64_t shape[DIMS];
-    fal_problem_shape(&problem, INPUT, shape);
-    for (int dim = 0; dim < DIMS; dim++) {
-        params.sizes[dim] = shape[dim];
-        params.count *= shape[dim];
-    }
-    for (int i = 0; i < AXES; i++) {
-        params.before[i] = problem.axes[i].before;
-        params.last[i] = state->pass.sizes[i] - 1 - params.before[i];
-    }
-    return launch_side(state->kernels[FOLD_KERNEL], params.count, &params, operands->stream);
+    const Grid grid = {ceil_div(params.words, PACK_THREADS), PACK_THREADS};
+    return fal_kernel_launch(state->kernels[PACK_KERNEL], grid, (void *[]){&params}, stream);
 }
 
 static fal_status run(const Prepared *plan, const Operands *operands)
@@ -249,10 +222,14 @@ static fal_status run(const Prepared *plan, const Operands *operands)
         params.result.out.data = operands->workspace;
     TRY(fal_kernel_launch(state->kernels[MAIN_KERNEL], state->grid, (void *[]){&params},
                           operands->stream));
-    return pass->padded ? fold_padding(plan, operands, params.result.out) : FAL_OK;
+    if (!pass->padded)
+        return FAL_OK;
+    const Problem arranged = fal_arrange(plan->problem);
+    return fal_fold_borders(state->kernels[FOLD_KERNEL], &arranged, &pass->problem, operands);
 }
 
 const Engine fal_tiled_forward = {
+    .state_size = sizeof(TiledForwardState),
     .declines = declines,
     .propose = fal_tiled_forward_propose,
     .config_names = config_names,

@@ -153,8 +153,8 @@ static void try_widths(Search *search, TiledConfig config, int warps)
 
     /* Tiles of dense rows should be wide, above all if they end within sectors, and others may as
      * well be square. */
-    const bool rows = !fal_tiled_channels_inner(&pass->problem.layouts[pass->source]) ||
-                      !fal_tiled_channels_inner(&pass->problem.layouts[pass->result]);
+    const bool rows = !fal_channels_inner(&pass->problem.layouts[pass->source]) ||
+                      !fal_channels_inner(&pass->problem.layouts[pass->result]);
     const bool ragged = rows && pass->sizes[WIDTH] % SECTOR_HALVES != 0 && width > 64;
     const int widest = (int)min64(ragged ? 128 : rows ? 64 : 32, strips);
     int last = 0;
@@ -172,8 +172,8 @@ static void try_blocks(Search *search, TiledConfig config)
     const TiledPass *pass = &search->pass;
     const PassAxis *width = &search->axes[WIDTH];
     const bool may_spread = width->axis.dilation > 1 && width->phases == 1 &&
-                            fal_tiled_channels_inner(&pass->problem.layouts[pass->source]) &&
-                            fal_tiled_channels_inner(&pass->problem.layouts[pass->result]);
+                            fal_channels_inner(&pass->problem.layouts[pass->source]) &&
+                            fal_channels_inner(&pass->problem.layouts[pass->result]);
     for (config.spread = 0; config.spread <= may_spread; config.spread++) {
         const int found = search->found;
         for (int warps = 8; warps >= config.teams && (warps >= 4 || search->found == found);

@@ -115,7 +115,7 @@ static bool lay_out_box(const TiledPass *pass, const PassAxis axes[AXES], const 
     ResultBox *box = &tiling->box;
     *box = (ResultBox){
         .bundle_channels = config->bundles || config->fold ? bundle : columns,
-        .channels_inner = fal_tiled_channels_inner(&problem->layouts[pass->result]),
+        .channels_inner = fal_channels_inner(&problem->layouts[pass->result]),
         .element_bytes = pass->padded || problem->layouts[ADDEND].type ? 4 : 2,
     };
     box->sizes[0] = bundles * box->bundle_channels;

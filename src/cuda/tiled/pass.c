@@ -1,47 +1,7 @@
 #include "cuda/tiled/pass.h"
 
 #include "core/integers.h"
-
-#include <stdlib.h>
-
-bool fal_tiled_channels_inner(const Layout *layout)
-{
-    const int64_t channel = llabs(layout->strides[CHANNEL]);
-    const int64_t width = llabs(layout->strides[SPATIAL + WIDTH]);
-    return channel != 0 && (channel < width || width == 0);
-}
-
-/* Makes the result a dense float32 tensor that covers the padding too. */
-static void extend_result(TiledPass *pass)
-{
-    Problem *problem = &pass->problem;
-    const bool channels_inner = fal_tiled_channels_inner(&problem->layouts[INPUT]);
-    for (int i = 0; i < AXES; i++) {
-        Axis *axis = &problem->axes[i];
-        axis->input = (axis->output - 1) * axis->stride + axis_reach(axis);
-        axis->before = 0;
-    }
-    problem->padding_mode = FAL_PAD_ZEROS;
-    problem->activation = FAL_ACTIVATION_NONE;
-    problem->scaled = false;
-    problem->layouts[BIAS] = problem->layouts[ADDEND] = (Layout){0};
-
-    static const int orders[2][DIMS] = {
-        {SPATIAL + WIDTH, SPATIAL + HEIGHT, SPATIAL + DEPTH, CHANNEL, BATCH},
-        {CHANNEL, SPATIAL + WIDTH, SPATIAL + HEIGHT, SPATIAL + DEPTH, BATCH}};
-    int64_t shape[DIMS];
-    fal_problem_shape(problem, INPUT, shape);
-    Layout *layout = &problem->layouts[INPUT];
-    *layout = (Layout){.type = FAL_FLOAT32, .alignment = MAX_ALIGNMENT};
-    int64_t elements = 1;
-    for (int i = 0; i < DIMS; i++) {
-        const int dim = orders[channels_inner][i];
-        layout->strides[dim] = shape[dim] > 1 ? elements : 0;
-        if (__builtin_mul_overflow(elements, shape[dim], &elements) || elements > INT64_MAX / 8)
-            elements = INT64_MAX / 8;
-    }
-    pass->workspace = (size_t)elements * sizeof(float);
-}
+#include "cuda/borders.h"
 
 TiledPass fal_tiled_pass(const Problem *problem)
 {
@@ -49,7 +9,7 @@ TiledPass fal_tiled_pass(const Problem *problem)
     TiledPass pass = {
         .problem = fal_tiled_arrange(problem),
         .backward = backward,
-        .padded = backward && problem->padding_mode != FAL_PAD_ZEROS,
+        .padded = folds_borders(problem),
         .source = backward ? OUTPUT : INPUT,
         .result = result_role(problem),
         .source_channels = (int)(backward ? problem->out_channels : problem->in_channels),
@@ -57,7 +17,7 @@ TiledPass fal_tiled_pass(const Problem *problem)
         .merged = 1,
     };
     if (pass.padded)
-        extend_result(&pass);
+        pass.workspace = fal_extend_to_borders(&pass.problem);
     for (int i = 0; i < AXES; i++)
         pass.sizes[i] = backward ? pass.problem.axes[i].input : pass.problem.axes[i].output;
 

@@ -34,9 +34,6 @@ typedef struct {
 
 TiledPass fal_tiled_pass(const Problem *problem);
 
-/* Whether a tensor's channels lie closer together than its pixels. */
-bool fal_tiled_channels_inner(const Layout *layout);
-
 /* A `fold` of 0 lets the phases take turns. There must be no more than MAX_PHASES. */
 PassAxis fal_tiled_pass_axis(const TiledPass *pass, int index, int fold);
 

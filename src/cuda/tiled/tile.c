@@ -44,17 +44,6 @@ int64_t fal_tile_count(const TileAxis *axis, int64_t outputs)
     return outputs / span * axis->lattice + min64(outputs % span, axis->lattice);
 }
 
-int fal_dense_vector(const Layout *layout, int dim)
-{
-    if (layout->strides[dim] != 1)
-        return 1;
-    int64_t bits = CELL | layout->alignment / HALF_BYTES;
-    for (int other = 0; other < DIMS; other++)
-        if (other != dim)
-            bits |= layout->strides[other];
-    return (int)(bits & -bits);
-}
-
 /* Whether the slots are a run of positions, of which a stride may skip a few. */
 static bool is_run(const TileAxis *axis)
 {

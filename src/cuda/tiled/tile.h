@@ -12,7 +12,8 @@
 #ifndef FAL_CUDA_TILED_TILE_H
 #define FAL_CUDA_TILED_TILE_H
 
-#include "core/problem.h"
+#include "core/engine.h"
+#include "cuda/arrange.h"
 #include "cuda/kernels/tiled_params.h"
 #include "cuda/source.h"
 
@@ -76,12 +77,10 @@ void fal_tile_define(Source *source, const char *name, const Tile *tile);
 
 TileTensor fal_tile_tensor(const Problem *problem, const Operands *operands, Role role);
 
-/* The most elements, up to 8, that divide the tensor's address and all strides but that of `dim`;
- * 1 unless that one is dense. */
-int fal_dense_vector(const Layout *layout, int dim);
+/* The reasons that both halves of the engine have. */
+const char *fal_tiled_declines(const Problem *problem, const Device *device);
 
-/* The same problem with its axes arranged for tiling. Axes of size 1 are dropped, neighbours that
- * the filter does not span are merged, and the batch becomes a spatial axis if one is left over. */
+/* fal_arrange, with fewer kinds of alignment. */
 Problem fal_tiled_arrange(const Problem *problem);
 
 #endif

@@ -1,21 +1,11 @@
 /* Half-precision layers on any GPU with mma.sync: a tile and its border enter shared memory once,
- * and all taps reuse them. This file chooses between the engine's two halves. */
+ * and all taps reuse them. This file has what the engine's two halves share. */
 #include "core/integers.h"
 #include "cuda/tiled/forward.h"
 #include "cuda/tiled/tile.h"
 #include "cuda/tiled/weight_grad.h"
 
-typedef union {
-    TiledForwardState forward;
-    TiledWeightGradState weight_grad;
-} TiledState;
-
-static const Engine *half_for(const Problem *problem)
-{
-    return problem->pass == FAL_WEIGHT_GRAD ? &fal_tiled_weight_grad : &fal_tiled_forward;
-}
-
-static const char *declines(const Problem *problem, const Device *device)
+const char *fal_tiled_declines(const Problem *problem, const Device *device)
 {
     if (chip_of(device)->arch < 80)
         return "it needs sm_80 or later";
@@ -34,47 +24,35 @@ static const char *declines(const Problem *problem, const Device *device)
         if (axis->stride > MAX_TILED_STEP / axis->dilation)
             return "the stride or the dilation is too large";
     }
-    return half_for(problem)->declines(problem, device);
+    return NULL;
 }
 
-static void propose(const Problem *problem, const Device *device, Shortlist *shortlist)
+/* Sequences come in all lengths, and each alignment of their rows would be a kernel of its own. So
+ * they count as aligned to 16 bytes or not at all. */
+static void round_alignment(Problem *problem, Role role)
 {
-    half_for(problem)->propose(problem, device, shortlist);
+    Layout *layout = &problem->layouts[role];
+    const Axis *axis = &problem->axes[WIDTH];
+    const bool is_input = role == INPUT || (role == ADDEND && problem->pass == FAL_INPUT_GRAD);
+    const int64_t length = is_input ? axis->input : axis->output;
+    if (layout->strides[SPATIAL + WIDTH] == 1 &&
+        (length % CELL != 0 || fal_dense_vector(layout, SPATIAL + WIDTH) < CELL))
+        layout->alignment = 2;
 }
 
-static const char *const *config_names(const Problem *problem)
+Problem fal_tiled_arrange(const Problem *problem)
 {
-    return half_for(problem)->config_names(problem);
+    Problem arranged = fal_arrange(problem);
+    for (Role role = 0; role < ROLES && fal_is_sequence(&arranged); role++)
+        if (has_batch(problem, role))
+            round_alignment(&arranged, role);
+    return arranged;
 }
 
-static fal_status prepare(const Prepared *plan)
+static const Engine *variant(const Problem *problem, const Device *device)
 {
-    return half_for(plan->problem)->prepare(plan);
+    (void)device;
+    return problem->pass == FAL_WEIGHT_GRAD ? &fal_tiled_weight_grad : &fal_tiled_forward;
 }
 
-static void release(const Prepared *plan)
-{
-    half_for(plan->problem)->release(plan);
-}
-
-static fal_status pack(const Prepared *plan, const void *weight, void *packed, fal_stream stream)
-{
-    return fal_tiled_forward.pack(plan, weight, packed, stream);
-}
-
-static fal_status run(const Prepared *plan, const Operands *operands)
-{
-    return half_for(plan->problem)->run(plan, operands);
-}
-
-const Engine fal_gpu_tiled = {
-    .name = "tiled",
-    .state_size = sizeof(TiledState),
-    .declines = declines,
-    .propose = propose,
-    .config_names = config_names,
-    .prepare = prepare,
-    .release = release,
-    .pack = pack,
-    .run = run,
-};
+const Engine fal_gpu_tiled = {.name = "tiled", .variant = variant};

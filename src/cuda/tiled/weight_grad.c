@@ -12,7 +12,9 @@ enum {
 
 static const char *declines(const Problem *problem, const Device *device)
 {
-    (void)device;
+    const char *reason = fal_tiled_declines(problem, device);
+    if (reason)
+        return reason;
     if (problem->precision == FAL_PRECISION_STRICT)
         return "its weight gradient multiplies border pixels by zeros, which strict forbids";
     if (split_sums(problem) > INT32_MAX / 2)
@@ -157,6 +159,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 }
 
 const Engine fal_tiled_weight_grad = {
+    .state_size = sizeof(TiledWeightGradState),
     .declines = declines,
     .propose = fal_tiled_weight_grad_propose,
     .config_names = config_names,

@@ -1,5 +1,4 @@
-/* The half of the tiled engine that computes weight gradients, for problems that pass the checks of
- * tiled.c. */
+/* The half of the tiled engine that computes weight gradients. */
 #ifndef FAL_CUDA_TILED_WEIGHT_GRAD_H
 #define FAL_CUDA_TILED_WEIGHT_GRAD_H
 

@@ -1,5 +1,9 @@
-/* Gives a problem the axes that tile best. */
-#include "cuda/tiled/tile.h"
+#include "cuda/arrange.h"
+
+#include "core/integers.h"
+#include "core/tensor.h"
+
+#include <stdlib.h>
 
 static const Axis UNIT_AXIS = {.input = 1, .output = 1, .taps = 1, .stride = 1, .dilation = 1};
 
@@ -8,11 +12,6 @@ typedef struct {
     Axis axis;
     int64_t strides[ROLES];
 } Line;
-
-static bool has_batch(const Problem *problem, Role role)
-{
-    return role == INPUT || role == OUTPUT || (role == ADDEND && problem->pass != FAL_WEIGHT_GRAD);
-}
 
 static Line line_of(const Problem *problem, int dim)
 {
@@ -43,24 +42,12 @@ static bool can_merge(const Line *outer, const Line *inner)
     return nested;
 }
 
-/* Sequences come in all lengths, and each alignment of their rows would be a kernel of its own. So
- * they count as aligned to 16 bytes or not at all. */
-static void round_alignment(const Problem *problem, Role role, Layout *layout)
-{
-    const Axis *axis = &problem->axes[WIDTH];
-    const bool is_input = role == INPUT || (role == ADDEND && problem->pass == FAL_INPUT_GRAD);
-    const int64_t length = is_input ? axis->input : axis->output;
-    if (layout->strides[SPATIAL + WIDTH] == 1 &&
-        (length % CELL != 0 || fal_dense_vector(layout, SPATIAL + WIDTH) < CELL))
-        layout->alignment = 2;
-}
-
-static bool is_sequence(const Problem *problem)
+bool fal_is_sequence(const Problem *problem)
 {
     return is_unit(&problem->axes[DEPTH]) && is_unit(&problem->axes[HEIGHT]);
 }
 
-Problem fal_tiled_arrange(const Problem *problem)
+Problem fal_arrange(const Problem *problem)
 {
     static const int inner_first[] = {SPATIAL + WIDTH, SPATIAL + HEIGHT, SPATIAL + DEPTH, BATCH};
     Line lines[1 + AXES];
@@ -86,8 +73,42 @@ Problem fal_tiled_arrange(const Problem *problem)
     for (Role role = 0; role < ROLES; role++)
         for (int i = 0; i < AXES + has_batch(problem, role); i++)
             arranged.layouts[role].strides[inner_first[i]] = lines[i].strides[role];
-    for (Role role = 0; role < ROLES && is_sequence(problem); role++)
-        if (has_batch(problem, role))
-            round_alignment(&arranged, role, &arranged.layouts[role]);
     return arranged;
+}
+
+bool fal_channels_inner(const Layout *layout)
+{
+    const int64_t channel = llabs(layout->strides[CHANNEL]);
+    const int64_t width = llabs(layout->strides[SPATIAL + WIDTH]);
+    return channel != 0 && (channel < width || width == 0);
+}
+
+int fal_dense_vector(const Layout *layout, int dim)
+{
+    if (layout->strides[dim] != 1)
+        return 1;
+    int64_t bits = layout->alignment / (int64_t)fal_type_size(layout->type);
+    for (int other = 0; other < DIMS; other++)
+        if (other != dim)
+            bits |= layout->strides[other];
+    return (int)(bits & -bits);
+}
+
+size_t fal_make_dense(Problem *problem, Role role, fal_type type, bool channels_inner)
+{
+    static const int orders[2][DIMS] = {
+        {SPATIAL + WIDTH, SPATIAL + HEIGHT, SPATIAL + DEPTH, CHANNEL, BATCH},
+        {CHANNEL, SPATIAL + WIDTH, SPATIAL + HEIGHT, SPATIAL + DEPTH, BATCH}};
+    int64_t shape[DIMS];
+    fal_problem_shape(problem, role, shape);
+    Layout *layout = &problem->layouts[role];
+    *layout = (Layout){.type = type, .alignment = MAX_ALIGNMENT};
+    int64_t elements = 1;
+    for (int i = 0; i < DIMS; i++) {
+        const int dim = orders[channels_inner][i];
+        layout->strides[dim] = shape[dim] > 1 ? elements : 0;
+        if (__builtin_mul_overflow(elements, shape[dim], &elements) || elements > MAX_EXTENT)
+            elements = MAX_EXTENT;
+    }
+    return (size_t)elements * fal_type_size(type);
 }

@@ -2,10 +2,9 @@
 // element, in a fixed order.
 #include "padding.cuh"
 #include "result.cuh"
-#include "tiled_params.h"
 
 template <int AXIS>
-INLINE float collect(const TiledFoldParams &p, const i64 (&index)[5], const float *from)
+INLINE Real collect(const FoldParams &p, const i64 (&index)[5], const Real *from)
 {
     if constexpr (AXIS == 3) {
         return *from;
@@ -15,7 +14,7 @@ INLINE float collect(const TiledFoldParams &p, const i64 (&index)[5], const floa
         // Most positions are too far from both ends to have a copy.
         const i64 border = max(p.before[AXIS], p.last[AXIS] + 1 - size);
         const int sides = position <= border || position >= size - 1 - border;
-        float sum = 0;
+        Real sum = 0;
         NO_UNROLL
         for (int side = -sides; side <= sides; side++) {
             const Span<i64> copies = copies_of(position, size, p.padding_mode, side, padded);
@@ -28,11 +27,11 @@ INLINE float collect(const TiledFoldParams &p, const i64 (&index)[5], const floa
     }
 }
 
-extern "C" __global__ void __launch_bounds__(TILED_SIDE_THREADS)
-    fal_tiled_fold(const __grid_constant__ TiledFoldParams p)
+extern "C" __global__ void __launch_bounds__(FOLD_THREADS)
+    fal_fold_borders(const __grid_constant__ FoldParams p)
 {
-    for (i64 item = i64(blockIdx.x) * TILED_SIDE_THREADS + threadIdx.x; item < p.count;
-         item += i64(gridDim.x) * TILED_SIDE_THREADS) {
+    for (i64 item = i64(blockIdx.x) * FOLD_THREADS + threadIdx.x; item < p.count;
+         item += i64(gridDim.x) * FOLD_THREADS) {
         i64 rest = item;
         i64 index[5];
         if (p.channels_inner)
@@ -43,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(TILED_SIDE_THREADS)
         if (!p.channels_inner)
             index[1] = take(rest, p.sizes[1]);
         index[0] = rest;
-        const float *plane = static_cast<const float *>(p.padded.data) +
+        const Real *plane = static_cast<const Real *>(p.padded.data) +
                              offset(p.padded.strides, {index[0], index[1]});
         write_result(p.result, index, collect<0>(p, index, plane));
     }
