@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import faltung.torch
-from faltung import _dispatch
+from faltung.torch import _kernels
 
 from .support import PASSES
 
@@ -19,13 +19,13 @@ class Calls(list):
 
 @pytest.fixture
 def calls(monkeypatch):
-    made, run = Calls(), _dispatch.run
+    made, run = Calls(), _kernels._run
 
-    def recorded(operation, arguments):
+    def recorded(operation, arguments, *operands):
         made.append({"operation": operation, **arguments})
-        return run(operation, arguments)
+        return run(operation, arguments, *operands)
 
-    monkeypatch.setattr(_dispatch, "run", recorded)
+    monkeypatch.setattr(_kernels, "_run", recorded)
     return made
 
 

@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
 import faltung.torch
-from faltung import _dispatch
+from faltung.torch import _kernels
 from faltung.torch.distributed import sharded_conv
 
 LAYERS = [
@@ -68,8 +68,8 @@ def check_training(rank, count):
     plain = nn.Sequential(nn.Conv2d(2, 6, 3), nn.Tanh(), nn.ConvTranspose2d(6, 2, 2, 2)).double()
     data = torch.randn(3, count, 2, 7, 7).double()
     expected = train(copy.deepcopy(plain), data)
-    mesh, calls, run = init_device_mesh("cpu", (count,)), [], _dispatch.run
-    _dispatch.run = lambda *call: calls.append(call[0]) or run(*call)
+    mesh, calls, run = init_device_mesh("cpu", (count,)), [], _kernels._run
+    _kernels._run = lambda *call: calls.append(call[0]) or run(*call)
     for wrap in DistributedDataParallel, lambda model: fully_shard(model, mesh=mesh):
         model = wrap(faltung.torch.convert(copy.deepcopy(plain)))
         assert_close(train(model, data[:, rank : rank + 1]), expected)

@@ -16,9 +16,9 @@ def integers(shape, **options):
     return torch.randint(-2, 3, shape, generator=generator).to(**options)
 
 
-def step(model, x):
+def step(model, x, dy=None):
     """The output and all gradients."""
     x = x.detach().requires_grad_()
     y = model(x)
-    dy = integers(y.shape, device=y.device, dtype=y.dtype)
+    dy = integers(y.shape, device=y.device, dtype=y.dtype) if dy is None else dy
     return [y.detach(), *torch.autograd.grad(y, [x, *model.parameters()], dy)]

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import faltung
 import faltung.torch
 from faltung import _shapes
-from faltung.torch import convert
+from faltung.torch import convert, revert
 from faltung.torch._functional import describe
 
 from .support import step
@@ -44,6 +44,15 @@ def test_inductor_finds_the_strides_that_it_expects(switch, device, calls, tmp_p
         expected = model(x)
         assert_close(torch.compile(switch(model), fullgraph=True)(x), expected)
     assert calls.letters() == "yy"
+
+
+def test_a_compiled_model_follows_convert_and_revert(calls):
+    model, x = network()
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    for switch, letters in (revert, ""), (convert, "yyyy"), (revert, ""):
+        switch(model)
+        compiled(x)
+        assert calls.letters() == letters
 
 
 def test_twenty_lengths_compile_once(calls):

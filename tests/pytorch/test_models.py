@@ -162,9 +162,8 @@ def test_calls_of_cudnn_are_caught(switch, device, calls):
     model, x = Direct(2, 3, 2, device=device), integers((1, 2, 6, 7), device=device).float()
     w = model.weight.data = integers(model.weight.shape, device=device).float()
     y = F.conv2d(x.cpu(), w.cpu(), None, (2, 1), (1, 0), (1, 2))
-    assert_equal(
-        switch(model)(x).cpu(), F.conv_transpose2d(y, w.cpu(), None, (2, 1), (0, 1), (1, 0))
-    )
+    expected = F.conv_transpose2d(y, w.cpu(), None, (2, 1), (0, 1), (1, 0))
+    assert_equal(switch(model)(x).cpu(), expected)
     assert [call.get("precision") for call in calls] == [None, None]
 
 
@@ -289,10 +288,10 @@ def test_compare_lists_every_layer_and_changes_nothing(device, capsys):
 @both_ways
 def test_a_graph_replays_a_step(switch):
     model, x = network("cuda")
-    step(switch(model), x)
+    dy = torch.randn_like(step(switch(model), x)[0])
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        captured = step(model, x)
+        captured = step(model, x, dy)
     x.neg_()
     graph.replay()
-    assert_close(captured, step(model, x))
+    assert_close(captured, step(model, x, dy))

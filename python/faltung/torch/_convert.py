@@ -1,6 +1,7 @@
 """Converts one model. A pair of hooks keeps the interceptor active while a layer runs."""
 
 import itertools
+from collections import OrderedDict
 from typing import Any, TypeVar
 
 import torch
@@ -29,11 +30,20 @@ def convert(model: Model) -> Model:
 def convert_module(module: nn.Module) -> None:
     module.register_forward_pre_hook(_enter)
     module.register_forward_hook(_leave, prepend=True, always_call=True)
+    _hold_tensors_in(module, OrderedDict)
+
+
+def _hold_tensors_in(module: nn.Module, kind: type) -> None:
+    """torch.compile does not notice new hooks, and would reuse what it made of an unconverted model
+    of the same class. It does notice the type of these dictionaries."""
+    for name in "_parameters", "_buffers":
+        module.__dict__[name] = kind(module.__dict__[name])
 
 
 def revert(model: Model) -> Model:
     """Undoes `convert`, also on a copy of the converted model, and returns the model."""
-    for module in modules_of(model):
+    for module in filter(is_converted, modules_of(model)):
+        _hold_tensors_in(module, dict)
         for hooks in module._forward_pre_hooks, module._forward_hooks:
             for key in [key for key, hook in hooks.items() if hook in (_enter, _leave)]:
                 del hooks[key]

@@ -100,7 +100,7 @@ def conv_transpose3d(
 
 def _per_axis(value: Any) -> Any:
     """In PyTorch a list of one int serves all axes. Lists are copied, to last until backward."""
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         return value
     return value[0] if len(value) == 1 and not isinstance(value[0], list | tuple) else tuple(value)
 
@@ -126,8 +126,8 @@ def describe(
 
 
 def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    eligible = tensor.is_floating_point() and tensor.dtype is not torch.float64
-    return tensor.to(dtype) if eligible else tensor
+    kept = tensor.dtype in (dtype, torch.float64) or not tensor.is_floating_point()
+    return tensor if kept else tensor.to(dtype)
 
 
 def convolve(axes: int, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:

@@ -1,11 +1,13 @@
 """The passes on tensors that have memory, under PyTorch's settings and with its exceptions."""
 
+import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from .. import _C, _dispatch
+from .._frameworks.torch import FRAMEWORK
 from ._layout import in_layout
 
 # The geometry's arguments of faltung.conv_input_grad, and two of PyTorch's: `channels_last` for the
@@ -39,21 +41,23 @@ class RefusedError(RuntimeError):
 
 def run(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer) -> Tensor:
     last = layer["channels_last"]
-    arguments = {
-        **layer,
-        compute.first: in_layout(first, last),
-        compute.second: second if compute.second == "w" else in_layout(second, last),
-        compute.extra: extra,
-    }
+    arguments = layer.copy()
+    arguments[compute.first] = first = in_layout(first, last)
+    arguments[compute.second] = second = (
+        second if compute.second == "w" else in_layout(second, last)
+    )
+    arguments[compute.extra] = extra
     if first.is_cuda:
-        arguments["tune"] = torch.backends.cudnn.benchmark
+        arguments["tune"] = torch._C._get_cudnn_benchmark()
         if first.dtype is torch.float32 and layer["allow_tf32"] and _tf32_is_on():
             arguments["precision"] = "tf32"
-    return _run(compute.operation, arguments)
+    if compute is FORWARD and extra is not None:
+        return _run(compute.operation, arguments, first, second, extra)
+    return _run(compute.operation, arguments, first, second)
 
 
 def bias_grad(dy: Tensor, dtype: torch.dtype) -> Tensor:
-    return _run(_C.BIAS_GRAD, {"dy": dy, "dtype": dtype})
+    return _run(_C.BIAS_GRAD, {"dy": dy, "dtype": str(dtype).removeprefix("torch.")}, dy)
 
 
 def _tf32_is_on() -> bool:
@@ -62,9 +66,22 @@ def _tf32_is_on() -> bool:
     return bool(cudnn.conv.fp32_precision == "tf32")
 
 
-def _run(operation: int, arguments: Layer) -> Tensor:
+@functools.cache
+def _context(device: torch.device) -> "_C.Context":
+    return FRAMEWORK.context(str(device))
+
+
+def _run(operation: int, arguments: Layer, *operands: Tensor) -> Tensor:
+    """Small layers wait for the host, so plain operands skip the checks that any array needs."""
+    device = operands[0].device
+    result: Tensor
     try:
-        result: Tensor = _dispatch.run(operation, arguments)
+        for tensor in operands:
+            if tensor.device != device or tensor.is_neg():
+                result = _dispatch.run(operation, arguments)
+                break
+        else:
+            result = _C.run(_context(device), operation, arguments, FRAMEWORK, None)
     except MemoryError as error:
         raise torch.OutOfMemoryError(str(error)) from None
     except (TypeError, ValueError) as error:

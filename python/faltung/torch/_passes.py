@@ -26,7 +26,8 @@ def apply(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer
             return _operators.call(compute, first, second, extra, layer)
         if not _differentiated(operands):
             return _kernels.run(compute, first, second, extra, layer)
-    elif torch.compiler.is_dynamo_compiling():
+        return cast(Tensor, Eager.apply(first, second, extra, compute, layer))
+    if torch.compiler.is_dynamo_compiling():
         from . import _in_graph
 
         values = _operators.encode(layer, first.dim() - 2)
@@ -65,10 +66,13 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     first, second = ctx.saved_tensors
     known = {compute.first: first, compute.second: second, compute.result: gradient}
 
+    tensors = first, second, gradient
+    run = _kernels.run if _unobserved(tensors) and not _differentiated(tensors) else apply
+
     def gradient_of(role: str) -> Tensor:
         other = PASSES[role]
         extra = None if other is FORWARD else known[role].shape
-        return apply(other, known[other.first], known[other.second], extra, layer)
+        return run(other, known[other.first], known[other.second], extra, layer)
 
     return (
         gradient_of(compute.first) if needed[0] else None,
@@ -92,8 +96,35 @@ def _vmap(
     return unfold(apply(compute, *folded))
 
 
-class Convolution(Function):
-    """Takes the operands, the name of the result, and the layer."""
+class Differentiable(Function):
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        return _backward(ctx, *gradients)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+        first, second = ctx.saved_tensors
+        bias, shape = (tangents[2], None) if ctx.compute is FORWARD else (ctx.shape, ctx.shape)
+        along_first = apply(ctx.compute, tangents[0], second, bias, ctx.layer)
+        return along_first + apply(ctx.compute, first, tangents[1], shape, ctx.layer)
+
+
+class Eager(Differentiable):
+    """For plain tensors. With a setup_context, PyTorch would inspect the signature in each call."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        first, second, extra, compute, layer = inputs
+        result = _kernels.run(compute, first, second, extra, layer)
+        _remember(ctx, compute, inputs[:3], layer)
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(first, second)
+            ctx.shape = result.shape
+        return result
+
+
+class Convolution(Differentiable):
+    """For torch.func. Takes the operands, the name of the result, and the layer."""
 
     @staticmethod
     def forward(*inputs: Any) -> Tensor:
@@ -106,17 +137,6 @@ class Convolution(Function):
         _remember(ctx, PASSES[inputs[3]], inputs[:3], inputs[4])
         ctx.save_for_forward(*inputs[:2])
         ctx.shape = output.shape
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        return _backward(ctx, *gradients)
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Tensor:
-        first, second = ctx.saved_tensors
-        bias, shape = (tangents[2], None) if ctx.compute is FORWARD else (ctx.shape, ctx.shape)
-        along_first = apply(ctx.compute, tangents[0], second, bias, ctx.layer)
-        return along_first + apply(ctx.compute, first, tangents[1], shape, ctx.layer)
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[Any], *inputs: Any) -> tuple[Tensor, int]:
