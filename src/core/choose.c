@@ -43,8 +43,8 @@ static fal_status offer(const Dossier *dossier, const Timing *timing, bool any_c
     TRY(fal_planner_find_engine(dossier->device, goal->algorithm, &named));
     if (fal_planner_find_engine(dossier->device, timing->algorithm, &engine) != FAL_OK ||
         (named && engine != named) ||
-        !fal_config_parse(config_names_of(engine, &goal->problem, dossier->device), strchr(timing->algorithm, ':') + 1,
-                          &config))
+        !fal_config_parse(config_names_of(engine, &goal->problem, dossier->device),
+                          strchr(timing->algorithm, ':') + 1, &config))
         return FAL_UNSUPPORTED;
     return offer_config(dossier, engine, any_config ? NULL : &config, take, user);
 }

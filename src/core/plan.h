@@ -9,8 +9,8 @@
 
 struct fal_plan {
     fal_context *context;
-    Call call;     /* that it was made for, without the algorithm's name */
-    Choice choice; /* without an engine if the result is empty */
+    Call call;             /* that it was made for, without the algorithm's name */
+    Choice choice;         /* without an engine if the result is empty */
     const Engine *variant; /* of that engine */
     Prepared prepared;
 

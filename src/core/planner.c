@@ -18,7 +18,8 @@ size_t fal_candidate_bytes(const Candidate *candidate)
     return (size_t)round_up((int64_t)candidate->packed, MAX_ALIGNMENT) + candidate->workspace;
 }
 
-void fal_choice_name(const Choice *choice, const Problem *problem, const Device *device, char *name, size_t capacity)
+void fal_choice_name(const Choice *choice, const Problem *problem, const Device *device, char *name,
+                     size_t capacity)
 {
     const char *const *names = config_names_of(choice->engine, problem, device);
     snprintf(name, capacity, "%s:%s", choice->engine->name,

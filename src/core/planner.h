@@ -34,7 +34,8 @@ static inline const char *const *config_names_of(const Engine *engine, const Pro
 }
 
 /* Writes "engine:config". */
-void fal_choice_name(const Choice *choice, const Problem *problem, const Device *device, char *name, size_t capacity);
+void fal_choice_name(const Choice *choice, const Problem *problem, const Device *device, char *name,
+                     size_t capacity);
 
 /* The bytes of a run that packs its own weights. Those come first in its workspace. */
 size_t fal_candidate_bytes(const Candidate *candidate);

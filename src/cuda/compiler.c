@@ -35,10 +35,12 @@ static void compose(const Nvrtc *nvrtc, Target target, const Source *source, Uni
         unit->file_texts[unit->files++] = file->text;
     }
     /* Hopper's own instructions exist only in the target that runs on nothing else. */
-    snprintf(unit->target, sizeof unit->target, "-arch=sm_%d%s", target.real, target.planned == 90 ? "a" : "");
+    snprintf(unit->target, sizeof unit->target, "-arch=sm_%d%s", target.real,
+             target.planned == 90 ? "a" : "");
     snprintf(unit->text, sizeof unit->text,
-             "// NVRTC %d.%d %s %s, files %016" PRIx64 "\n#define ARCH %d\n%s#include \"%s.cu\"\n", nvrtc->major,
-             nvrtc->minor, unit->target, language, hash, target.planned, source->prelude, source->name);
+             "// NVRTC %d.%d %s %s, files %016" PRIx64 "\n#define ARCH %d\n%s#include \"%s.cu\"\n",
+             nvrtc->major, nvrtc->minor, unit->target, language, hash, target.planned,
+             source->prelude, source->name);
 }
 
 static fal_status report(const Nvrtc *nvrtc, const Unit *unit, nvrtcProgram program,

@@ -73,7 +73,7 @@
     X(CU_STREAM_CAPTURE_STATUS_NONE, 0)                                                            \
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                           \
     X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                                           \
-    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11) \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                                                        \
     X(CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                                                            \
     X(CU_TENSOR_MAP_SWIZZLE_NONE, 0)                                                               \
     X(CU_TENSOR_MAP_SWIZZLE_32B, 1)                                                                \

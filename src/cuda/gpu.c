@@ -12,8 +12,9 @@
 #include <string.h>
 
 static const Engine *const engines[] = {
-    &fal_gpu_halo, &fal_gpu_implicit, &fal_gpu_tiled, &fal_gpu_banded, &fal_gpu_depthwise,
-    &fal_gpu_winograd, &fal_gpu_fft,  &fal_gpu_cudnn,    &fal_gpu_gemm,  &fal_gpu_direct, NULL,
+    &fal_gpu_halo,      &fal_gpu_implicit, &fal_gpu_tiled, &fal_gpu_banded,
+    &fal_gpu_depthwise, &fal_gpu_winograd, &fal_gpu_fft,   &fal_gpu_cudnn,
+    &fal_gpu_gemm,      &fal_gpu_direct,   NULL,
 };
 
 /* The shares of the rated clock and bandwidth that an H100 sustains. */

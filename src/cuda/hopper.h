@@ -10,7 +10,8 @@ enum {
     MAX_WGMMA_N = 256,
     BARRIER_BYTES = 16, /* for each buffer of a ring */
     PRODUCT_BYTES = 32, /* of each row and column of an operand */
-    /* The tensor cores truncate as they add, and longer sums would drift out of the bound of float16 or TF32. */
+    /* The tensor cores truncate as they add, and longer sums would drift out of the bound of
+       float16 or TF32. */
     MAX_TENSOR_TERMS = 1 << 17,
     MAX_TF32_TERMS = 1 << 15,
 };

@@ -9,7 +9,7 @@ typedef struct {
     int shared_bytes; /* of dynamic shared memory */
     bool awaits;      /* it calls await_predecessor, so it may start before that has ended */
     size_t length;    /* of the prelude; not below its capacity if it has overflowed */
-    char prelude[4096];
+    char prelude[6144];
 } Source;
 
 __attribute__((format(printf, 2, 3))) void fal_source_print(Source *source, const char *format,

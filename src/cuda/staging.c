@@ -30,7 +30,8 @@ static double copy_bytes(const Problem *problem, Role role)
 {
     int64_t shape[DIMS];
     fal_problem_shape(problem, role, shape);
-    return (double)count_pixels(shape) * (double)round_up(shape[CHANNEL], vector_of(problem)) * element_bytes(problem);
+    return (double)count_pixels(shape) * (double)round_up(shape[CHANNEL], vector_of(problem)) *
+           element_bytes(problem);
 }
 
 /* The tensors that the pass reads, and that a copy would change. */
@@ -141,7 +142,8 @@ static int describe_source(const Problem *problem, Role role, StageParams *param
     int64_t width = gcd64(layout->alignment / element_bytes(problem), sizes[WIDTH]);
     for (int dim = 0; dim < SPATIAL + WIDTH; dim++)
         width = gcd64(width, llabs(params->source.strides[dim]));
-    return params->source.strides[SPATIAL + WIDTH] == 1 && width == vector_of(problem) ? (int)width : 1;
+    return params->source.strides[SPATIAL + WIDTH] == 1 && width == vector_of(problem) ? (int)width
+                                                                                       : 1;
 }
 
 static fal_status prepare_copy(const Prepared *plan, Role role, Staged *staged)

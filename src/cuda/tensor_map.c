@@ -27,7 +27,8 @@ int fal_load_order(const Problem *problem, Role role)
     int64_t shape[DIMS];
     fal_problem_shape(problem, role, shape);
     for (int dim = 0; dim < DIMS; dim++)
-        if (shape[dim] > 1 && (layout->strides[dim] <= 0 || layout->strides[dim] >= MAX_STRIDE / element_bytes(problem)))
+        if (shape[dim] > 1 && (layout->strides[dim] <= 0 ||
+                               layout->strides[dim] >= MAX_STRIDE / element_bytes(problem)))
             return ORDER_ANY;
     return aligned_order(problem, role);
 }
@@ -42,8 +43,9 @@ int fal_vector_order(const Problem *problem, Role role)
 
 Box fal_padded_box(Box box, int64_t start, int *lead)
 {
-    *lead = (int)modulo(start, VECTOR);
-    box.columns = (int)(ceil_div(*lead + box.columns, VECTOR) | 1) * VECTOR;
+    const int vector = box.floats ? VECTOR / 2 : VECTOR;
+    *lead = (int)modulo(start, vector);
+    box.columns = (int)(ceil_div(*lead + box.columns, vector) | !box.floats) * vector;
     box.swizzled = false;
     return box;
 }
@@ -66,14 +68,13 @@ typedef struct {
 static Encoding encoding_of(const Tiles *tiles)
 {
     const uint32_t size = tiles->floats ? sizeof(float) : HALF_BYTES;
-    Encoding encoding = {.type = tiles->floats ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-.swizzle = tiles->swizzled
-                                        ? swizzle_of((uint32_t)tiles->box[0] * size)
-                                        : CU_TENSOR_MAP_SWIZZLE_NONE};
+    Encoding encoding = {.type = tiles->floats ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                               : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                         .swizzle = tiles->swizzled ? swizzle_of((uint32_t)tiles->box[0] * size)
+                                                    : CU_TENSOR_MAP_SWIZZLE_NONE};
     for (int i = 0; i < tiles->rank; i++) {
         encoding.sizes[i] = (uint64_t)tiles->sizes[i];
-        encoding.strides[i] =
-            (uint64_t)(tiles->strides[i] ? tiles->strides[i] : VECTOR) * size;
+        encoding.strides[i] = (uint64_t)(tiles->strides[i] ? tiles->strides[i] : VECTOR) * size;
         encoding.box[i] = (uint32_t)tiles->box[i];
         encoding.steps[i] = 1;
     }
@@ -83,10 +84,9 @@ static Encoding encoding_of(const Tiles *tiles)
 fal_status fal_tiles_map(const Tiles *tiles, const void *data, CUtensorMap *map)
 {
     const Encoding e = encoding_of(tiles);
-    return DRIVER(cuTensorMapEncodeTiled, map, e.type,
-                  (uint32_t)tiles->rank, (void *)data, e.sizes, e.strides + 1, e.box, e.steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, e.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return DRIVER(cuTensorMapEncodeTiled, map, e.type, (uint32_t)tiles->rank, (void *)data, e.sizes,
+                  e.strides + 1, e.box, e.steps, CU_TENSOR_MAP_INTERLEAVE_NONE, e.swizzle,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 /* Makes `dims` of a tensor the array's axes. */
@@ -155,8 +155,8 @@ fal_status fal_windows_map(const Problem *problem, const Operands *operands, Rol
         upper[i] = (int)last_corner(axis);
         e.steps[i + 1] = (uint32_t)axis->stride;
     }
-    return DRIVER(cuTensorMapEncodeIm2col, map, e.type,
-                  (uint32_t)tiles.rank, operands->data[role], e.sizes, e.strides + 1, lower, upper,
-                  e.box[0], (uint32_t)windows->pixels, e.steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                  e.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return DRIVER(cuTensorMapEncodeIm2col, map, e.type, (uint32_t)tiles.rank, operands->data[role],
+                  e.sizes, e.strides + 1, lower, upper, e.box[0], (uint32_t)windows->pixels,
+                  e.steps, CU_TENSOR_MAP_INTERLEAVE_NONE, e.swizzle,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }

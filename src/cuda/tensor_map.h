@@ -46,13 +46,14 @@ typedef struct {
 } Box;
 
 /* Widens a channels-first box whose first column is `start` past a multiple
- * of 8. `lead` gets the columns added before that. Its lines are an odd number of vectors
- * long, so that the same column of 8 channels falls into different banks. */
+ * of 16 bytes. `lead` gets the columns added before that. Lines of halves are an odd number of
+ * vectors long, so that the same column of 8 channels falls into different banks. */
 Box fal_padded_box(Box box, int64_t start, int *lead);
 
 static inline int box_bytes(const Box *box)
 {
-    return box->channels * box->rows * box->columns * (box->floats ? (int)sizeof(float) : HALF_BYTES);
+    return box->channels * box->rows * box->columns *
+           (box->floats ? (int)sizeof(float) : HALF_BYTES);
 }
 
 fal_status fal_tensor_map(const Problem *problem, const Operands *operands, Role role,

@@ -38,7 +38,7 @@ void encode_map(void *map, const Encoding *e)
                       .rank = e->rank,
                       .element_bytes = element_bytes[e->type],
                       .swizzle_bytes = 16 << e->swizzle,
-.rounds = e->type == ROUNDING_TYPE};
+                      .rounds = e->type == ROUNDING_TYPE};
     for (u32 i = 0; i < e->rank; i++) {
         REQUIRE(e->sizes[i] >= 1 && e->sizes[i] <= (u64)1 << 32);
         REQUIRE(e->steps[i] >= 1 && e->steps[i] <= 8);

@@ -155,7 +155,8 @@ static fal_status pack(const Prepared *plan, const void *weight, void *packed, f
 {
     const HaloState *state = plan->state;
     HaloPackParams params = state->forward.pack;
-    params.weight.data = (char *)weight + state->forward.first_weight * element_bytes(plan->problem);
+    params.weight.data =
+        (char *)weight + state->forward.first_weight * element_bytes(plan->problem);
     params.packed = packed;
     const Grid grid = {ceil_div(params.cells, PACK_THREADS), PACK_THREADS};
     return fal_kernel_launch(state->kernels[SIDE_KERNEL], grid, (void *[]){&params}, stream);

@@ -19,6 +19,8 @@ static const double JOB_CYCLES = 100;
 static const double VECTOR_CYCLES[] = {[ORDER_ANY] = 200, [ORDER_FIRST] = 45, [ORDER_LAST] = 25};
 /* What unaligned rows multiply the cost of their stores by. */
 static const double UNALIGNED_STORES = 1.5;
+/* And channels-first floats, which leave one sector at a time. */
+static const double FLOAT_STORES = 2;
 /* What a warp takes to transpose four 8x8 matrices of a box. */
 static const double TRANSPOSE_CYCLES = 40;
 /* From asking for a stage to having it. */
@@ -26,7 +28,8 @@ static const double FETCH_CYCLES = 1500;
 
 ForwardConfig fal_halo_smallest_forward(const Forward *pass)
 {
-    return (ForwardConfig){.block = 32, .chunk = PRODUCT_BYTES / pass->element, .teams = 2, .patches = 1, .across = 2};
+    return (ForwardConfig){
+        .block = 32, .chunk = PRODUCT_BYTES / pass->element, .teams = 2, .patches = 1, .across = 2};
 }
 
 /* Dense rows go through the scratch even where they are not aligned. */
@@ -35,12 +38,14 @@ static void choose_stores(const Problem *problem, Forward *pass)
     const Layout *layout = &problem->layouts[result_role(problem)];
     pass->output_order = fal_vector_order(problem, result_role(problem));
     pass->output_width = VECTOR;
-    if (pass->element > HALF_BYTES || pass->output_order != ORDER_ANY || layout->strides[SPATIAL + WIDTH] != 1)
+    if (pass->output_order != ORDER_ANY || layout->strides[SPATIAL + WIDTH] != 1)
+        return;
+    pass->output_order = ORDER_FIRST;
+    if (pass->element > HALF_BYTES)
         return;
     int64_t steps = layout->alignment / HALF_BYTES | pass->axes[WIDTH].output;
     for (int dim = 0; dim < SPATIAL + WIDTH; dim++)
         steps |= layout->strides[dim];
-    pass->output_order = ORDER_FIRST;
     pass->output_width = steps & 1 || pass->linear ? 1 : 2; /* signals change their lengths */
 }
 
@@ -107,7 +112,7 @@ static bool shape_tile(const Forward *pass, const ForwardConfig *config, Forward
     tiling->columns = (int)columns;
     tiling->copies = pass->linear ? tiling->rows : 1;
     tiling->box = (Box){pass->input_order, config->chunk, tiling->rows / tiling->copies,
-                        tiling->columns, true, pass->element > HALF_BYTES};
+                        tiling->columns,   true,          pass->element > HALF_BYTES};
     tiling->input_bytes = (int)round_up(fetched_bytes(tiling), TILE_ALIGN);
     tiling->weight_bytes = (int)taps * config->chunk * tiling->n * pass->element;
     if (pass->input_order == ORDER_FIRST)
@@ -122,7 +127,8 @@ static bool lay_out(const Forward *pass, const Chip *chip, const ForwardConfig *
     const int64_t resident = config->resident ? (int64_t)tiling->packed / tiling->blocks : 0;
     if (resident > chip->shared_bytes)
         return false;
-    const int scratch = pass->output_order == ORDER_FIRST ? config->teams * 4 * SCRATCH_BYTES : 0;
+    const bool exchanges = pass->output_order == ORDER_FIRST && pass->element == HALF_BYTES;
+    const int scratch = exchanges ? config->teams * 4 * SCRATCH_BYTES : 0;
     tiling->stage_bytes = tiling->input_bytes + (config->resident ? 0 : tiling->weight_bytes);
     tiling->weights_at = tiling->stages * tiling->stage_bytes;
     tiling->boxes_at = tiling->weights_at + (int)resident;
@@ -195,8 +201,8 @@ bool fal_halo_forward_tile(const Forward *pass, const Chip *chip, const ForwardC
     tiling->blocks = ceil_div(pass->out_channels, config->block);
     tiling->packed = (size_t)(tiling->blocks * (config->fold ? 1 : pass->axes[DEPTH].taps) *
                               tiling->chunks * tiling->weight_bytes);
-    return tiling->packed / MAX_ALIGNMENT <= INT32_MAX &&
-           fill_shared(pass, chip, config, tiling) && divide_work(pass, chip, config, tiling);
+    return tiling->packed / MAX_ALIGNMENT <= INT32_MAX && fill_shared(pass, chip, config, tiling) &&
+           divide_work(pass, chip, config, tiling);
 }
 
 /* A stage takes as long as the busiest of the tensor cores, shared memory and its loading. */
@@ -204,11 +210,12 @@ static double stage_cycles(const Forward *pass, const ForwardConfig *config,
                            const ForwardTiling *tiling)
 {
     const double products = (double)(pass->axes[HEIGHT].taps * pass->axes[WIDTH].taps) *
-                            config->chunk * pass->element / PRODUCT_BYTES * config->patches * config->teams;
+                            config->chunk * pass->element / PRODUCT_BYTES * config->patches *
+                            config->teams;
     const double fetched = fetched_bytes(tiling) + (config->resident ? 0 : tiling->weight_bytes);
     const int64_t transposed = tiling->boxes
                                    ? round_up(tiling->box_lead + tiling->columns, VECTOR) *
-                                         tiling->rows * config->chunk * HALF_BYTES
+                                         tiling->rows * config->chunk * pass->element
                                    : 0;
     const double shared = products * (operand_bytes(64) + operand_bytes(tiling->n)) + fetched +
                           2.0 * (double)transposed;
@@ -229,7 +236,9 @@ static double store_cycles(const Forward *pass, const ForwardConfig *config)
 {
     const double vectors = 4.0 * pass->element * config->teams * config->patches * config->block;
     const int64_t wide = min64(config->patches, config->across);
-    const double pieces = wide == 1 ? 13 : 9.0 / (double)wide;
+    const double pieces = pass->element > HALF_BYTES ? FLOAT_STORES
+                          : wide == 1                ? 13
+                                                     : 9.0 / (double)wide;
     return vectors * (pass->output_order == ORDER_LAST ? 1
                       : pass->output_width == VECTOR   ? pieces
                                                        : UNALIGNED_STORES * pieces);
@@ -273,7 +282,8 @@ void fal_halo_forward_propose(const Problem *problem, const Device *device, Shor
     const Forward pass = fal_halo_forward_of(problem);
     const int64_t widest_block = min64(round_up(pass.out_channels, 32), 128);
     const int least_chunk = PRODUCT_BYTES / pass.element;
-    const int64_t widest_chunk = min64(max64(2 * pass.in_channels - 1, least_chunk), (int64_t)4 * least_chunk);
+    const int64_t widest_chunk =
+        min64(max64(2 * pass.in_channels - 1, least_chunk), (int64_t)4 * least_chunk);
     ForwardConfig config = {0};
     for (config.block = 32; config.block <= widest_block; config.block += 32)
         for (config.chunk = least_chunk; config.chunk <= widest_chunk; config.chunk *= 2)

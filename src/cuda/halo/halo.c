@@ -99,9 +99,10 @@ static const Engine on_hopper = {
 static const Engine *variant(const Problem *problem, const Device *device)
 {
     const Chip *chip = chip_of(device);
-    const bool tf32 = tf32_on_hopper(problem, chip) &&
-                      fal_load_order(problem, source_role(problem)) == ORDER_LAST &&
-                      !declines(problem, device);
+    /* A product has 8 channels, where the portable kernels can fill it with taps. */
+    const int64_t channels =
+        problem->pass == FAL_FORWARD ? problem->in_channels : problem->out_channels;
+    const bool tf32 = tf32_on_hopper(problem, chip) && channels >= 8 && !declines(problem, device);
     return tf32 || halves_on_hopper(problem, chip) ? &on_hopper : &fal_portable_halo;
 }
 

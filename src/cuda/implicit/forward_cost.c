@@ -27,8 +27,9 @@ static double fetch_load_cycles(const ImplicitPass *pass, const ImplicitConfig *
     const double taps =
         config->resident ? 0 : pass->slide / (config->share == SHARE_WEIGHTS ? 2.0 : 1);
     const int64_t pixel = pass->problem->layouts[pass->source].strides[SPATIAL + WIDTH];
-    const double input_lines = pass->input_first ? tiling->bands * config->chunk * line_cycles(0)
-                                                 : tiling->input_rows * line_cycles(pixel * pass->element);
+    const double input_lines = pass->input_first
+                                   ? tiling->bands * config->chunk * line_cycles(0)
+                                   : tiling->input_rows * line_cycles(pixel * pass->element);
     const int line = transposes_weights(pass) ? weight_line(config) : config->chunk;
     const double weight_lines = (double)config->block * config->chunk / line * line_cycles(0);
     return fmax((inputs * tiling->input_bytes + taps * tiling->weight_bytes) /
@@ -55,7 +56,8 @@ static double summing_cycles(const ImplicitPass *pass, const ImplicitConfig *con
 {
     const double product = fmax(wgmma_cycles(config->block),
                                 operand_bytes(BAND + config->block) / SHARED_BYTES_PER_CYCLE);
-    const double products = pass->slide * tiling->bands * config->chunk * pass->element / (double)PRODUCT_BYTES;
+    const double products =
+        pass->slide * tiling->bands * config->chunk * pass->element / (double)PRODUCT_BYTES;
     const double load = overlapped(products * product, fetch_load_cycles(pass, config, tiling)) +
                         STAGE_CYCLES * pass->slide / tiling->group;
     const Axis *axes = pass->axes;
@@ -70,10 +72,14 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
                             const ImplicitConfig *config, const ImplicitTiling *tiling)
 {
     const double summing = summing_cycles(pass, config, tiling);
-    const bool scattered = pass->output_first && pass->turns > 1 && (pass->output_vector == 1 || pass->element > HALF_BYTES);
-    const double storing = (double)config->bands * BAND * pass->fold * config->block *
-                           (RESULT_CYCLES + (pass->element == HALF_BYTES ? STORE_CYCLES / pass->output_vector : FLOAT_CYCLES * (pass->output_first ? pass->fold : 1)) +
-                            PHASE_CYCLES * scattered * pass->turns);
+    const bool scattered = pass->output_first && pass->turns > 1 &&
+                           (pass->output_vector == 1 || pass->element > HALF_BYTES);
+    const double storing =
+        (double)config->bands * BAND * pass->fold * config->block *
+        (RESULT_CYCLES +
+         (pass->element == HALF_BYTES ? STORE_CYCLES / pass->output_vector
+                                      : FLOAT_CYCLES * (pass->output_first ? pass->fold : 1)) +
+         PHASE_CYCLES * scattered * pass->turns);
     const double waves = (double)ceil_div(tiling->whole, tiling->clusters);
     double cycles = waves * (summing + storing + JOB_CYCLES);
     if (config->relay)

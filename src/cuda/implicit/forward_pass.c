@@ -104,7 +104,8 @@ static bool reads_planes(const ImplicitPass *pass)
     const int64_t plane = axes[HEIGHT].input * axes[WIDTH].input;
     const int64_t depth = axes[DEPTH].input + axes[DEPTH].output + axis_reach(&axes[DEPTH]) +
                           llabs(axes[DEPTH].before);
-    return pass->element == HALF_BYTES && pass->turns == 1 && flat_stride(pass->problem, pass->source, layout) == 1 &&
+    return pass->element == HALF_BYTES && pass->turns == 1 &&
+           flat_stride(pass->problem, pass->source, layout) == 1 &&
            common_alignment(layout, BATCH, SPATIAL, DIMS) == VECTOR &&
            (layout->strides[BATCH] > 0 || pass->problem->batch == 1) &&
            layout->strides[CHANNEL] > 0 &&
@@ -139,13 +140,16 @@ static int64_t shared_output_vector(const ImplicitPass *pass)
 {
     const int64_t vector = output_vector(pass);
     const bool sequence = pass->axes[DEPTH].output * pass->axes[HEIGHT].output == 1;
-    return sequence && pass->output_first && vector < vector_of(pass->problem) ? gcd64(vector, pass->fold) : vector;
+    return sequence && pass->output_first && vector < vector_of(pass->problem)
+               ? gcd64(vector, pass->fold)
+               : vector;
 }
 
 static bool reads_weights(const ImplicitPass *pass)
 {
     const Layout *layout = &pass->problem->layouts[WEIGHT];
-    return !pass->turned && layout->strides[CHANNEL] == 1 && fal_load_order(pass->problem, WEIGHT) == ORDER_LAST &&
+    return !pass->turned && layout->strides[CHANNEL] == 1 &&
+           fal_load_order(pass->problem, WEIGHT) == ORDER_LAST &&
            flat_stride(pass->problem, WEIGHT, layout) > 0;
 }
 

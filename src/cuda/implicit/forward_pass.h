@@ -12,7 +12,8 @@ typedef struct {
     bool backward;
     Role source;
     int element; /* bytes */
-    bool turned; /* the weights are packed with the source channels innermost, although it is backward */
+    bool turned; /* the weights are packed with the source channels innermost, although it is
+                    backward */
     int64_t source_channels, result_channels, taps;
 
     Axis axes[AXES];        /* from the source to the windows, as the copy engine sees them */

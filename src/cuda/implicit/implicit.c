@@ -54,7 +54,8 @@ static bool reads_or_stages(const Problem *problem)
 static const Engine *variant(const Problem *problem, const Device *device)
 {
     const Chip *chip = chip_of(device);
-    const bool tf32 = tf32_on_hopper(problem, chip) && reads_or_stages(problem) && !declines(problem, device);
+    const bool tf32 =
+        tf32_on_hopper(problem, chip) && reads_or_stages(problem) && !declines(problem, device);
     return tf32 || halves_on_hopper(problem, chip) ? &on_hopper : &fal_portable_implicit;
 }
 

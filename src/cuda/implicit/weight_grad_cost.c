@@ -32,8 +32,9 @@ static double step_cycles(const Problem *problem, const GradConfig *config,
     const double a_pieces = fmin((double)tiling->rows / config->chunk, (double)tiling->a_pieces);
     const double b_pieces = (double)tiling->b_pieces / config->share;
     const double bytes = (a_pieces * config->chunk + b_pieces * tiling->b_chunk) * HALF_BYTES;
-    const double lines = a_pieces * line_cycles(round_up(problem->in_channels, VECTOR) * HALF_BYTES) +
-                         b_pieces * line_cycles(round_up(problem->out_channels, VECTOR) * HALF_BYTES);
+    const double lines =
+        a_pieces * line_cycles(round_up(problem->in_channels, VECTOR) * HALF_BYTES) +
+        b_pieces * line_cycles(round_up(problem->out_channels, VECTOR) * HALF_BYTES);
     const double rate = fmin(MOST_BYTES_PER_CYCLE, BUSY_BYTES_PER_CYCLE / busy);
     return overlapped(multiplying, fmax(bytes / rate, lines) * config->pixels) + STEP_CYCLES;
 }

@@ -1,11 +1,11 @@
-// The result step of Hopper's kernels in float32. A warp's sums fill whole sectors in either layout,
-// so they leave straight from the registers.
+// The result step of Hopper's kernels in float32. A warp's sums fill whole sectors in either
+// layout, so they leave straight from the registers.
 #pragma once
 #include "result.cuh"
 
-// Writes the thread's CHANNELS / 4 sums of one pixel, which is row `half` of its two in the order of
-// wgmma.cuh. `index` has the product's first channel, and the result has so many `channels`. With
-// PAIRS, two neighbouring channels are one aligned store.
+// Writes the thread's CHANNELS / 4 sums of one pixel, which is row `half` of its two in the order
+// of wgmma.cuh. `index` has the product's first channel, and the result has so many `channels`.
+// With PAIRS, two neighbouring channels are one aligned store.
 template <int CHANNELS, bool PAIRS>
 INLINE void write_floats(const Result &result, const i64 (&index)[5], int channels, bool exists,
                          const float *sums, int half)

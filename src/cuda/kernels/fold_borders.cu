@@ -43,7 +43,7 @@ extern "C" __global__ void __launch_bounds__(FOLD_THREADS)
             index[1] = take(rest, p.sizes[1]);
         index[0] = rest;
         const Real *plane = static_cast<const Real *>(p.padded.data) +
-                             offset(p.padded.strides, {index[0], index[1]});
+                            offset(p.padded.strides, {index[0], index[1]});
         write_result(p.result, index, collect<0>(p, index, plane));
     }
 }

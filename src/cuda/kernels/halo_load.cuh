@@ -64,7 +64,7 @@ INLINE void fetch_boxes(const HaloForwardParams &p, const TensorMap &map, Boxes 
 
 // A line of the box is 8 channels of one row. A warp turns 8x8 blocks of four lines at a time, and
 // sends the columns that lie outside the tile to `spare`.
-INLINE void transpose(u32 stage, u32 box, u32 spare, int warp)
+INLINE void transpose_halves(u32 stage, u32 box, u32 spare, int warp)
 {
     constexpr int LINES = ROWS * CHUNK / 8;
     constexpr int BLOCKS = (BOX_LEAD + COLUMNS + 7) / 8;
@@ -95,6 +95,31 @@ INLINE void transpose(u32 stage, u32 box, u32 spare, int warp)
     }
 }
 
+// In float32 a lane takes one pixel, and gathers four channels at a time.
+INLINE void transpose_floats(u32 stage, u32 box, int warp)
+{
+    constexpr int CELLS = CHUNK / 4;
+    constexpr int IN_FLIGHT = CELLS < 4 ? CELLS : 4;
+    NO_UNROLL
+    for (u32 pixel = warp * WARP + lane_index(); pixel < ROWS * COLUMNS;
+         pixel += TRANSPOSERS * WARP) {
+        const u32 from =
+            box + (pixel / COLUMNS * CHUNK * BOX_COLUMNS + pixel % COLUMNS + BOX_LEAD) * 4;
+        const u32 to = swizzled<PIXEL>(stage + pixel * PIXEL);
+        UNROLL
+        for (int first = 0; first < CELLS; first += IN_FLIGHT) {
+            Quad cells[IN_FLIGHT];
+            UNROLL
+            for (int i = 0; i < IN_FLIGHT * 4; i++)
+                cells[i / 4].pairs[i % 4] =
+                    load_shared_word(from + (first * 4 + i) * BOX_COLUMNS * 4);
+            UNROLL
+            for (int i = 0; i < IN_FLIGHT; i++)
+                store_shared_quad(to ^ (first + i) * 16, cells[i]);
+        }
+    }
+}
+
 INLINE void transpose_boxes(const HaloForwardParams &p, Stages stages, Boxes boxes, int warp)
 {
     each_stage(p, [&](Corner, const char *weights) {
@@ -105,7 +130,10 @@ INLINE void transpose_boxes(const HaloForwardParams &p, Stages stages, Boxes box
         }
         const u32 box = boxes.wait_full();
         __syncwarp();
-        transpose(stage, box, shared_base() + SPARE_AT, warp);
+        if constexpr (HALF)
+            transpose_halves(stage, box, shared_base() + SPARE_AT, warp);
+        else
+            transpose_floats(stage, box, warp);
         fence_async();
         stages.full().arrive_as_warp();
         boxes.empty().arrive_as_warp();

@@ -41,7 +41,8 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
 
     const i64 index[5] = {block * p.block.value + (p.permute ? permuted(column) : column),
                           digits[1] * CELL, digits[2], digits[3], digits[4]};
-    const Element *from = static_cast<const Element *>(p.weight.data) + offset(p.weight.strides, index);
+    const Element *from =
+        static_cast<const Element *>(p.weight.data) + offset(p.weight.strides, index);
     u32 words[4] = {};
     UNROLL
     for (int i = 0; i < CELL; i++) {

@@ -1,10 +1,11 @@
 // The result step of halo_forward.cu: one finished plane of a team's patches leaves its registers.
 //
 // A thread's sums are pairs of neighbouring channels at single pixels. Memory wants 16 bytes from
-// each thread, so four pairs of halves form a vector. Channels last, the weights were packed so that those
-// are 8 neighbouring channels. Channels first, the warp exchanges them through its scratch, until
-// each thread has 8 neighbouring pixels of one channel; where rows are not aligned, neighbouring
-// threads take OUTPUT_WIDTH pixels each from there. Any other tensor goes element by element.
+// each thread, so four pairs of halves form a vector. Channels last, the weights were packed so
+// that those are 8 neighbouring channels. Channels first, the warp exchanges them through its
+// scratch, until each thread has 8 neighbouring pixels of one channel; where rows are not aligned,
+// neighbouring threads take OUTPUT_WIDTH pixels each from there. Any other tensor goes element by
+// element.
 #pragma once
 #include "float_store.cuh"
 #include "halo_tiles.cuh"
@@ -257,10 +258,12 @@ INLINE void write_plane(const HaloForwardParams &p, Corner c, u32 scratch, Sums 
     } else {
         UNROLL
         for (int i = 0; i < 2 * PATCHES; i++) {
-            const Spot spot = Spot::at(0, patch_y(i / 2) + i % 2, patch_x(i / 2) + lane_index() / 4);
+            const Spot spot =
+                Spot::at(0, patch_y(i / 2) + i % 2, patch_x(i / 2) + lane_index() / 4);
             const int y = c.y + spot.y, x = c.x + spot.x;
-            write_floats<BLOCK, OUTPUT_ORDER == ORDER_LAST>(p.result, {c.sample, c.channel, c.z, y, x},
-                                 p.channels, y < p.size[1] && x < p.size[2], sums[i / 2], i % 2);
+            write_floats<BLOCK, OUTPUT_ORDER == ORDER_LAST>(
+                p.result, {c.sample, c.channel, c.z, y, x}, p.channels,
+                y < p.size[1] && x < p.size[2], sums[i / 2], i % 2);
         }
     }
 }

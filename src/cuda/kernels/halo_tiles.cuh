@@ -9,7 +9,7 @@ constexpr int TILE_H = 8 * PATCHES * TEAMS / ACROSS;
 // Without a height, a tile is LINEAR: its rows follow each other along the width, and so do those
 // of a stage, whose halo comes at the end.
 constexpr int PITCH = LINEAR ? TILE_W : COLUMNS; // pixels between a patch's rows in a stage
-constexpr int PIXEL = CHUNK * ELEMENT_BYTES;                 // bytes of a pixel in a stage
+constexpr int PIXEL = CHUNK * ELEMENT_BYTES;     // bytes of a pixel in a stage
 
 using Stages = Ring<STAGES, STAGE_BYTES>;
 using Boxes = Ring<BOXES, BOX_BYTES>;

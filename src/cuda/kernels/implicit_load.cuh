@@ -9,7 +9,7 @@
 constexpr bool TRANSPOSED = BACKWARD && HALF;
 constexpr int PARTS = SLIDE / GROUP;
 constexpr int PIXEL = CHUNK * ELEMENT_BYTES; // bytes of a window in an input
-constexpr int WEIGHT_BYTES = BLOCK * PIXEL; // of a tap
+constexpr int WEIGHT_BYTES = BLOCK * PIXEL;  // of a tap
 
 struct Pipeline : Ring<STAGES, RESIDENT ? 0 : GROUP * WEIGHT_BYTES> {
     u32 input_slot = 0;

@@ -1,6 +1,6 @@
 // Copies weights to [output channel][tap][input channel], so that the copy engine can read them. A
-// thread writes 16 bytes. A warp takes four times as many channels of neighbouring taps, which lie close together
-// in a channels-first weight.
+// thread writes 16 bytes. A warp takes four times as many channels of neighbouring taps, which lie
+// close together in a channels-first weight.
 #include "implicit_forward_params.h"
 #include "types.cuh"
 
@@ -22,7 +22,8 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     index[1] = vector * CELL;
     index[0] = rest;
 
-    const Element *from = static_cast<const Element *>(p.weight.data) + offset(p.weight.strides, index);
+    const Element *from =
+        static_cast<const Element *>(p.weight.data) + offset(p.weight.strides, index);
     alignas(16) Element cell[CELL] = {};
     UNROLL
     for (int i = 0; i < CELL; i++)
@@ -33,5 +34,6 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     UNROLL
     for (int axis = 0; axis < 3; axis++)
         line = line * p.taps[axis].value + u32(index[2 + axis]);
-    static_cast<uint4 *>(p.packed)[line * p.quads.value * 4 + vector] = *reinterpret_cast<uint4 *>(cell);
+    static_cast<uint4 *>(p.packed)[line * p.quads.value * 4 + vector] =
+        *reinterpret_cast<uint4 *>(cell);
 }

@@ -92,7 +92,8 @@ class Writer
             const i64 *strides = p.result.addend.strides;
             const u16 *from =
                 addends[half].data + phase * strides[4] + channel * (ADDEND_LAST ? 1 : strides[1]);
-            const Vector<1> addend(reinterpret_cast<const Element *>(from), phase < addends[half].phases && channel < channels);
+            const Vector<1> addend(reinterpret_cast<const Element *>(from),
+                                   phase < addends[half].phases && channel < channels);
             value += p.result.beta.f32 * widen(u16(addend.parts[0]));
         }
         return activate(value, ACTIVATION, p.result);
@@ -250,7 +251,8 @@ INLINE void write_band(const Params &p, const Job &job, const float (*sums)[CHAN
             UNROLL
             for (int phase = 0; phase < FOLD; phase++, index[4]++)
                 write_floats<CHANNELS, (!OUTPUT_FIRST && OUTPUT_VECTOR > 1)>(
-                    p.result, index, p.channels, exists && index[4] < p.axes[2].result, sums[phase], half);
+                    p.result, index, p.channels, exists && index[4] < p.axes[2].result, sums[phase],
+                    half);
         }
     }
 }

@@ -165,8 +165,8 @@ INLINE void wait_for_copies()
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-#define MMA_16(terms, type)                                                                               \
-    asm("mma.sync.aligned.m16n8" terms ".row.col.f32." type "." type ".f32"                              \
+#define MMA_16(terms, type)                                                                        \
+    asm("mma.sync.aligned.m16n8" terms ".row.col.f32." type "." type ".f32"                        \
         " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                         \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
         : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "r"(b.pairs[0]),     \

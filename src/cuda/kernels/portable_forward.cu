@@ -9,7 +9,7 @@
 // into the columns.
 #include "portable_store.cuh"
 
-constexpr int TERMS = PIECE_TAPS * CHUNK;                      // of a stage
+constexpr int TERMS = PIECE_TAPS * CHUNK; // of a stage
 
 // Loads end in the first half of a stage, or sooner if they must arrive within it.
 constexpr int LOADING_STEPS = STAGES > 2 ? (STEPS + 1) / 2 : (STEPS + 3) / 4;
@@ -74,7 +74,8 @@ struct Slot {
         do_part<(PANEL_BYTES + ROUND - 1) / ROUND, LOADING_STEPS>(part, [&](int round) {
             const u32 own = threadIdx.x * 16;
             if ((round + 1) * ROUND <= PANEL_BYTES || round * ROUND + own < PANEL_BYTES)
-                copy_or_clear<16>(panel() + own + round * ROUND, opaque(from + own) + round * ROUND, wanted);
+                copy_or_clear<16>(panel() + own + round * ROUND, opaque(from + own) + round * ROUND,
+                                  wanted);
         });
     }
 
@@ -113,8 +114,7 @@ class Cursor
         for (int axis = 0; axis < 3; axis++)
             if (is_looped(1 + axis))
                 number = number * p.pieces[axis] + job.turn(p, axis).first_piece + pieces[axis];
-        return static_cast<const char *>(p.weights) +
-               u64(number * p.chunks + chunk) * PANEL_BYTES;
+        return static_cast<const char *>(p.weights) + u64(number * p.chunks + chunk) * PANEL_BYTES;
     }
 
   public:
@@ -179,9 +179,11 @@ class Windows
     {
         return [this, tile](int row, int quad, int term) {
             if constexpr (CHUNK % STEP_TERMS == 0)
-                return shared_at<Real>(tile + term * CHANNEL_PITCH * REAL_BYTES + offsets[row])[tap_offset(quad * QUAD)];
+                return shared_at<Real>(tile + term * CHANNEL_PITCH * REAL_BYTES +
+                                       offsets[row])[tap_offset(quad * QUAD)];
             const bool exists = (quad + 1) * QUAD <= TERMS || quad * QUAD + term < TERMS;
-            return exists ? shared_at<Real>(tile + offsets[row])[tap_offset(quad * QUAD + term)] : 0;
+            return exists ? shared_at<Real>(tile + offsets[row])[tap_offset(quad * QUAD + term)]
+                          : 0;
         };
     }
 };
@@ -209,7 +211,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
         NO_UNROLL
         for (int left = Job(p, index).stages(p); left > 0; left--) {
             slot.await();
-            add_stage(sums, windows.in(slot.tile()), shared_at<Terms>(slot.panel()), cursor.loads());
+            add_stage(sums, windows.in(slot.tile()), shared_at<Terms>(slot.panel()),
+                      cursor.loads());
             cursor.advance();
             slot.advance();
         }

@@ -1,6 +1,6 @@
 // Makes the panels of portable_forward.cu, as [group][block][piece of each axis][chunk]. A thread
-// writes one quad of one column. Two neighbours fill a sector, and a warp reads the taps and channels
-// of those two columns.
+// writes one quad of one column. Two neighbours fill a sector, and a warp reads the taps and
+// channels of those two columns.
 #include "portable_panel.cuh"
 
 using Params = PortablePackParams;
@@ -53,7 +53,7 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
         for (int axis = 2; axis >= 0; axis--) {
             const PortablePackAxis &along = p.axes[axis];
             index[2 + axis] = taps[axis] + int(take(term, along.piece)) * along.tap_step;
-            present &= index[2 + axis] < along.taps;
+            present &= u64(index[2 + axis]) < u64(along.taps);
         }
         terms.values[i] =
             present && term == 0 ? load_constant(weights, offset(p.weight.strides, index)) : 0;

@@ -69,7 +69,7 @@ typedef struct {
     int before[PLACES];
     Divisor blocks, pieces[3], chunks, groups; /* the digits of a block's index, below its split */
     Divisor tiles[PLACES];
-    unsigned tile_count, splits;
+    unsigned boxes, split_boxes;
 } PortableWeightGradParams;
 
 #endif

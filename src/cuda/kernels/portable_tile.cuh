@@ -1,8 +1,8 @@
 // The left operand of the portable kernels: CHUNK channels of all that a box of windows reads with
 // one piece of its taps. It lies in shared memory in the tensor's own order, padding included.
 //
-// Along each place, the tile has extent() positions that lie step() apart in the tensor, and pitch()
-// apart in shared memory. The constants come from portable/tile.c.
+// Along each place, the tile has extent() positions that lie step() apart in the tensor, and
+// pitch() apart in shared memory. The constants come from portable/tile.c.
 #pragma once
 #include "padding.cuh"
 #include "portable_multiply.cuh"
@@ -62,8 +62,8 @@ INLINE int tap_offset(u32 tap_and_channel)
 }
 
 // Deals POSITIONS x CHANNELS items to the block's threads. A position costs far more to work out
-// than a channel, so a thread keeps each for as many channels as it can. With LANES above 0, so many
-// neighbouring threads take neighbouring channels.
+// than a channel, so a thread keeps each for as many channels as it can. With LANES above 0, so
+// many neighbouring threads take neighbouring channels.
 template <int POSITIONS, int CHANNELS, int LANES>
 class Share
 {
@@ -139,13 +139,13 @@ class TileCopy
     static constexpr int ITEMS = TileShare::ITEMS;
 
     // `start` is where the first window's first tap reads. If `wanted` is false, nothing is read.
-    INLINE TileCopy(const PortableTensor &tensor, u32 tile, const Index (&start)[PLACES],
-                    int group, int chunk, bool wanted)
+    INLINE TileCopy(const PortableTensor &tensor, u32 tile, const Index (&start)[PLACES], int group,
+                    int chunk, bool wanted)
         : tensor(tensor), tile(tile),
           data(opaque(static_cast<const Element *>(tensor.data) +
-               i64(group * tensor.channels + chunk * CHUNK) * tensor.channel_stride)),
-          channels(wanted ? tensor.channels - chunk * CHUNK : 0),
-          corner{start[0], start[1], start[2], start[3] - LEAD}
+                      i64(group * tensor.channels + chunk * CHUNK) * tensor.channel_stride)),
+          channels(wanted ? tensor.channels - chunk * CHUNK : 0), corner{start[0], start[1],
+                                                                         start[2], start[3] - LEAD}
     {
     }
 
@@ -172,7 +172,8 @@ class TileCopy
         }
 
         const int further = share.further_channels(item) * ALONG_PIXEL;
-        const Element *source = ALONG_PIXEL > 1 ? data + Index(from) + further : data + Index(from + further * channel_stride);
+        const Element *source = ALONG_PIXEL > 1 ? data + Index(from) + further
+                                                : data + Index(from + further * channel_stride);
         const bool present = further < (inside ? channels - first : 0);
         const u32 target = tile + (to + further * CHANNEL_PITCH) * REAL_BYTES;
         if (!share.has(item))

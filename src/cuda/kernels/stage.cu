@@ -1,6 +1,6 @@
-// Copies any view to a dense channels-last tensor whose pixels are whole cells of 16 bytes. A thread
-// turns one cell of a few pixels around in its registers, and loads WIDTH neighbouring pixels at a
-// time. A warp has 32 channels of 64 pixels.
+// Copies any view to a dense channels-last tensor whose pixels are whole cells of 16 bytes. A
+// thread turns one cell of a few pixels around in its registers, and loads WIDTH neighbouring
+// pixels at a time. A warp has 32 channels of 64 pixels.
 #include "vector.cuh"
 
 constexpr int CELL = 16 / ELEMENT_BYTES;
@@ -29,7 +29,8 @@ extern "C" __global__ void __launch_bounds__(STAGE_WARPS *WARP)
         for (int axis = 2; axis >= 0; axis--)
             index[2 + axis] = take(rest, p.sizes[axis]);
         index[0] = rest;
-        const Element *from = static_cast<const Element *>(p.source.data) + offset(p.source.strides, index);
+        const Element *from =
+            static_cast<const Element *>(p.source.data) + offset(p.source.strides, index);
         UNROLL
         for (int c = 0; c < CELL; c++, from += p.source.strides[1]) {
             const Vector<WIDTH> vector(from, exists && channel + c < p.channels);
@@ -51,6 +52,7 @@ extern "C" __global__ void __launch_bounds__(STAGE_WARPS *WARP)
         };
         const u32 pixel = first + i / WIDTH * RUN + i % WIDTH;
         if (pixel < p.pixels)
-            static_cast<uint4 *>(p.copy)[u64(pixel) * cells + channel / CELL] = {word(0), word(1), word(2), word(3)};
+            static_cast<uint4 *>(p.copy)[u64(pixel) * cells + channel / CELL] = {word(0), word(1),
+                                                                                 word(2), word(3)};
     }
 }

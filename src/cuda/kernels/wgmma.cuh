@@ -1,6 +1,6 @@
 // Hopper's matrix product: a warpgroup adds A (64 x 16) times B (16 x WGMMA_N) to sums that it
-// keeps in registers. Operands of float32 are read as TF32, and have 8 terms in the same bytes; they
-// cannot be transposed. The host spells out the operand lists for WGMMA_N in the prelude.
+// keeps in registers. Operands of float32 are read as TF32, and have 8 terms in the same bytes;
+// they cannot be transposed. The host spells out the operand lists for WGMMA_N in the prelude.
 //
 // Sum 4 * j + 2 * h + e of a thread is row warp * 16 + h * 8 + lane / 4 of the product, and column
 // j * 8 + lane % 4 * 2 + e.
@@ -33,7 +33,7 @@ struct Descriptor {
     "wgmma.mma_async.sync.aligned." WGMMA_SHAPE terms ".f32." type "." type " " WGMMA_SUMS
 
 // Expands ARGUMENTS(transpositions) for the type KIND.
-#define BY_KIND(ARGUMENTS, transpositions)                                                                        \
+#define BY_KIND(ARGUMENTS, transpositions)                                                         \
     if constexpr (KIND == TYPE_FLOAT32)                                                            \
         asm volatile(WGMMA("k8", "tf32") ARGUMENTS(""));                                           \
     else if constexpr (KIND == TYPE_FLOAT16)                                                       \
@@ -47,7 +47,7 @@ INLINE void wgmma(Sums &sums, u64 a, u64 b)
 {
     static_assert(KIND != TYPE_FLOAT32 || !(TRANSPOSED_A || TRANSPOSED_B));
 #define ARGUMENTS(transpositions)                                                                  \
-    ", " WGMMA_IN0 ", " WGMMA_IN1 ", 1, 1, 1" transpositions ";" : WGMMA_BIND(sums)    \
+    ", " WGMMA_IN0 ", " WGMMA_IN1 ", 1, 1, 1" transpositions ";" : WGMMA_BIND(sums)                \
         : "l"(a), "l"(b), "n"(int(TRANSPOSED_A)), "n"(int(TRANSPOSED_B))
     BY_KIND(ARGUMENTS, ", " WGMMA_IN2 ", " WGMMA_IN3);
 #undef ARGUMENTS
@@ -61,7 +61,7 @@ INLINE void wgmma(Sums &sums, const Quad &a, u64 b)
     static_assert(KIND != TYPE_FLOAT32 || !TRANSPOSED);
 #define ARGUMENTS(transposition)                                                                   \
     ", {" WGMMA_IN0 ", " WGMMA_IN1 ", " WGMMA_IN2 ", " WGMMA_IN3 "}, " WGMMA_IN4                   \
-    ", 1, 1, 1" transposition ";" : WGMMA_BIND(sums)                                                 \
+    ", 1, 1, 1" transposition ";" : WGMMA_BIND(sums)                                               \
         : "r"(a.pairs[0]),                                                                         \
           "r"(a.pairs[1]),                                                                         \
           "r"(a.pairs[2]),                                                                         \

@@ -7,7 +7,9 @@
 #include "winograd_params.h"
 
 constexpr int POINTS = OUTPUTS + RULE_TAPS - 1;
-constexpr int LENGTH = KIND == TILE_OF_SOURCE ? POINTS : KIND == TILE_OF_FILTER ? RULE_TAPS : OUTPUTS;
+constexpr int LENGTH = KIND == TILE_OF_SOURCE   ? POINTS
+                       : KIND == TILE_OF_FILTER ? RULE_TAPS
+                                                : OUTPUTS;
 
 struct Matrix {
     double at[POINTS][POINTS] = {};
@@ -26,7 +28,9 @@ struct Matrix {
             }
             double power = KIND == TILE_OF_FILTER ? 1 / value : 1;
             for (int i = 0; i < LENGTH; i++) {
-                at[p][i] = KIND == TILE_OF_SOURCE ? others[i] : p < POINTS - 1 ? power : i == LENGTH - 1;
+                at[p][i] = KIND == TILE_OF_SOURCE ? others[i]
+                           : p < POINTS - 1       ? power
+                                                  : i == LENGTH - 1;
                 power *= p < POINTS - 1 ? FINITE[p] : 1;
             }
         }
@@ -92,7 +96,8 @@ INLINE void each_element(const TransformParams &p, const i64 (&tile)[5], Visit v
         UNROLL
         for (int dim = 0; dim < 5; dim++) {
             const bool ruled = dim >= 2 && has_rule(dim - 2);
-            index[dim] = p.origin[dim] + (ruled ? tile[dim] * OUTPUTS + along(value, dim - 2) : tile[dim]);
+            index[dim] =
+                p.origin[dim] + (ruled ? tile[dim] * OUTPUTS + along(value, dim - 2) : tile[dim]);
             inside &= u64(index[dim]) < u64(p.sizes[dim]);
         }
         if (inside)
@@ -123,7 +128,8 @@ extern "C" __global__ void __launch_bounds__(TRANSFORM_THREADS)
         transform(values);
         Result result = p.result;
         result.activation = ACTIVATION; // as a constant
-        each_element(p, tile, [&](int i, const i64(&index)[5]) { write_result(result, index, values[i]); });
+        each_element(p, tile,
+                     [&](int i, const i64(&index)[5]) { write_result(result, index, values[i]); });
     } else {
         const View &tensor = p.result.out;
         each_element(p, tile, [&](int i, const i64(&index)[5]) {

@@ -61,12 +61,16 @@ static double instructions(const PortableTiling *tiling)
         fal_portable_share(config, tile->positions / (inner ? 1 : tile->vector),
                            config->chunk / (inner ? tile->vector : 1), inner ? 8 : 0);
     const double sums = config->bands * config->block / 2.0;
-    const double gathering = config->bands * 4 * (tiling->splits ? 6 : tiling->rounds ? 2 : 1) +
+    const double gathering = config->bands * 4 *
+                                 (tiling->splits   ? 6
+                                  : tiling->rounds ? 2
+                                                   : 1) +
                              (config->chunk % STEP_TERMS && !tiling->field->terms_are_windows) * 24;
-    const double step = config->unit == UNIT_FMA   ? 8 * sums + 16 * config->bands + config->block / 2.0
-                        : config->unit == UNIT_MMA ? gathering + (sums + config->block) / 4 *
-                                                                     (tiling->splits ? 2 : 1)
-                                                   : gathering + 4 + 3 * config->bands;
+    const double step = config->unit == UNIT_FMA
+                            ? 8 * sums + 16 * config->bands + config->block / 2.0
+                        : config->unit == UNIT_MMA
+                            ? gathering + (sums + config->block) / 4 * (tiling->splits ? 2 : 1)
+                            : gathering + 4 + 3 * config->bands;
     return tiling->steps * step + (tiling->in_blocks ? 2 * sums : 0) + STAGE_INSTRUCTIONS +
            share.spots * SPOT_INSTRUCTIONS + share.items * ITEM_INSTRUCTIONS;
 }
@@ -75,7 +79,8 @@ double fal_portable_seconds(const PortableTiling *tiling, const PortableWork *wo
 {
     const PortableConfig *config = &tiling->config;
     const Chip *chip = tiling->chip;
-    const double products = (double)tiling->steps * STEP_TERMS * config_rows(config) * config->block;
+    const double products =
+        (double)tiling->steps * STEP_TERMS * config_rows(config) * config->block;
     const double stage = blend(
         products * (tiling->splits ? 2 : 1) / product_rate(tiling), shared_cycles(tiling),
         config->warps * (instructions(tiling) + work->panel_instructions) / INSTRUCTIONS_PER_CYCLE,

@@ -111,7 +111,8 @@ static PortableForwardParams multiply_params(const PortablePass *pass,
     return params;
 }
 
-static PortablePackParams pack_params(const PortablePass *pass, const PortableForwardTiling *forward,
+static PortablePackParams pack_params(const PortablePass *pass,
+                                      const PortableForwardTiling *forward,
                                       const PortableForwardParams *multiply)
 {
     const Problem *problem = &pass->problem;

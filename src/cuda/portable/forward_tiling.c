@@ -5,17 +5,26 @@
 #include "cuda/borders.h"
 #include "cuda/hopper.h"
 
-/* Window u takes the positions from u * stride on of the padded input, less whole strides. */
+/* The taps of windows whose results begin at u * stride + start. */
+static TurnTaps folded_taps(const Axis *axis, int64_t start)
+{
+    const int64_t shift = axis->before + start;
+    const int64_t first = -floor_div(axis->taps - 1 - shift, axis->stride);
+    const int64_t last = floor_div(axis->stride - 1 + shift, axis->stride);
+    return (TurnTaps){(int)-first, (int)start, (int)(last - first + 1),
+                      (int)(shift - first * axis->stride)};
+}
+
+/* Windows that begin with the padded input have the fewest taps, but there may be one more. */
 static void fold_phases(const Axis *axis, PhasedAxis *phased, Lane *lane)
 {
     const int stride = (int)axis->stride;
-    const int taps = (int)ceil_div(axis->taps, stride);
-    const int rest = (int)(axis->before % stride);
-    *phased = (PhasedAxis){stride, stride, 1, taps, -stride, {{0}}};
-    phased->each[0] =
-        (TurnTaps){taps - 1 - (int)(axis->before / stride), -rest, taps, (taps - 1) * stride};
-    lane->windows = ceil_div(axis->input + rest, stride);
-    lane->taps = taps;
+    const TurnTaps aligned = folded_taps(axis, 0);
+    const TurnTaps early = folded_taps(axis, -(axis->before % stride));
+    const TurnTaps taps = aligned.taps <= early.taps ? aligned : early;
+    *phased = (PhasedAxis){stride, stride, 1, taps.taps, -stride, {taps}};
+    lane->windows = ceil_div(axis->input - taps.start, stride);
+    lane->taps = taps.taps;
 }
 
 static void take_turns(const Axis *axis, PhasedAxis *phased, Lane *lane)
@@ -142,7 +151,8 @@ static double estimate(const PortablePass *pass, const PortableForwardTiling *fo
     const PortableWork work = {
         .jobs = (double)forward->jobs,
         .stages = (double)(forward->chunks * count_pieces(pass, config)) / pass->turns,
-        .panel_instructions = config->unit == UNIT_WGMMA ? 0 : panel / MAX_ALIGNMENT / (config->warps * WARP),
+        .panel_instructions =
+            config->unit == UNIT_WGMMA ? 0 : panel / MAX_ALIGNMENT / (config->warps * WARP),
         .panel_bytes = panel,
         .store_cycles = (double)config_rows(config) * config->block *
                         (RESULT_CYCLES * size / 4 * scatter + (pass->fold > 1) * FOLD_CYCLES),
@@ -219,7 +229,8 @@ void fal_portable_forward_propose(const Problem *problem, const Device *device, 
     for (int fold = 0; fold <= AXES; fold++) {
         if (!fal_portable_pass(problem, search.chip, fold, &search.pass))
             continue;
-        const int most = MAX_STEPS * STEP_TERMS / (int)min64(search.pass.field.channels, STEP_TERMS);
+        const int most =
+            MAX_STEPS * STEP_TERMS / (int)min64(search.pass.field.channels, STEP_TERMS);
         BoxTile tile = {0};
         for (int taps = shared ? 2 : 1; taps <= (shared ? most : 1); taps++)
             if (fal_field_piece(&search.pass.field, taps, tile.piece))

@@ -1,9 +1,9 @@
 /* A forward pass or an input gradient as windows on a source, and its tilings.
  *
- * Along an axis, window u gives the results from u * phases on. A forward pass has one phase, and an
- * input gradient one for each step of the stride. Phases either take turns, each with its own taps,
- * or are folded: they are then columns of one product, with zero weights for the taps that they
- * lack. */
+ * Along an axis, window u gives the results from u * phases on. A forward pass has one phase, and
+ * an input gradient one for each step of the stride. Phases either take turns, each with its own
+ * taps, or are folded: they are then columns of one product, with zero weights for the taps that
+ * they lack. */
 #ifndef FAL_CUDA_PORTABLE_FORWARD_TILING_H
 #define FAL_CUDA_PORTABLE_FORWARD_TILING_H
 
@@ -27,8 +27,8 @@ typedef struct {
     size_t workspace;
     Field field;
     PhasedAxis axes[AXES];
-    int channels;     /* of a group of the result */
-    int turns, fold;  /* of all axes */
+    int channels;    /* of a group of the result */
+    int turns, fold; /* of all axes */
 } PortablePass;
 
 /* False if the axes cannot be folded so. */

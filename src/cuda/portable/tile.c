@@ -127,7 +127,8 @@ bool fal_box_tile_lay_out(const Field *field, BoxTile *tile)
 
     /* Few channels stay close together, since a step's terms then run on into the next tap. */
     const bool padded = field->channels_inner && tile->chunk >= STEP_TERMS;
-    const int pixel = padded ? padded_pitch(field, tile->chunk, window_step(field, tile), tile->vector)
+    const int pixel = padded
+                          ? padded_pitch(field, tile->chunk, window_step(field, tile), tile->vector)
                       : field->channels_inner ? tile->chunk
                                               : 1;
     int64_t positions = 1;
@@ -141,7 +142,8 @@ bool fal_box_tile_lay_out(const Field *field, BoxTile *tile)
     tile->positions = (int)positions;
     tile->channel_pitch =
         field->channels_inner ? 1 : padded_pitch(field, tile->positions, 1, tile->vector);
-    tile->reals = field->channels_inner ? tile->positions * pixel : tile->channel_pitch * tile->chunk;
+    tile->reals =
+        field->channels_inner ? tile->positions * pixel : tile->channel_pitch * tile->chunk;
     return true;
 }
 
@@ -158,8 +160,8 @@ double fal_box_tile_bytes(const Field *field, const BoxTile *tile)
     const double element = (double)fal_type_size(field->problem->type);
     const double run = field->channels_inner ? tile->chunk : tile->extent[LAST];
     const double apart = field->channels_inner ? element : fmin(element * tile->step[LAST], SECTOR);
-    const bool aligned = field->channels_inner && tile->chunk % STEP_TERMS == 0 &&
-                         field->channels % STEP_TERMS == 0;
+    const bool aligned =
+        field->channels_inner && tile->chunk % STEP_TERMS == 0 && field->channels % STEP_TERMS == 0;
     const bool continues = field->channels_inner && tile->chunk == field->channels;
     const double excess = aligned || continues ? 0 : SECTOR - element * tile->vector;
     return (double)tile->positions * tile->chunk / run * (run * apart + excess);

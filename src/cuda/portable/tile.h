@@ -1,4 +1,5 @@
-/* The tiles of kernels/portable_tile.cuh: what a box of windows reads with one piece of the taps. */
+/* The tiles of kernels/portable_tile.cuh: what a box of windows reads with one piece of the taps.
+ */
 #ifndef FAL_CUDA_PORTABLE_TILE_H
 #define FAL_CUDA_PORTABLE_TILE_H
 

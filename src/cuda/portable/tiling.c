@@ -1,7 +1,6 @@
 #include "cuda/portable/tiling.h"
 
 #include "core/integers.h"
-#include <stdlib.h>
 
 enum {
     MAX_WARPS = 12,
@@ -10,7 +9,7 @@ enum {
     MAX_STAGES = 4,     /* more hide no further latency */
     LINE_BYTES = 128,   /* on which buffers start */
     REGISTERS = 1 << 16,
-    OTHER_REGISTERS = 52, /* for addresses and counters */
+    OTHER_REGISTERS = 52,      /* for addresses and counters */
     RESERVED_SHARED = 1 << 10, /* bytes that the driver takes for each block */
 };
 
@@ -92,7 +91,8 @@ bool fal_portable_fit(PortableTiling *tiling, int held_registers)
 
     const int size = (int)sum_size(tiling->field->problem);
     const int64_t tile = round_up((int64_t)tiling->tile.reals * size, LINE_BYTES);
-    const int64_t panel = round_up((int64_t)tiling->steps * STEP_TERMS * tiling->quad_pitch * size, LINE_BYTES);
+    const int64_t panel =
+        round_up((int64_t)tiling->steps * STEP_TERMS * tiling->quad_pitch * size, LINE_BYTES);
     const int64_t fixed = held_registers ? 2 * panel : LINE_BYTES; /* for barriers */
     const int64_t stage = held_registers ? tile : tile + panel;
     const int64_t room =
@@ -109,7 +109,8 @@ static int unrolled_steps(const PortableTiling *tiling)
 {
     enum { UNROLLED_PRODUCTS = 96 };
     const PortableConfig *config = &tiling->config;
-    int steps = config->unit == UNIT_FMA ? 1 : UNROLLED_PRODUCTS * 8 / (config->bands * config->block);
+    int steps =
+        config->unit == UNIT_FMA ? 1 : UNROLLED_PRODUCTS * 8 / (config->bands * config->block);
     while (steps > 1 && tiling->steps % steps != 0)
         steps--;
     return (int)max64(steps, 1);
@@ -133,7 +134,6 @@ Source fal_portable_source(const char *name, const PortableTiling *tiling)
         {"QUAD_PITCH", tiling->quad_pitch},
         {"PANEL_BYTES", tiling->panel_bytes},
         {"STAGE_BYTES", tiling->stage_bytes},
-        {"X", getenv("X") ? atoi(getenv("X")) : 0},
         {"STAGES", tiling->stages},
     };
     Source source = {.name = name, .shared_bytes = tiling->shared_bytes, .awaits = true};

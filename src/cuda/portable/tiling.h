@@ -31,7 +31,7 @@ enum {
     MAX_BLOCK = 256,
     MAX_BANDS = 8,
     MAX_RESIDENT = 4,
-    MAX_STEPS = 32,   /* of a stage: they are unrolled, and its sums must be short */
+    MAX_STEPS = 32,           /* of a stage: they are unrolled, and its sums must be short */
     MAX_STAGE_SUMS = 1 << 13, /* that float32 adds up serially */
 };
 
@@ -74,11 +74,12 @@ typedef struct {
     int spots, items;
 } ThreadShare;
 
-ThreadShare fal_portable_share(const PortableConfig *config, int positions, int channels, int lanes);
+ThreadShare fal_portable_share(const PortableConfig *config, int positions, int channels,
+                               int lanes);
 
 /* What a kernel does beside loading tiles and multiplying. */
 typedef struct {
-    double jobs, stages;      /* in all, and of a job */
+    double jobs, stages;       /* in all, and of a job */
     double panel_instructions; /* of a warp, in a stage */
     double panel_bytes;        /* from L2, in a stage */
     double store_cycles;       /* of a job */

@@ -52,8 +52,8 @@ static PortableWeightGradParams params_of(const Field *field, const PortableSlic
         .blocks = fal_divisor(slice->blocks),
         .chunks = fal_divisor(slice->chunks),
         .groups = fal_divisor(problem->groups),
-        .tile_count = (unsigned)slice->boxes,
-        .splits = (unsigned)slice->splits,
+        .boxes = (unsigned)slice->boxes,
+        .split_boxes = (unsigned)ceil_div(slice->boxes, slice->splits),
     };
     for (int dim = 0; dim < PLACES; dim++) {
         const Lane *lane = &field->lanes[dim];

@@ -4,8 +4,6 @@
 #include "cuda/arrange.h"
 #include "cuda/hopper.h"
 
-#include <stdlib.h>
-
 enum { MAX_WAVES = 4 };
 
 /* Splits fill whole waves, and are so many that no sum is too long. */
@@ -37,7 +35,6 @@ bool fal_portable_weight_grad_tile(const Field *field, const Chip *chip,
     tiling->in_blocks = result == FAL_FLOAT32 && !tiling->rounds;
     /* An odd pitch lets neighbouring lanes store neighbouring quads. */
     tiling->quad_pitch = config->block * (tiling->splits ? 2 : 1) + !slice->output_channels_inner;
-    if (getenv("X") && atoi(getenv("X")) & 4) tiling->quad_pitch &= ~1;
     slice->quads = fal_portable_share(config, 2 * tiling->steps, config->block,
                                       slice->output_channels_inner ? WARP : 0);
     const double boxes = fal_box_count(field, &tiling->tile);
@@ -75,7 +72,8 @@ static double estimate(const PortableSliceTiling *slice)
         .panel_instructions =
             slice->quads.spots * SPOT_INSTRUCTIONS +
             slice->quads.items * (converting + LOAD_INSTRUCTIONS * QUAD / slice->output_vector),
-        .panel_bytes = place_product(config->box) * config->block * size * (aligned ? 1 : 1 + 28 / row),
+        .panel_bytes =
+            place_product(config->box) * config->block * size * (aligned ? 1 : 1 + 28 / row),
         .store_cycles = PARTIAL_CYCLES * config_rows(config) * config->block * size / 4,
         .other_seconds = LAUNCH_SECONDS + 2.0 * (double)slice->workspace / tiling->chip->bandwidth,
     };
@@ -146,7 +144,8 @@ void fal_portable_weight_grad_propose(const Problem *problem, const Device *devi
 {
     enum { MAX_TAPS = 512, MIN_WINDOWS = 32 };
     const Problem arranged = fal_arrange(problem);
-    const Search search = {fal_field(&arranged, chip_of(device), INPUT), chip_of(device), shortlist};
+    const Search search = {fal_field(&arranged, chip_of(device), INPUT), chip_of(device),
+                           shortlist};
     const PortableConfig *wanted = (const PortableConfig *)fal_shortlist_wanted(shortlist);
     if (wanted) {
         Candidate candidate;
@@ -160,7 +159,8 @@ void fal_portable_weight_grad_propose(const Problem *problem, const Device *devi
             continue;
         int last = 0;
         for (int windows = MIN_WINDOWS; windows <= MAX_STEPS * STEP_TERMS; windows *= 2) {
-            if (!fal_box_tile_choose(&search.field, windows, &tile) || place_product(tile.box) == last)
+            if (!fal_box_tile_choose(&search.field, windows, &tile) ||
+                place_product(tile.box) == last)
                 continue;
             PortableConfig config = {.taps = taps};
             for (int dim = 0; dim < PLACES; dim++)

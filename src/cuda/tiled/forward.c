@@ -186,8 +186,9 @@ static fal_status prepare(const Prepared *plan)
     state->params = forward_params(&design);
     state->pack = pack_params(&design);
 
-    Source sources[TILED_FORWARD_KERNELS] = {
-        [PACK_KERNEL] = {.name = "tiled_pack"}, [FOLD_KERNEL] = fal_fold_borders_source(plan->problem)};
+    Source sources[TILED_FORWARD_KERNELS] = {[PACK_KERNEL] = {.name = "tiled_pack"},
+                                             [FOLD_KERNEL] =
+                                                 fal_fold_borders_source(plan->problem)};
     write_source(&design, &sources[MAIN_KERNEL]);
     fal_source_define(&sources[PACK_KERNEL], "TYPE", plan->problem->type);
     const int count = state->pass.padded ? TILED_FORWARD_KERNELS : FOLD_KERNEL;

@@ -1,5 +1,6 @@
 /* A layer as Winograd's rules see it: at each point of a tile, a layer of its own that has one tap
- * along the ruled axes. Together those are one grouped layer, which the portable kernels compute. */
+ * along the ruled axes. Together those are one grouped layer, which the portable kernels compute.
+ */
 #ifndef FAL_CUDA_WINOGRAD_SCHEDULE_H
 #define FAL_CUDA_WINOGRAD_SCHEDULE_H
 

@@ -60,7 +60,8 @@ static Source transform_source(const Prepared *plan, Role role)
         {"CHANNELS_INNER", fal_channels_inner(&problem->layouts[role])},
         {"ACTIVATION", back ? problem->activation : FAL_ACTIVATION_NONE},
     };
-    const int ruled[AXES] = {schedule->ruled[DEPTH], schedule->ruled[HEIGHT], schedule->ruled[WIDTH]};
+    const int ruled[AXES] = {schedule->ruled[DEPTH], schedule->ruled[HEIGHT],
+                             schedule->ruled[WIDTH]};
     Source source = {.name = "winograd_transform", .awaits = true};
     fal_source_define_all(&source, constants, COUNT_OF(constants));
     fal_source_define_list(&source, "has_rule", ruled, AXES);
@@ -194,7 +195,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
         inner.packed = (const char *)operands->packed + schedule->own_packed;
 
     const int64_t tiles = schedule->inner.axes[schedule->cut].output;
-    for (Slice slice = {0}; slice.sample < plan->problem->batch; slice.sample += schedule->inner.batch) {
+    for (Slice slice = {0}; slice.sample < plan->problem->batch;
+         slice.sample += schedule->inner.batch) {
         for (slice.tile = 0; slice.tile < schedule->tiles; slice.tile += tiles) {
             TRY(run_slice(plan, slice, operands, &inner));
             inner.data[ADDEND] = inner.data[WEIGHT];

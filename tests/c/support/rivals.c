@@ -207,7 +207,8 @@ const char *planned(const fal_request *request)
     fal_plan *plan = NULL;
     if (fal_plan_create(fake.context, request, &plan) != FAL_OK)
         return fal_last_error();
-    fal_choice_name(&plan->choice, &plan->call.goal.problem, plan->context->device, name, sizeof name);
+    fal_choice_name(&plan->choice, &plan->call.goal.problem, plan->context->device, name,
+                    sizeof name);
     fal_plan_destroy(plan);
     return name;
 }
