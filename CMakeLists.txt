@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(faltung VERSION ${version} LANGUAGES C)
 
 option(FALTUNG_TESTS "Build the C tests, which need cmocka" OFF)
+option(FALTUNG_FUZZERS "Build the fuzzers, which need Clang" OFF)
 option(FALTUNG_EXAMPLES "Build the examples" ON)
 option(FALTUNG_WERROR "Treat warnings as errors" OFF)
 set(FALTUNG_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -53,6 +54,11 @@ target_link_libraries(faltung_objects PUBLIC ${system_libraries})
 
 if(SKBUILD)
   add_subdirectory(python)
+  return()
+endif()
+
+if(FALTUNG_FUZZERS)
+  add_subdirectory(tests/fuzz)
   return()
 endif()
 

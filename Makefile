@@ -1,5 +1,9 @@
 # make demo           takes an MRI volume through two 3D layers, and saves build/demo.png
-# make test           runs test-c (under ASan and UBSan) and test-python
+# make test           runs test-c (under ASan and UBSan), test-python and a short test-fuzz
+# make test-fuzz      feeds problems, tuning files and cache entries to libFuzzer, FUZZ_RUNS each
+# make test-large     takes every engine past 2^31 and 2^32; it needs up to 20 GB
+# make test-soak      checks SOAK_COUNT random problems and configs on DEVICE
+# make test-sanitize  runs a short soak on the GPU under compute-sanitizer
 # make test-threads   runs the C tests that use threads under ThreadSanitizer
 # make test-arm       builds the CPU's C tests for 64-bit Arm, and runs them under qemu-user
 # make test-models    converts pretrained models, which it downloads, and trains MONAI's U-Net
@@ -14,6 +18,10 @@ BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 PYTEST_FLAGS ?= -n $(JOBS) --maxschedchunk=1
 SANITIZE ?= address,undefined
+FUZZ_RUNS ?= 4000
+SEED ?= 1
+DEVICE ?= $(if $(has_gpu),cuda,cpu)
+SOAK_COUNT ?= $(if $(filter cpu,$(DEVICE)),100000,3000)
 
 ifdef PYTHON
 provide :=
@@ -43,6 +51,7 @@ cd $(1) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) \
 endef
 
 .PHONY: demo test test-c test-python test-threads test-arm test-models test-install
+.PHONY: test-fuzz test-large test-soak test-sanitize
 .PHONY: lint format package clean configure-c test-tools lint-tools
 # The targets share one environment and one package manager. The builds are parallel inside.
 .NOTPARALLEL:
@@ -51,7 +60,7 @@ demo: package
 	@$(call provide,build,demo $(if $(has_gpu),gpu))
 	@$(with_package) $(PYTHON) examples/demo.py $(BUILD)/demo.png
 
-test: test-c test-python
+test: test-c test-python test-fuzz
 
 test-c: configure-c
 	cmake --build $(c_build) --parallel $(JOBS) -- --no-print-directory
@@ -73,6 +82,31 @@ test-arm:
 # The package has faltung.jax only if JAX is there when it is built.
 test-python: test-tools package
 	$(with_package) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+# An input must be dealt with in 10 s and 1 GB. One that is not is saved in $(BUILD)/fuzz.
+test-fuzz:
+	@$(if $(provide),scripts/provide-system build fuzz)
+	cmake -S . -B $(BUILD)/fuzz --log-level=WARNING -DCMAKE_C_COMPILER=clang \
+	    -DFALTUNG_FUZZERS=ON -DFALTUNG_SANITIZE=address,undefined
+	cmake --build $(BUILD)/fuzz --parallel $(JOBS) -- --no-print-directory
+	cd $(BUILD)/fuzz && for name in problem tuning store; do \
+	    FALTUNG_CACHE_DIR=cache tests/fuzz/fuzz_$$name -seed=$(SEED) -runs=$(FUZZ_RUNS) \
+	        -timeout=10 -rss_limit_mb=1024 -max_len=512 -len_control=0 -verbosity=0 \
+	        -print_funcs=0 -dict="$(CURDIR)/tests/fuzz/words.dict" || exit; done
+
+test-large: test-tools package
+	$(with_package) $(PYTHON) -m pytest -m separate tests/large
+
+test-soak: test-tools package
+	$(with_package) $(PYTHON) -m tests.conformance.soak $(DEVICE) $(SOAK_COUNT) --seed $(SEED)
+
+# racecheck does not follow Hopper's copy engine and warpgroups, so it gets the kernels of sm_80.
+sanitizer = $(with_package) PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
+    compute-sanitizer --error-exitcode 1 --kernel-name kns=fal_
+test-sanitize: test-tools package
+	$(sanitizer) --tool memcheck $(PYTHON) -m tests.conformance.soak cuda 200 --seed $(SEED)
+	FALTUNG_CUDA_ARCH=sm_80 $(sanitizer) --tool racecheck \
+	    $(PYTHON) -m tests.conformance.soak cuda 100 --seed $(SEED) --products 1e6
 
 test-models: package
 	@$(call provide,build,models)

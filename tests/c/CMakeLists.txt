@@ -18,7 +18,7 @@ foreach(source IN LISTS test_sources)
   set_tests_properties(${name} PROPERTIES
     SKIP_RETURN_CODE 77
     TIMEOUT 300
-    ENVIRONMENT "FALTUNG_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")
+    ENVIRONMENT "FALTUNG_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache/${name}")
 endforeach()
 
 find_path(cuda_include nvrtc.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
@@ -38,11 +38,15 @@ target_link_libraries(stand_in PRIVATE Threads::Threads)
 target_link_libraries(test_cuda_devices PRIVATE stand_in)
 target_link_libraries(test_cuda_no_driver PRIVATE stand_in)
 target_link_options(test_cuda_no_driver PRIVATE LINKER:--wrap=dlopen)
+target_link_libraries(test_faults PRIVATE stand_in)
+foreach(function malloc calloc realloc aligned_alloc posix_memalign free)
+  target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
+endforeach()
 
-# The Python tests build these themselves. This tells clang-tidy how.
-file(GLOB other_sources CONFIGURE_DEPENDS ../simulator/*.c ../install/consumer/*.c)
+# These are built elsewhere. This tells clang-tidy how.
+file(GLOB other_sources CONFIGURE_DEPENDS ../simulator/*.c ../install/consumer/*.c ../fuzz/*.c)
 add_library(others OBJECT EXCLUDE_FROM_ALL ${other_sources})
-target_include_directories(others PRIVATE ../../include ../../src)
+target_include_directories(others PRIVATE . ../../include ../../src)
 target_compile_definitions(others PRIVATE _GNU_SOURCE)
 
 if(FALTUNG_EXAMPLES)

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "cuda/kernel.h"
 #include "stand_in/stand_in.h"
+#include "support/blank_compiler.h"
 #include "support/testing.h"
 
 #include <pthread.h>
@@ -73,16 +74,8 @@ static void finish(Job *job)
 
 static void assert_clean(void)
 {
-    if (stand_in.misuse)
-        fail_msg("%s", stand_in.misuse);
-    for (int gpu = 0; gpu < STAND_IN_GPUS; gpu++)
-        for (Kind kind = 0; kind < KINDS; kind++)
-            if (stand_in.held[gpu][kind] != 0)
-                fail_msg("GPU %d holds %d of kind %d; the call that failed: %s", gpu,
-                         stand_in.held[gpu][kind], kind,
-                         stand_in.failed ? stand_in.failed : "none");
-    assert_int_equal(stand_in_context_depth(), 0);
-    assert_int_equal(stand_in_capture_mode(), 0);
+    if (stand_in_complaint())
+        fail_msg("%s; the call that failed: %s", stand_in_complaint(), stand_in.failed ? stand_in.failed : "none");
 }
 
 static int reset(__attribute__((unused)) void **state)
@@ -208,37 +201,13 @@ TEST(threads_that_ask_for_one_kernel_load_it_once)
     assert_clean();
 }
 
-/* A compiler quick enough for a thousand kernels. */
-static nvrtcResult compile_nothing(nvrtcProgram program, int count, const char *const *options)
-{
-    (void)program, (void)count, (void)options;
-    return NVRTC_SUCCESS;
-}
-
-static nvrtcResult blank_size(nvrtcProgram program, size_t *bytes)
-{
-    (void)program;
-    *bytes = 64;
-    return NVRTC_SUCCESS;
-}
-
-static nvrtcResult blank_cubin(nvrtcProgram program, char *cubin)
-{
-    (void)program;
-    memset(cubin, 0, 64);
-    return NVRTC_SUCCESS;
-}
-
 TEST(the_kernel_cache_is_bounded_and_spares_what_is_held)
 {
     enum { CAPACITY = 1024 };
     fal_context *context = NULL;
     assert_ok(fal_context_create("cuda", NULL, &context));
     Device *device = context->device;
-    Nvrtc *nvrtc = &((Gpu *)device)->nvrtc;
-    nvrtc->nvrtcCompileProgram = compile_nothing;
-    nvrtc->nvrtcGetCUBINSize = blank_size;
-    nvrtc->nvrtcGetCUBIN = blank_cubin;
+    compile_blanks(context);
 
     Kernel *held = NULL;
     for (int i = 0; i < CAPACITY + 20; i++) {

@@ -1,11 +1,11 @@
-/* A driver that is missing or too old. A process loads its driver once, so each test forks. */
+/* A driver or an NVRTC that is missing or too old. A process loads its driver once, so each test forks. */
 #include "stand_in/stand_in.h"
 #include "support/testing.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
 
-static bool hide_driver;
+static const char *hidden; /* a part of a library's name, or NULL */
 
 /* The linker sends the library's calls of dlopen here. */
 void *real_dlopen(const char *name, int flags) __asm__("__real_dlopen");
@@ -13,7 +13,7 @@ void *wrapped_dlopen(const char *name, int flags) __asm__("__wrap_dlopen");
 
 void *wrapped_dlopen(const char *name, int flags)
 {
-    return real_dlopen(hide_driver && strcmp(name, "libcuda.so.1") == 0 ? "libcuda.so.0" : name,
+    return real_dlopen(hidden && strstr(name, hidden) ? "libhidden.so" : name,
                        flags);
 }
 
@@ -35,15 +35,33 @@ static void assert_only_the_cpu_opens(const char *reason)
 
 TEST(a_missing_driver_is_named)
 {
-    hide_driver = true;
+    hidden = "libcuda.so";
     assert_only_the_cpu_opens("driver is missing");
 }
 
 TEST(an_old_driver_is_named)
 {
-    hide_driver = false;
+    hidden = NULL;
     stand_in.version = 11080;
     assert_only_the_cpu_opens("too old: it must support CUDA 12");
+}
+
+TEST(a_missing_nvrtc_is_named)
+{
+    hidden = "libnvrtc";
+    stand_in.version = 13000;
+    assert_only_the_cpu_opens("NVRTC (libnvrtc.so.13), which compiles the GPU's kernels, is missing");
+}
+
+TEST(an_nvrtc_that_is_too_old_for_the_gpu_is_named)
+{
+    fal_context *context = NULL;
+    hidden = NULL;
+    if (fal_context_create("sm_90", NULL, &context) != FAL_OK)
+        skip();
+    fal_context_destroy(context);
+    assert_fails(fal_context_create("sm_990", NULL, &context), FAL_UNAVAILABLE,
+                 "no NVRTC that was found can compile for sm_990");
 }
 
 int main(void)
@@ -51,6 +69,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_missing_driver_is_named),
         cmocka_unit_test(an_old_driver_is_named),
+        cmocka_unit_test(a_missing_nvrtc_is_named),
+        cmocka_unit_test(an_nvrtc_that_is_too_old_for_the_gpu_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

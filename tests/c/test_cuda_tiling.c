@@ -3,9 +3,16 @@
 #include "cuda/halo/forward_tiling.h"
 #include "cuda/halo/weight_grad_tiling.h"
 #include "cuda/hopper.h"
+#include "cuda/portable/portable.h"
+#include "cuda/portable/tiling.h"
 #include "support/testing.h"
 
 static const Gpu h100 = {.chip = {90, 132, 227 << 10, 1.7e9, 3e12}};
+
+static const char *declines(const Problem *problem)
+{
+    return variant_of(&fal_gpu_halo, problem, &h100.device)->declines(problem, &h100.device);
+}
 
 static void set_dense(Problem *problem, Role role, bool channels_last)
 {
@@ -64,7 +71,7 @@ TEST(forward_tilings_fit_and_cover)
     int legal = 0;
     for (int round = 0; round < 20000; round++) {
         const Problem problem = draw_problem(draw(0, 1) ? FAL_FORWARD : FAL_INPUT_GRAD);
-        assert_null(fal_gpu_halo.declines(&problem, &h100.device));
+        assert_null(declines(&problem));
         const Forward pass = fal_halo_forward_of(&problem);
         const ForwardConfig config = {.block = 32 * (int)draw(1, 4),
                                       .chunk = 16 << draw(0, 2),
@@ -97,7 +104,7 @@ TEST(weight_grad_tilings_fit_and_cover)
     int legal = 0;
     for (int round = 0; round < 20000; round++) {
         const Problem problem = draw_problem(FAL_WEIGHT_GRAD);
-        assert_null(fal_gpu_halo.declines(&problem, &h100.device));
+        assert_null(declines(&problem));
         const WeightGradConfig config = {.swap = (int)draw(0, 1),
                                          .a_block = 16 << draw(0, 2),
                                          .b_block = 16 << draw(0, 2),
@@ -124,8 +131,8 @@ TEST(weight_grad_tilings_fit_and_cover)
 static void assert_staged(const Problem *problem)
 {
     Shortlist shortlist = {.limit = (size_t)1 << 50};
-    assert_null(fal_gpu_halo.declines(problem, &h100.device));
-    fal_gpu_halo.propose(problem, &h100.device, &shortlist);
+    assert_null(declines(problem));
+    variant_of(&fal_gpu_halo, problem, &h100.device)->propose(problem, &h100.device, &shortlist);
     assert_true(shortlist.count > 0);
     for (int i = 0; i < shortlist.count; i++)
         assert_int_equal(shortlist.best[i].config.values[0], 1 << INPUT);
@@ -156,18 +163,32 @@ TEST(what_the_copy_engine_cannot_read_is_staged)
     assert_staged(&misaligned);
     Problem far = good;
     far.axes[DEPTH].before = (int64_t)1 << 31;
-    assert_non_null(fal_gpu_halo.declines(&far, &h100.device));
+    assert_non_null(declines(&far));
 }
 
-TEST(other_chips_are_declined)
+TEST(other_chips_get_nothing_of_hoppers)
 {
-    const Problem problem = draw_problem(FAL_FORWARD);
-    const int archs[] = {80, 89, 100, 120};
-    for (int i = 0; i < COUNT_OF(archs); i++) {
+    static const int archs[] = {75, 80, 89, 100, 103, 120};
+    static const Engine *const engines[] = {&fal_gpu_halo, &fal_gpu_implicit};
+    int configs = 0;
+    for (int round = 0; round < 120; round++) {
         Gpu gpu = h100;
-        gpu.chip.arch = archs[i];
-        assert_non_null(fal_gpu_halo.declines(&problem, &gpu.device));
+        gpu.chip.arch = archs[round % COUNT_OF(archs)];
+        Problem problem = draw_problem((fal_pass)draw(FAL_FORWARD, FAL_WEIGHT_GRAD));
+        problem.type = (fal_type)draw(FAL_FLOAT64, FAL_BFLOAT16);
+        problem.precision = (fal_precision)draw(FAL_PRECISION_DEFAULT, FAL_PRECISION_STRICT);
+        for (Role role = INPUT; role <= OUTPUT; role++)
+            problem.layouts[role].type = problem.type;
+        const Engine *engine = variant_of(engines[draw(0, 1)], &problem, &gpu.device);
+        assert_ptr_equal(engine->declines, fal_portable_declines);
+        Shortlist shortlist = {.limit = (size_t)1 << 50};
+        engine->propose(&problem, &gpu.device, &shortlist);
+        for (int i = 0; i < shortlist.count; i++, configs++) {
+            const PortableConfig config = {.config = shortlist.best[i].config};
+            assert_in_range(config.unit, UNIT_FMA, gpu.chip.arch < 80 ? UNIT_FMA : UNIT_MMA);
+        }
     }
+    assert_true(configs > 1000);
 }
 
 int main(void)
@@ -176,7 +197,7 @@ int main(void)
         cmocka_unit_test(forward_tilings_fit_and_cover),
         cmocka_unit_test(weight_grad_tilings_fit_and_cover),
         cmocka_unit_test(what_the_copy_engine_cannot_read_is_staged),
-        cmocka_unit_test(other_chips_are_declined),
+        cmocka_unit_test(other_chips_get_nothing_of_hoppers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

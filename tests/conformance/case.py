@@ -52,7 +52,7 @@ class Case:
     alpha: float = 1
     beta: float = 0
 
-    data: str = "normal"  # or "positive", "integers", "ones", or normal with a "nan" or an "inf"
+    data: str = "normal"  # or another of the kinds in data.py
     seed: int = 0
     via: str = "python"  # or "plan": the C interface, with the caller's workspace
 

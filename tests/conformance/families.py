@@ -20,6 +20,12 @@ def _generate(draw, count, seed):
     return cases
 
 
+def one(family, rng):
+    """A layer of `small`, `dense` or `grouped`, from anywhere in its cycle."""
+    draw = {small: _draw_small, dense: _draw_dense, grouped: _draw_grouped}[family]
+    return _generate(lambda own, _: draw(own, own.randrange(10_000)), 1, rng.random())[0]
+
+
 def small(count, seed):
     """Small layers of any geometry, type and layout."""
     return _generate(_draw_small, count, seed)
@@ -199,25 +205,26 @@ def varied(cases, **changes):
 
 def fused(cases, data="normal"):
     """Adds scales and an addend and, in the forward pass, a bias and an activation."""
-    result = []
-    for index, case in enumerate(cases):
-        rng = random.Random(case.seed)
-        own = getattr(case, RESULT[case.compute]) or "first"
-        other = "last" if own == "first" else "first"
-        addend = (None, own, "out", other, "shuffled+sliced", "out", own)[index % 7]
-        beta = 0 if addend is None or index % 11 == 10 else rng.choice([1, -2, 0.5])
-        case = case.but(data=data, alpha=rng.choice([1, 0.5, -2]), beta=beta, addend=addend)
-        if case.compute == "forward":
-            activation = ACTIVATIONS[index % (3 if data == "integers" else 5)]
-            case = case.but(activation=activation, bias=(None, "first", "first+sliced")[index % 3])
-            if activation == "leaky_relu" and (data == "integers" or index % 2):
-                case = case.but(negative_slope=0.25)
-            if data == "normal" and activation:
-                # Keep the sums where the activations bend.
-                terms = case.products / math.prod(case.shape("y"))
-                case = case.but(alpha=round(case.alpha / terms**0.5, 4))
-        result.append(case)
-    return result
+    return [fuse(case, index, data) for index, case in enumerate(cases)]
+
+
+def fuse(case, index, data):
+    rng = random.Random(case.seed)
+    own = getattr(case, RESULT[case.compute]) or "first"
+    other = "last" if own == "first" else "first"
+    addend = (None, own, "out", other, "shuffled+sliced", "out", own)[index % 7]
+    beta = 0 if addend is None or index % 11 == 10 else rng.choice([1, -2, 0.5])
+    case = case.but(data=data, alpha=rng.choice([1, 0.5, -2]), beta=beta, addend=addend)
+    if case.compute == "forward":
+        activation = ACTIVATIONS[index % (3 if data == "integers" else 5)]
+        case = case.but(activation=activation, bias=(None, "first", "first+sliced")[index % 3])
+        if activation == "leaky_relu" and (data == "integers" or index % 2):
+            case = case.but(negative_slope=0.25)
+        if data == "normal" and activation:
+            # Keep the sums where the activations bend.
+            terms = case.products / math.prod(case.shape("y"))
+            case = case.but(alpha=round(case.alpha / terms**0.5, 4))
+    return case
 
 
 def viewed(cases, view, roles="xwy", orders=None):

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import random
+import re
 import shlex
 
 import pytest
@@ -21,21 +22,23 @@ SIMULATED_PRODUCTS = float(os.environ.get("FALTUNG_SIM_PRODUCTS", "2e7"))
 
 # These engines compile a kernel for nearly every case. So that a GPU is done in minutes, each takes
 # a seeded share of the cases, except in the tests that name it with the marker `in_full`.
-COMPILING = {"halo", "implicit", "tiled", "banded", "depthwise"}
+COMPILING = {"halo", "implicit", "tiled", "banded", "depthwise", "winograd"}
 SHARE = 0.2
 
 in_full = set()
 lost_devices = set()
 
 
-def check(cases, device, configs=1, cpu_products=CPU_PRODUCTS, named=None):
+def check(cases, device, configs=1, cpu_products=CPU_PRODUCTS, named=None, engines=None):
     """Runs each engine's best config on each case, and `configs - 1` of its others.
 
-    `named` gives cases an "engine:config" that runs in place of that engine's best.
+    `named` gives cases an "engine:config" that runs in place of that engine's best, on a GPU
+    whose kernels have such configs. `engines` leaves out all others.
     """
     if device in lost_devices:
         pytest.fail(f"an earlier test left {device} unusable", pytrace=False)
-    engines = _engines(device)
+    only = engines is not None
+    engines = [name for name in _engines(device) if not only or name in engines]
     cases = [case for case in cases if affordable(case, device, cpu_products)]
     if device == "sim" and not cases:
         pytest.skip("all cases are above FALTUNG_SIM_PRODUCTS")
@@ -44,16 +47,16 @@ def check(cases, device, configs=1, cpu_products=CPU_PRODUCTS, named=None):
     for case in cases:
         trial = Trial(case, device)
         try:
-            algorithms = _algorithms(trial, engines, configs)
-            name = (named or {}).get(case, "")
-            jobs.append((trial, [name if name.startswith(f"{a}:") else a for a in algorithms]))
+            jobs.append((trial, _algorithms(trial, engines, configs, (named or {}).get(case, ""))))
         except Exception as error:
-            failures.append(_report(trial, "auto", _describe(error)))
-    if device == "sim":  # left to itself, the planner may choose a vendor's library
+            failures.append(report(trial, "auto", _describe(error)))
+    if only or device == "sim":  # left to itself, the planner may choose a vendor's library
         jobs = [(trial, algorithms) for trial, algorithms in jobs if algorithms != ["auto"]]
         if not jobs and not failures:
-            pytest.skip(f"{', '.join(engines)} declined all cases")
-    _compile(jobs, device)
+            pytest.skip(
+                f"no case is served by {' or '.join(engines) or 'the engines of this test'}"
+            )
+    compile_all(jobs, device)
 
     runs = 0
     while jobs and device not in lost_devices:
@@ -80,20 +83,25 @@ def _takes_all(trial, engine):
     return not sampled or engine not in COMPILING - in_full
 
 
-def _algorithms(trial, engines, configs):
+def _form(algorithm):
+    return re.sub(r"=-?\d+", "", algorithm)
+
+
+def _algorithms(trial, engines, configs, name):
     rng = random.Random(trial.case.seed)
     candidates = trial.candidates()
     chosen = []
     for engine in engines:
         listed = [f"{name}:{config}" for name, config in candidates if name == engine]
+        best = name if listed and _form(name) == _form(listed[0]) else engine
         if listed and _takes_all(trial, engine):
-            chosen += [engine, *rng.sample(listed[1:], min(configs, len(listed)) - 1)]
+            chosen += [best, *rng.sample(listed[1:], min(configs, len(listed)) - 1)]
         elif listed and random.Random(f"{trial.case} {engine}").random() < SHARE:
-            chosen.append(engine)
+            chosen.append(best)
     return chosen or ["auto"]  # an empty result needs no engine, and any other must find one
 
 
-def _compile(jobs, device):
+def compile_all(jobs, device):
     """A kernel that does not compile is left for its own case to report."""
     pairs = [(trial, algorithm) for trial, algorithms in jobs for algorithm in algorithms]
     with contextlib.suppress(Exception):
@@ -106,7 +114,7 @@ def _run(trial, algorithms, engines):
     try:
         trial.fill()
     except Exception as error:
-        return [_report(trial, "auto", f"no reference: {_describe(error)}")]
+        return [report(trial, "auto", f"no reference: {_describe(error)}")]
     failures = []
     unlisted = [engine for engine in engines if _takes_all(trial, engine)]
     for algorithm in dict.fromkeys([*algorithms, *unlisted]):
@@ -114,9 +122,9 @@ def _run(trial, algorithms, engines):
             complaint = complaint_about(trial, algorithm, listed=algorithm in algorithms)
         except DeviceLostError as error:
             lost_devices.add(trial.device)
-            return [*failures, _report(trial, algorithm, f"THE DEVICE IS LOST: {error}")]
+            return [*failures, report(trial, algorithm, f"THE DEVICE IS LOST: {error}")]
         if complaint:
-            failures.append(_report(trial, algorithm, complaint))
+            failures.append(report(trial, algorithm, complaint))
     return failures
 
 
@@ -139,5 +147,5 @@ def _describe(error):
     return f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
 
 
-def _report(trial, algorithm, complaint):
+def report(trial, algorithm, complaint):
     return f"{trial.device} {shlex.quote(algorithm)} {trial.case}  # {complaint}"

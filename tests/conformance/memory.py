@@ -5,6 +5,8 @@ import random
 
 import torch
 
+from .fence import fenced
+
 POISON = 0xFF  # bytes that make a NaN in all four types
 GUARD_BYTES = 512
 VIEWS = ("sliced", "cropped", "misaligned", "reversed", "broadcast")
@@ -27,11 +29,12 @@ class Placed:
     misaligned              one element past an aligned address
     reversed                some strides are negative, which only the C interface can be told
     broadcast               one stride is zero
+    fenced                  in place of the guard after it, there is no memory
     """
 
     def __init__(self, shape, dtype, layout, device, seed):
         order, *views = layout.split("+")
-        assert order in ("first", "last", "shuffled") and set(views) <= set(VIEWS), layout
+        assert order in ("first", "last", "shuffled") and set(views) <= {*VIEWS, "fenced"}, layout
         rng = random.Random(seed)
         strides, span = _strides(shape, dtype.itemsize, order, views, rng)
         long_dims = [dim for dim, size in enumerate(shape) if size > 1]
@@ -41,7 +44,10 @@ class Placed:
         if "broadcast" in views and long_dims:
             self.repeated = rng.choice(long_dims)
             strides[self.repeated] = 0
-        self.block = poisoned(span * dtype.itemsize + 2 * GUARD_BYTES, device)
+        if "fenced" in views:
+            self.block = fenced(span * dtype.itemsize + GUARD_BYTES, device).fill_(POISON)
+        else:
+            self.block = poisoned(span * dtype.itemsize + 2 * GUARD_BYTES, device)
         start = GUARD_BYTES // dtype.itemsize + ("misaligned" in views)
         self.view = self.block.view(dtype).as_strided(shape, strides, start)
 

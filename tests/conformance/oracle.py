@@ -3,11 +3,12 @@
 import torch
 
 from . import reference
-from .case import OPERANDS
+from .data import TAINTS, tainted_role
 
 # The contract's relative L2 errors.
 BOUNDS = {"float64": 1e-12, "float32": 2e-5, "float16": 1e-3, "bfloat16": 6e-3}
 TF32_BOUND = 1e-3
+UNROUNDED_BOUND = 2e-4  # an operand that is cut off gives 1e-3
 
 # One element may be off by the bound times (its own size + this many typical sizes).
 SPREAD = 4
@@ -26,9 +27,9 @@ class Oracle:
         self.dtype = getattr(torch, case.type_of(case.result))
         self.bound = BOUNDS[case.type_of(case.result)]
         if case.precision == "tf32" and case.dtype == "float32":
-            self.bound = TF32_BOUND
+            self.bound = UNROUNDED_BOUND if case.data == "unrounded" else TF32_BOUND
         self.reached = self.exposed = None
-        if case.data in ("nan", "inf"):
+        if case.data in TAINTS:
             values = self._trace_non_finite(values)
         total = reference.before_activation(case, values, reference.sums(case, values))
         self.expected = reference.activate(case, total)
@@ -62,7 +63,8 @@ class Oracle:
         if got.numel() == 0:
             return None
         if self.reached is not None:
-            missed = self.reached & got.isfinite()
+            kept = got == torch.inf if self.case.data == "positive_inf" else ~got.isfinite()
+            missed = self.reached & ~kept
             if missed.any():
                 return f"the {self.case.data} is lost: {self._locate(missed, got)}"
             got = torch.where(self.exposed & ~got.isfinite(), self.expected, got)
@@ -91,13 +93,6 @@ class Oracle:
             f"in [{', '.join(f'{low}:{high + 1}' for low, high in box)}] of {list(got.shape)}; "
             f"{list(first)} is {float(got[first]):.6g}, not {float(self.expected[first]):.6g}"
         )
-
-
-def tainted_role(case):
-    """The operand that gets the NaN or infinity: one that is never multiplied by padding."""
-    if case.compute == "weight_grad" and case.transposed:
-        return "y"
-    return OPERANDS[case.compute][0]
 
 
 def _uncancelled_norm(case, values):

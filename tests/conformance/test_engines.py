@@ -1,19 +1,22 @@
 """No engine passes the suite by declining it, and GPU kernels compile where there is no GPU."""
 
+import re
+
 import pytest
 
 import faltung
 
 from . import native
 from .case import PASSES, RESULT, Case
-from .families import fused, in_passes, small
+from .families import fused, in_passes, small, varied
 from .harness import affordable
 from .test_dense import LAYERS
+from .test_floats import KINDS, ORDINARY
 from .test_wide_depthwise import SMALL
 from .trial import OPT_IN, Trial
 
-ARCHITECTURES = ("sm_80", "sm_90")
-SAMPLE = [*LAYERS[:14], *SMALL[:2], *small(24, seed=1)]
+ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120")
+SAMPLE = [*LAYERS[:14], *SMALL[:2], *small(24, seed=1), ORDINARY[0]]
 
 
 @pytest.mark.real_device
@@ -24,7 +27,10 @@ def test_every_engine_serves_every_pass(device):
         if affordable(case, device)
         for engine, _ in Trial(case, device).candidates()
     }
-    assert served == {(engine, p) for engine in faltung.algorithms(device) for p in PASSES}
+    engines = set(faltung.algorithms(device))
+    if re.search(r"sm_7\d", faltung.info(device)):
+        engines -= {"tiled", "banded"}
+    assert served == {(engine, p) for engine in engines for p in PASSES}
 
 
 def requests_by_engine(architecture):
@@ -38,17 +44,20 @@ def requests_by_engine(architecture):
     return found
 
 
-def test_every_gpu_engine_serves_every_pass_on_some_architecture():
-    served = {key for name in ARCHITECTURES for key in requests_by_engine(name)}
-    engines = set(native.algorithms("sm_90")) - OPT_IN
-    assert served >= {(engine, p) for engine in engines for p in PASSES}
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_every_gpu_engine_serves_every_pass(architecture):
+    engines = set(native.algorithms(architecture)) - OPT_IN
+    assert set(requests_by_engine(architecture)) >= {
+        (engine, p) for engine in engines for p in PASSES
+    }
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_kernels_compile_without_a_gpu(architecture):
-    sample = [r for requests in requests_by_engine(architecture).values() for r in requests[:2]]
-    assert sample
     try:
+        sample = [requests[0] for requests in requests_by_engine(architecture).values()]
+        cases = [case for kind in KINDS.values() for case in varied(ORDINARY[::2], **kind)]
+        sample += [Trial(case, "cpu").request("halo") for case in cases]
         native.prepare(architecture, sample)
     except native.StatusError as error:
         if error.status != native.UNAVAILABLE:

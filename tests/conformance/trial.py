@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import random
 import time
 
 import torch
@@ -12,8 +11,9 @@ import faltung
 from .. import simulator
 from . import native
 from .case import OPERANDS
+from .data import draw
 from .memory import POISON, Placed, Scratch
-from .oracle import Oracle, tainted_role
+from .oracle import Oracle
 
 HANG_SECONDS = 30
 
@@ -73,29 +73,13 @@ class Trial:
         self.values = {}
         for role in self.inputs:
             if role != "addend" or case.beta:  # else it stays poisoned
-                self.tensors[role].write(self._draw(role, generator))
+                self.tensors[role].write(draw(case, role, generator))
                 self.values[role] = self.tensors[role].read()
         if case.addend == "out" and case.beta:
-            self.out.write(self._draw("addend", generator))
+            self.out.write(draw(case, "addend", generator))
             self.values["addend"] = self.out.read()
         self.originals = {role: placed.block.clone() for role, placed in self.tensors.items()}
         self.oracle = Oracle(case, self.values)
-
-    def _draw(self, role, generator):
-        case = self.case
-        shape, where = case.shape(role), {"generator": generator, "device": self.memory}
-        if case.data == "ones":
-            return torch.ones(shape, device=self.memory)
-        if case.data == "integers":
-            return torch.randint(-2, 3, shape, **where)
-        values = torch.randn(shape, dtype=torch.float64, **where)
-        if case.data == "positive":
-            return values.abs() / 16  # so that a long sum stays within float16's range
-        if case.data in ("nan", "inf") and role == tainted_role(case):
-            rng = random.Random(case.seed)
-            place = tuple(rng.choice([0, size - 1, rng.randrange(size)]) for size in shape)
-            values[place] = float(case.data)
-        return values
 
     def _array(self, role):
         view = self.tensors[role].view

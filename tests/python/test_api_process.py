@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -77,6 +78,54 @@ def test_a_forked_child_computes():
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
     assert run_python(code) == "72"
+
+
+@pytest.mark.gpu
+def test_a_forked_child_is_refused_its_parents_gpu():
+    code = """
+        import torch
+        on_gpu = [torch.from_numpy(array).cuda() for array in (x, w)]
+        y = faltung.conv(*on_gpu, algorithm="direct", workspace_limit=0)
+        if (child := os.fork()) == 0:
+            try:
+                faltung.conv(*on_gpu, algorithm="direct", workspace_limit=0, out=y)
+            except RuntimeError:
+                os._exit(int(faltung.conv(x, w, precision="strict").min()))
+            os._exit(1)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), y.min().item())
+    """
+    assert run_python(code) == "72 72.0"
+
+
+@pytest.mark.gpu
+def test_exit_with_work_in_flight_on_the_gpu():
+    code = """
+        import torch
+        x, w = torch.from_numpy(x).cuda(), torch.from_numpy(w).cuda()
+        faltung.conv(x, w, algorithm="direct")
+        torch.cuda._sleep(1 << 30)
+        for _ in range(100):
+            faltung.conv(x, w, algorithm="direct")
+        print(torch.cuda.current_stream().query())
+    """
+    assert run_python(code) == "False"
+
+
+def test_sixteen_threads_share_a_context(device):
+    torch = pytest.importorskip("torch")
+    start = threading.Barrier(16)
+
+    def work(index):
+        stream = torch.cuda.Stream() if device == "cuda" else None
+        with torch.cuda.stream(stream):
+            x = torch.full((2, 16, 12, 16 + index % 4), index, dtype=torch.float16, device=device)
+            w = torch.ones(8, 16, 3, 3, dtype=torch.float16, device=device)
+            start.wait()
+            results = [faltung.conv(x, w, precision="strict") for _ in range(20)]
+            return torch.cat(results).unique().tolist()
+
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(work, range(16))) == [[144 * index] for index in range(16)]
 
 
 def test_exit_while_other_threads_compute():

@@ -3,13 +3,20 @@
 import pytest
 
 from ..conformance.case import PASSES
-from ..conformance.families import dense, fused, grouped, in_passes, small, varied
+from ..conformance.families import dense, fused, grouped, in_passes, in_turn, small, varied
 from ..conformance.harness import check
+from ..conformance.test_floats import KINDS, in_orders
+from ..conformance.test_floats import LAYERS as FLOATS
 from ..conformance.trial import Trial, engines_of
 
 pytestmark = pytest.mark.simulated
 
-LAYERS = [*dense(60, seed=1), *grouped(40, seed=1), *small(40, seed=1)]
+LAYERS = [
+    *dense(60, seed=1),
+    *grouped(40, seed=1),
+    *small(40, seed=1),
+    *in_orders([FLOATS[12]] * 2),
+]
 PRODUCTS = 2e5, 5e6  # enough for several tiles, and few enough to be quick
 
 
@@ -32,3 +39,10 @@ def test_every_engine(gpu, compute, monkeypatch):
         cases = sample(engine, compute)
         assert cases, f"{engine} serves none of the layers"
         check([*varied(cases[:1], data="integers"), *fused(cases[1:])], "sim")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_dense_floats(gpu, kind, monkeypatch):
+    monkeypatch.setenv("FALTUNG_TEST_ENGINES", "halo,implicit")
+    cases = in_orders(in_turn([FLOATS[5], FLOATS[7], FLOATS[8]]), kind in ("tf32", "float64"))
+    check(varied(cases, **KINDS[kind]), "sim")

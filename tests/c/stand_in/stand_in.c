@@ -107,14 +107,14 @@ static Object *block_at(CUdeviceptr address)
     return block;
 }
 
-int stand_in_context_depth(void)
+const char *stand_in_complaint(void)
 {
-    return depth;
-}
-
-CUstreamCaptureMode stand_in_capture_mode(void)
-{
-    return capture_mode;
+    static const char *const leaks[KINDS] = {"a context is held", "a pool is held", "a module is held", "a block is held", "a stream is held", "an event is held"};
+    for (int i = 0; i < STAND_IN_GPUS * KINDS; i++)
+        expect(stand_in.held[i / KINDS][i % KINDS] == 0, leaks[i % KINDS]);
+    expect(depth == 0, "a context is still current");
+    expect(capture_mode == 0, "the capture mode is still changed");
+    return stand_in.misuse;
 }
 
 CUresult cuInit(unsigned flags)

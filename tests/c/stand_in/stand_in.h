@@ -27,9 +27,8 @@ typedef struct {
 
 extern StandIn stand_in;
 
-/* This thread's contexts and capture mode. */
-int stand_in_context_depth(void);
-CUstreamCaptureMode stand_in_capture_mode(void);
+/* A misuse, or what has not been given back or restored. NULL if there is nothing. */
+const char *stand_in_complaint(void);
 
 #define X(name, parameters) CUresult name parameters;
 DRIVER_FUNCTIONS(X)

@@ -1,0 +1,11 @@
+# Each fuzz_*.c is a program for libFuzzer, so this needs Clang.
+target_compile_options(faltung_objects PRIVATE -fsanitize=fuzzer-no-link)
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source IN LISTS fuzzers)
+  get_filename_component(name "${source}" NAME_WE)
+  add_executable(${name} "${source}")
+  target_include_directories(${name} PRIVATE ../c)
+  target_compile_options(${name} PRIVATE -fsanitize=fuzzer)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(${name} PRIVATE faltung_objects)
+endforeach()
