@@ -35,9 +35,10 @@ class PyTorch(Framework):
 
     def empty(self, like: Any, shape: Integers, strides: Integers, dtype: str) -> Any:
         try:
-            return torch.empty_strided(
-                shape, strides, dtype=getattr(torch, dtype), device=like.device
-            )
+            kind = getattr(torch, dtype)
+            if type(like) is torch.Tensor and like.dtype is kind:  # the quickest way
+                return like.new_empty_strided(shape, strides)
+            return torch.empty_strided(shape, strides, dtype=kind, device=like.device)
         except RuntimeError as error:
             # The CPU's allocator has no exception of its own.
             if isinstance(error, torch.cuda.OutOfMemoryError) or "CPUAllocator" in str(error):

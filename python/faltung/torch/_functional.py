@@ -100,7 +100,7 @@ def conv_transpose3d(
 
 def _per_axis(value: Any) -> Any:
     """In PyTorch a list of one int serves all axes. Lists are copied, to last until backward."""
-    if not isinstance(value, (list, tuple)):
+    if (type(value) is tuple and len(value) > 1) or not isinstance(value, (list, tuple)):
         return value
     return value[0] if len(value) == 1 and not isinstance(value[0], list | tuple) else tuple(value)
 
@@ -127,14 +127,15 @@ def describe(
 
 def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     kept = tensor.dtype in (dtype, torch.float64) or not tensor.is_floating_point()
-    return tensor if kept else tensor.to(dtype)
+    return tensor if kept else tensor.to(dtype=dtype)
 
 
 def convolve(axes: int, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
     for name, value in ("input", x), ("weight", w), ("bias", x if bias is None else bias):
         if not isinstance(value, Tensor):
             raise TypeError(f"{name} is a {type(value).__name__}; it must be a Tensor")
-    if w.dim() != axes + 2 or x.dim() not in (axes + 1, axes + 2):
+    batched = x.dim() == axes + 2
+    if w.dim() != axes + 2 or not (batched or x.dim() == axes + 1):
         raise RefusedError(
             f"input has rank {x.dim()} and weight has rank {w.dim()}; in {axes}D both must have "
             f"rank {axes + 2}, or input {axes + 1} without its batch axis"
@@ -144,7 +145,6 @@ def convolve(axes: int, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer)
         dtype = torch.get_autocast_dtype(device)
         x, w = _autocast(x, dtype), _autocast(w, dtype)
         bias = None if bias is None else _autocast(bias, dtype)
-    batched = x.dim() == w.dim()
     if not batched:
         x = x.unsqueeze(0)
     layer = layer | {"channels_last": is_channels_last(x) or is_channels_last(w)}

@@ -12,11 +12,21 @@ from torch.overrides import TorchFunctionMode
 
 from . import _functional
 from ._kernels import RefusedError
+from ._passes import PLAIN_TYPES
 
 _TYPES = torch.float64, torch.float32, torch.float16, torch.bfloat16
 
 # What PyTorch's own tracers put in the place of plain tensors.
 _TRACERS = "FakeTensor", "FunctionalTensor"
+
+
+_IS_NVIDIA = torch.version.hip is None
+
+
+def _is_transparent(kind: Any) -> bool:
+    return issubclass(kind, Tensor) and (
+        kind.__torch_dispatch__ is Tensor.__torch_dispatch__ or kind.__name__ in _TRACERS
+    )
 
 
 def declines(operands: Sequence[Any]) -> str | None:
@@ -25,14 +35,11 @@ def declines(operands: Sequence[Any]) -> str | None:
         if tensor is None:
             continue
         kind = type(tensor)
-        if not isinstance(tensor, Tensor) or (
-            kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
-            and kind.__name__ not in _TRACERS
-        ):
+        if kind not in PLAIN_TYPES and not _is_transparent(kind):
             return f"an operand is a {kind.__name__}"
         if tensor.dtype not in _TYPES:
             return f"an operand holds {tensor.dtype}"
-        if not (tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)):
+        if not ((tensor.is_cuda and _IS_NVIDIA) or tensor.is_cpu):
             return f"an operand is on {tensor.device}"
         if tensor.layout is not torch.strided or tensor.is_nested:
             return "an operand is not dense"
@@ -118,13 +125,14 @@ STAND_INS: dict[Callable[..., Any], Callable[..., Tensor]] = {
     torch.cudnn_convolution: _cudnn_convolution,
     torch.cudnn_convolution_transpose: _cudnn_convolution_transpose,
 }
+_WITHOUT_BIAS = torch.cudnn_convolution, torch.cudnn_convolution_transpose
 
 
 def attempt(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The result of a call in STAND_INS, or the reason why it is left to PyTorch."""
-    named = [kwargs.get(name) for name in ("input", "weight", "bias")]
-    bias = [] if "cudnn" in function.__name__ else args[2:3]
-    reason = declines([*args[:2], *bias, *named])
+    reason = declines(args[: 2 if function in _WITHOUT_BIAS else 3])
+    if reason is None and kwargs:
+        reason = declines([kwargs.get(name) for name in ("input", "weight", "bias")])
     if reason is None and not torch.compiler.is_compiling() and torch._C._is_tracing():
         reason = "a TorchScript trace should run without Faltung"
     try:

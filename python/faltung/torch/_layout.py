@@ -12,11 +12,9 @@ def is_channels_last(tensor: Tensor) -> bool:
     Unlike Faltung's own rule, this heeds the strides of axes of size 1. That is how an image with
     one channel, or a pointwise weight, passes the format on.
     """
-    rank = tensor.dim()
-    if rank not in _CHANNELS_LAST:
-        return False
     strides = tensor.stride()
-    if not 0 < strides[1] <= strides[-1] or tensor.numel() == 0:
+    rank = len(strides)
+    if rank not in _CHANNELS_LAST or not 0 < strides[1] <= strides[-1] or tensor.numel() == 0:
         return False
     shape = tensor.shape
     span = strides[1] * shape[1]

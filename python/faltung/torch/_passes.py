@@ -4,7 +4,7 @@ A convolution is linear in its input and in its weight. So the gradients of each
 are the other two, and a pass is its own derivative in forward mode.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -15,7 +15,7 @@ from . import _batching, _kernels, _operators
 from ._kernels import FORWARD, PASSES, Layer, Pass
 from ._layout import in_layout
 
-_PLAIN_TYPES = Tensor, torch.nn.Parameter
+PLAIN_TYPES = Tensor, torch.nn.Parameter
 
 
 def apply(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer) -> Tensor:
@@ -26,7 +26,7 @@ def apply(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer
             return _operators.call(compute, first, second, extra, layer)
         if not _differentiated(operands):
             return _kernels.run(compute, first, second, extra, layer)
-        return cast(Tensor, Eager.apply(first, second, extra, compute, layer))
+        return _record(first, second, extra, compute, layer)
     if torch.compiler.is_dynamo_compiling():
         from . import _in_graph
 
@@ -40,13 +40,13 @@ def _unobserved(tensors: Sequence[Tensor]) -> bool:
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return False
     for tensor in tensors:
-        if type(tensor) not in _PLAIN_TYPES or tensor.is_meta or not torch._C._has_storage(tensor):
+        if type(tensor) not in PLAIN_TYPES or tensor.is_meta or not torch._C._has_storage(tensor):
             return False
     return not torch._C._is_tracing()
 
 
 def _differentiated(tensors: Sequence[Tensor]) -> bool:
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
         return True
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
@@ -121,6 +121,10 @@ class Eager(Differentiable):
             ctx.save_for_forward(first, second)
             ctx.shape = result.shape
         return result
+
+
+# Function.apply would only repeat the checks that lead here.
+_record: Callable[..., Tensor] = cast(Any, super(Function, Eager)).apply
 
 
 class Convolution(Differentiable):
