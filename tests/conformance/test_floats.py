@@ -88,6 +88,34 @@ def test_long_sums_of_one_sign(device, kind):
     check([Case.parse(line).but(data="positive", **KINDS[kind]) for line in lines], device)
 
 
+def test_long_stages_keep_their_fragments_apart(device):
+    """If a warpgroup's steps became a loop, each would overwrite the operands of the one before."""
+    config = "halo:unit=2,block={},warps={},bands={},resident=1,chunk={},taps={},samples=1,"
+    config += "depth={},height=8,width={},fold=0"
+    named = {
+        "input_grad cin=21 cout=21 size=6x16x64 taps=3 padding=4 dilation=4": (
+            24,
+            4,
+            4,
+            24,
+            9,
+            1,
+            32,
+        ),
+        "forward n=8 cin=64 cout=64 size=8x8 taps=4 stride=2 padding=1 transposed=True": (
+            64,
+            8,
+            2,
+            32,
+            4,
+            4,
+            8,
+        ),
+    }
+    named = {Case.parse(line): config.format(*values) for line, values in named.items()}
+    check(list(named), device, cpu_products=1e8, named=named, engines=["halo", "direct"])
+
+
 def test_winograd_in_slices(device):
     lines = ["n=5 cin=64 cout=64 size=96x96 taps=3 padding=1", "cin=8 cout=8 size=3x401x400 taps=3"]
     cases = in_passes(in_orders([Case.parse(f"forward {line}") for line in lines]))

@@ -115,16 +115,26 @@ INLINE void step_by_mma(BandSums &sums, const Left &left, const Terms *panel, in
     }
 }
 
+// Calls visit(0) to visit(COUNT - 1). Unlike UNROLL, this is more than a request.
+template <int COUNT, class Visit>
+INLINE void repeat(const Visit &visit)
+{
+    if constexpr (COUNT > 0) {
+        repeat<COUNT - 1>(visit);
+        visit(COUNT - 1);
+    }
+}
+
 // Adds STEPS steps, and calls chore(0) to chore(STEPS - 1) on the way. A warpgroup's products run
-// on their own, so it does a chore and gathers the next fragments meanwhile.
+// on their own, so it does a chore and gathers the next fragments meanwhile. Those need registers
+// of their own, which they would not get in a loop.
 template <class Left, class Chore>
 INLINE void multiply_stage(BandSums &sums, const Left &left, const Terms *panel, Chore chore)
 {
 #ifdef WGMMA_SHAPE
     constexpr int PITCH = QUAD_PITCH * sizeof(Terms);
     const Descriptor b = Descriptor::of(__cvta_generic_to_shared(panel), PITCH, 8 * 16, 0);
-    UNROLL
-    for (int step = 0; step < STEPS; step++) {
+    repeat<STEPS>([&](int step) {
         Quad high[BANDS], correction[BANDS];
         UNROLL
         for (int band = 0; band < BANDS; band++) {
@@ -147,12 +157,10 @@ INLINE void multiply_stage(BandSums &sums, const Left &left, const Terms *panel,
         });
         chore(step);
         await_products<1>(sums);
-    }
+    });
     await_products<0>(sums);
 #else
-    UNROLL
-    for (int step = 0; step < STEPS; step++)
-        chore(step);
+    repeat<STEPS>(chore);
 #pragma unroll UNROLLED_STEPS
     for (int step = 0; step < STEPS; step++) {
         if constexpr (UNIT == UNIT_FMA)
@@ -199,7 +207,7 @@ INLINE void do_part(int part, Work work)
 {
     constexpr int EACH = (ITEMS + PARTS - 1) / PARTS;
     UNROLL
-    for (int item = part * EACH; item < (part + 1) * EACH; item++)
-        if (item < ITEMS)
-            work(item);
+    for (int i = 0; i < EACH; i++)
+        if (part * EACH + i < ITEMS)
+            work(part * EACH + i);
 }
