@@ -24,28 +24,50 @@ typedef struct {
     int files;
 } Unit;
 
+/* Adds the file of that name unless the unit has it, and then all that it includes. */
+static void add_file(Unit *unit, const char *name, size_t length)
+{
+    static const char directive[] = "#include \"";
+    const KernelFile *file = fal_kernel_files;
+    while (file->name && (strncmp(file->name, name, length) != 0 || file->name[length]))
+        file++;
+    for (int i = 0; i < unit->files; i++)
+        if (unit->file_names[i] == file->name)
+            return;
+    if (!file->name)
+        return; /* for NVRTC to report */
+    unit->file_names[unit->files] = file->name;
+    unit->file_texts[unit->files++] = file->text;
+    for (const char *at = file->text; (at = strstr(at, directive)) != NULL;) {
+        at += strlen(directive);
+        add_file(unit, at, strcspn(at, "\""));
+    }
+}
+
 static void compose(const Nvrtc *nvrtc, Target target, const Source *source, Unit *unit)
 {
-    uint64_t hash = 0;
+    char file_name[64];
+    snprintf(file_name, sizeof file_name, "%s.cu", source->name);
     unit->name = source->name;
     unit->files = 0;
-    for (const KernelFile *file = fal_kernel_files; file->name; file++) {
-        hash = fal_hash(hash, file->text, strlen(file->text));
-        unit->file_names[unit->files] = file->name;
-        unit->file_texts[unit->files++] = file->text;
-    }
+    add_file(unit, file_name, strlen(file_name));
+    uint64_t hash = 0;
+    for (int i = 0; i < unit->files; i++)
+        hash = fal_hash(hash, unit->file_texts[i], strlen(unit->file_texts[i]));
     /* Hopper's own instructions exist only in the target that runs on nothing else. */
     snprintf(unit->target, sizeof unit->target, "-arch=sm_%d%s", target.real,
              target.planned == 90 ? "a" : "");
     snprintf(unit->text, sizeof unit->text,
-             "// NVRTC %d.%d %s %s, files %016" PRIx64 "\n#define ARCH %d\n%s#include \"%s.cu\"\n",
+             "// NVRTC %d.%d %s %s, files %016" PRIx64 "\n#define ARCH %d\n%s#include \"%s\"\n",
              nvrtc->major, nvrtc->minor, unit->target, language, hash, target.planned,
-             source->prelude, source->name);
+             source->prelude, file_name);
 }
 
 static fal_status report(const Nvrtc *nvrtc, const Unit *unit, nvrtcProgram program,
                          nvrtcResult result)
 {
+    if (result == NVRTC_ERROR_OUT_OF_MEMORY)
+        return FAIL(FAL_OUT_OF_MEMORY, "no host memory to compile the kernel %s", unit->name);
     size_t bytes = 0;
     char *log = NULL;
     if (program && nvrtc->nvrtcGetProgramLogSize(program, &bytes) == NVRTC_SUCCESS)
@@ -55,7 +77,7 @@ static fal_status report(const Nvrtc *nvrtc, const Unit *unit, nvrtcProgram prog
     fal_set_error("NVRTC %d.%d could not compile the kernel %s (error %u)\n%s", nvrtc->major,
                   nvrtc->minor, unit->name, result, log ? log : "");
     free(log);
-    return result == NVRTC_ERROR_OUT_OF_MEMORY ? FAL_OUT_OF_MEMORY : FAL_DEVICE_ERROR;
+    return FAL_DEVICE_ERROR;
 }
 
 static fal_status translate(const Nvrtc *nvrtc, const Unit *unit, void **cubin, size_t *bytes)
