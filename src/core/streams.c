@@ -9,6 +9,14 @@
         return leave_device(device, (device)->ops->operation(device, __VA_ARGS__));                \
     } while (0)
 
+/* The same for giving something back. Where the library owns it, nobody else could try again. */
+#define RETURN_TO_DEVICE(device, operation, ...)                                                   \
+    do {                                                                                           \
+        if (enter_device(device) != FAL_OK)                                                        \
+            TRY(enter_device(device));                                                             \
+        return leave_device(device, (device)->ops->operation(device, __VA_ARGS__));                \
+    } while (0)
+
 /* The caller's allocator finds the thread as the caller left it, and may call the library. */
 fal_status fal_allocate_with(Device *device, const fal_allocator *allocator, size_t bytes,
                              fal_stream stream, void **block)
@@ -43,12 +51,8 @@ fal_status fal_release_with(Device *device, const fal_allocator *allocator, void
 {
     if (!block)
         return FAL_OK;
-    if (!allocator->release) {
-        /* Nobody else could give a workspace back, so a failure to enter gets a second try. */
-        if (enter_device(device) != FAL_OK)
-            TRY(enter_device(device));
-        return leave_device(device, device->ops->release(device, block, stream));
-    }
+    if (!allocator->release)
+        RETURN_TO_DEVICE(device, release, block, stream);
     allocator->release(allocator->user, block, stream);
     return FAL_OK;
 }
@@ -89,7 +93,7 @@ fal_status fal_stream_destroy(fal_context *context, fal_stream stream)
     REQUIRE(context);
     if (!stream)
         return FAL_OK;
-    RETURN_FROM_DEVICE(context->device, stream_destroy, stream);
+    RETURN_TO_DEVICE(context->device, stream_destroy, stream);
 }
 
 fal_status fal_stream_synchronize(fal_context *context, fal_stream stream)
@@ -117,7 +121,7 @@ fal_status fal_event_destroy(fal_context *context, fal_event event)
     REQUIRE(context);
     if (!event)
         return FAL_OK;
-    RETURN_FROM_DEVICE(context->device, event_destroy, event);
+    RETURN_TO_DEVICE(context->device, event_destroy, event);
 }
 
 fal_status fal_event_record(fal_context *context, fal_event event, fal_stream stream)

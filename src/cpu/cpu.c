@@ -52,7 +52,7 @@ static fal_status allocate(Device *device, size_t bytes, fal_stream stream, void
 {
     (void)device, (void)stream;
     if (bytes > PTRDIFF_MAX || posix_memalign(block, CACHE_LINE, bytes) != 0)
-        return FAIL(FAL_OUT_OF_MEMORY, "cannot allocate %zu bytes on the CPU", bytes);
+        return FAIL(FAL_OUT_OF_MEMORY, "no host memory for %zu bytes", bytes);
     return FAL_OK;
 }
 
@@ -100,7 +100,7 @@ static fal_status event_create(Device *device, fal_event *event)
     (void)device;
     Event *created = calloc(1, sizeof(Event));
     if (!created)
-        return FAIL(FAL_OUT_OF_MEMORY, "cannot allocate an event");
+        return FAIL(FAL_OUT_OF_MEMORY, "no host memory for an event");
     *event = created;
     return FAL_OK;
 }
@@ -192,7 +192,7 @@ fal_status fal_cpu_open(const fal_context_options *options, Device **device)
         cpu->pool = fal_pool_create();
     if (!cpu || (!options->parallel_for && !cpu->pool)) {
         free(cpu);
-        return FAIL(FAL_OUT_OF_MEMORY, "cannot allocate the CPU device");
+        return FAIL(FAL_OUT_OF_MEMORY, "no host memory for a device");
     }
     const int processors = fal_processor_count();
     cpu->device = (Device){.ops = &ops, .engines = engines, .name = "cpu"};

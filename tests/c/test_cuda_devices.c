@@ -75,7 +75,8 @@ static void finish(Job *job)
 static void assert_clean(void)
 {
     if (stand_in_complaint())
-        fail_msg("%s; the call that failed: %s", stand_in_complaint(), stand_in.failed ? stand_in.failed : "none");
+        fail_msg("%s; the call that failed: %s", stand_in_complaint(),
+                 stand_in.failed ? stand_in.failed : "none");
 }
 
 static int reset(__attribute__((unused)) void **state)

@@ -1,4 +1,5 @@
-/* A driver or an NVRTC that is missing or too old. A process loads its driver once, so each test forks. */
+/* A driver or an NVRTC that is missing or too old. A process loads its driver once, so each test
+ * forks. */
 #include "stand_in/stand_in.h"
 #include "support/testing.h"
 
@@ -13,8 +14,7 @@ void *wrapped_dlopen(const char *name, int flags) __asm__("__wrap_dlopen");
 
 void *wrapped_dlopen(const char *name, int flags)
 {
-    return real_dlopen(hidden && strstr(name, hidden) ? "libhidden.so" : name,
-                       flags);
+    return real_dlopen(hidden && strstr(name, hidden) ? "libhidden.so" : name, flags);
 }
 
 static void assert_only_the_cpu_opens(const char *reason)
@@ -50,7 +50,8 @@ TEST(a_missing_nvrtc_is_named)
 {
     hidden = "libnvrtc";
     stand_in.version = 13000;
-    assert_only_the_cpu_opens("NVRTC (libnvrtc.so.13), which compiles the GPU's kernels, is missing");
+    assert_only_the_cpu_opens(
+        "NVRTC (libnvrtc.so.13), which compiles the GPU's kernels, is missing");
 }
 
 TEST(an_nvrtc_that_is_too_old_for_the_gpu_is_named)

@@ -14,6 +14,7 @@
 static atomic_int allocations, failing_allocation;
 static atomic_long live_bytes;
 
+#pragma GCC visibility push(default) /* or the linker refuses libraries that call the originals */
 #define WRAP(name, parameters, arguments)                                                          \
     void *real_##name parameters __asm__("__real_" #name);                                         \
     void *wrapped_##name parameters __asm__("__wrap_" #name);                                      \
@@ -34,7 +35,8 @@ int wrapped_memalign(void **block, size_t alignment, size_t bytes) __asm__("__wr
 
 int wrapped_memalign(void **block, size_t alignment, size_t bytes)
 {
-    const int error = ++allocations == failing_allocation ? ENOMEM : real_memalign(block, alignment, bytes);
+    const int error =
+        ++allocations == failing_allocation ? ENOMEM : real_memalign(block, alignment, bytes);
     live_bytes += error ? 0 : (long)malloc_usable_size(*block);
     return error;
 }
@@ -47,6 +49,7 @@ void wrapped_free(void *block)
     live_bytes -= (long)malloc_usable_size(block);
     real_free(block);
 }
+#pragma GCC visibility pop
 
 /* ---- Jobs ------------------------------------------------------------------------------------ */
 
@@ -58,20 +61,13 @@ typedef struct {
 } Recipe;
 
 static const Recipe recipes[] = {
-    {"cpu", "direct", FAL_FLOAT32, 1, false},
-    {"cpu", "winograd", FAL_FLOAT32, 1, false},
-    {"cpu", "depthwise", FAL_BFLOAT16, 16, false},
-    {"cpu", "fft", FAL_FLOAT64, 1, false},
-    {"cpu", "winograd", FAL_FLOAT64, 1, true},
-    {"cuda:1", "direct", FAL_FLOAT32, 1, false},
-    {"cuda:1", "halo", FAL_BFLOAT16, 1, false},
-    {"cuda:1", "implicit", FAL_FLOAT16, 1, false},
-    {"cuda:0", "halo", FAL_FLOAT64, 1, false},
-    {"cuda:0", "winograd", FAL_FLOAT32, 1, false},
-    {"cuda:0", "tiled", FAL_BFLOAT16, 1, false},
-    {"cuda:0", "banded", FAL_BFLOAT16, 16, false},
-    {"cuda:0", "depthwise", FAL_FLOAT32, 16, false},
-    {"cuda:0", "direct", FAL_FLOAT32, 1, true},
+    {"cpu", "direct", FAL_FLOAT32, 1, false},        {"cpu", "winograd", FAL_FLOAT32, 1, false},
+    {"cpu", "depthwise", FAL_BFLOAT16, 16, false},   {"cpu", "fft", FAL_FLOAT64, 1, false},
+    {"cpu", "winograd", FAL_FLOAT64, 1, true},       {"cuda:1", "direct", FAL_FLOAT32, 1, false},
+    {"cuda:1", "halo", FAL_BFLOAT16, 1, false},      {"cuda:1", "implicit", FAL_FLOAT16, 1, false},
+    {"cuda:0", "halo", FAL_FLOAT64, 1, false},       {"cuda:0", "winograd", FAL_FLOAT32, 1, false},
+    {"cuda:0", "tiled", FAL_BFLOAT16, 1, false},     {"cuda:0", "banded", FAL_BFLOAT16, 16, false},
+    {"cuda:0", "depthwise", FAL_FLOAT32, 16, false}, {"cuda:0", "direct", FAL_FLOAT32, 1, true},
 };
 
 enum { ROOM = 1 << 16 }; /* bytes for each tensor */
@@ -209,7 +205,8 @@ TEST(memory_stays_bounded_over_ten_thousand_shapes)
             output.data = job.blocks[2];
             fal_options options = FAL_OPTIONS_INIT;
             options.algorithm = recipe->algorithm;
-            assert_ok(fal_conv_forward(job.context, NULL, &input, &weight, NULL, &output, &options));
+            assert_ok(
+                fal_conv_forward(job.context, NULL, &input, &weight, NULL, &output, &options));
             early = shape == SHAPES / 3 ? live_bytes - before : early;
         }
         assert_true(early > 0);

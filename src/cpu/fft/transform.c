@@ -102,7 +102,7 @@ fal_status fal_cpu_transform_create(const FftSchedule *schedule, int lanes, Tran
         .memory = malloc(2 * roots * (size_t)schedule->real_bytes),
     };
     if (!transform->memory)
-        return FAIL(FAL_OUT_OF_MEMORY, "no memory for the twiddle factors of a transform");
+        return FAIL(FAL_OUT_OF_MEMORY, "no host memory for the twiddle factors of a transform");
 
     Writer writer = {transform->memory, schedule->real_bytes};
     Splits splits;

@@ -30,7 +30,14 @@ struct Openblas {
 
 /* Deep binding keeps the copy off the variables of an original that the program is linked to. The
  * sanitizers refuse it. */
-#if defined(RTLD_DEEPBIND) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+#define SANITIZED
+#endif
+#endif
+#if defined(RTLD_DEEPBIND) && !defined(SANITIZED)
 enum { PRIVATE_BINDING = RTLD_DEEPBIND };
 #else
 enum { PRIVATE_BINDING = 0 };
@@ -123,7 +130,7 @@ static fal_status load(const char *folders)
 {
     Search search = {malloc(sizeof(Openblas)), "is missing"};
     if (!search.blas)
-        return FAIL(FAL_OUT_OF_MEMORY, "no memory for OpenBLAS");
+        return FAIL(FAL_OUT_OF_MEMORY, "no host memory for OpenBLAS");
     const bool found = fal_library_find(&(LibrarySearch){names, folders, accept, &search});
     Openblas *none = NULL;
     if (!found || !atomic_compare_exchange_strong(&loaded, &none, search.blas))

@@ -109,7 +109,9 @@ static Object *block_at(CUdeviceptr address)
 
 const char *stand_in_complaint(void)
 {
-    static const char *const leaks[KINDS] = {"a context is held", "a pool is held", "a module is held", "a block is held", "a stream is held", "an event is held"};
+    static const char *const leaks[KINDS] = {"a context is held", "a pool is held",
+                                             "a module is held",  "a block is held",
+                                             "a stream is held",  "an event is held"};
     for (int i = 0; i < STAND_IN_GPUS * KINDS; i++)
         expect(stand_in.held[i / KINDS][i % KINDS] == 0, leaks[i % KINDS]);
     expect(depth == 0, "a context is still current");
