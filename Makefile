@@ -117,7 +117,7 @@ test-install:
 	$(PYTHON) -m pytest -m separate tests/install
 
 lint: lint-tools configure-c
-	clang-format --dry-run --Werror $(c_files)
+	@clang-format --dry-run --Werror $(c_files)
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy python/faltung
@@ -126,7 +126,7 @@ lint: lint-tools configure-c
 	    -std=gnu11 -Wall -Wextra -Iinclude -isystem "$(python_include)" -isystem "$(xla_include)"
 
 format: lint-tools
-	clang-format -i $(c_files)
+	@clang-format -i $(c_files)
 	$(PYTHON) -m ruff check --fix-only
 	$(PYTHON) -m ruff format
 

@@ -92,7 +92,11 @@ def ten_times_the_size(side: int, dtype: torch.dtype) -> Iterator[Row]:
 
 
 def huge_filter() -> Iterator[Row]:
-    yield "a 25x25x25 filter, seconds", cost(normal(1, 1, 134, 284, 284), normal(1, 1, *[25] * 3))[0], 5
+    yield (
+        "a 25x25x25 filter, seconds",
+        cost(normal(1, 1, 134, 284, 284), normal(1, 1, *[25] * 3))[0],
+        5,
+    )
 
 
 def main() -> None:

@@ -13,8 +13,9 @@ enum {
 
 /* The kernels spend their time on addresses and loads: these cycles of a multiprocessor per warp.
  */
-static const double CYCLES_PER_TILE_TERM = 6;
-static const double CYCLES_PER_POSITION = 40;
+static const double CYCLES_PER_TILE = 380; /* to find it and to store it */
+static const double CYCLES_PER_TILE_TERM = 14;
+static const double CYCLES_PER_POSITION = 100;
 /* What one term takes a warp that has the multiprocessor to itself. */
 static const double LATENCY_CYCLES = 500;
 static const double LAUNCH_SECONDS = 3e-6;
@@ -155,8 +156,8 @@ static void propose(const Problem *problem, const Device *device, Shortlist *sho
         (double)(problem->batch * problem->groups * params.result_channels) * (double)params.pixels;
     const double terms = 1 + fal_problem_flops(problem) / 2 / results;
     const double warps = (double)ceil_div(params.items, WARP);
-    fal_shortlist_add(shortlist,
-                      &(Candidate){.seconds = estimate(chip, warps, terms, CYCLES_PER_TILE_TERM)});
+    const double cycles = CYCLES_PER_TILE_TERM + CYCLES_PER_TILE / terms;
+    fal_shortlist_add(shortlist, &(Candidate){.seconds = estimate(chip, warps, terms, cycles)});
 }
 
 static const char *declines(const Problem *problem, const Device *device)

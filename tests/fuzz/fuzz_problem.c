@@ -150,9 +150,9 @@ static void run_if_small(const Draft *draft, const fal_plan *plan)
     fal_buffers buffers = FAL_BUFFERS_INIT;
     void **data[] = {&buffers.input, &buffers.weight, &buffers.output};
     char *blocks[COUNT_OF(data)];
-    bool small = fal_conv_flops(&draft->conv, &draft->tensors[0], &draft->tensors[1], &flops) ==
-                     FAL_OK &&
-                 flops <= SMALL_FLOPS && fal_plan_workspace(plan) <= 64 * SMALL_BYTES;
+    bool small =
+        fal_conv_flops(&draft->conv, &draft->tensors[0], &draft->tensors[1], &flops) == FAL_OK &&
+        flops <= SMALL_FLOPS && fal_plan_workspace(plan) <= 64 * SMALL_BYTES;
     for (int i = 0; i < COUNT_OF(data); i++) {
         blocks[i] = place(&draft->tensors[i], data[i]);
         small = small && blocks[i];

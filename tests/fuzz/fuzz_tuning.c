@@ -49,8 +49,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static fal_context *context;
     static Text text;
-    PROMISE(context || (fal_cache_clear() == FAL_OK &&
-                        fal_context_create("cpu", NULL, &context) == FAL_OK));
+    PROMISE(context ||
+            (fal_cache_clear() == FAL_OK && fal_context_create("cpu", NULL, &context) == FAL_OK));
     const Text *head = head_of_export(context);
     const bool framed = size > 0 && data[0] != 'f';
     text.bytes = 0;

@@ -62,10 +62,14 @@ class Layer:
 
     def __init__(self, x_shape, w_shape, dtype, device, last=False, **geometry):
         self.geometry, self.stride = geometry, geometry.get("stride", 1)
-        self.convolve = functools.partial(getattr(functional, f"conv{len(x_shape) - 2}d"), **geometry)
+        self.convolve = functools.partial(
+            getattr(functional, f"conv{len(x_shape) - 2}d"), **geometry
+        )
         y_shape = self.convolve(*(torch.empty(s, device="meta") for s in (x_shape, w_shape))).shape
         require_memory((math.prod(x_shape) + math.prod(y_shape)) * dtype.itemsize, device)
-        self.x, self.w, self.y = (empty(s, dtype, device, last) for s in (x_shape, w_shape, y_shape))
+        self.x, self.w, self.y = (
+            empty(s, dtype, device, last) for s in (x_shape, w_shape, y_shape)
+        )
         batch, _, height, *_ = y_shape
         places = {(0, 0), (batch - 1, max(height - SLAB, 0))}
         for tensor, step in (self.x, self.stride), (self.y, 1):

@@ -136,6 +136,8 @@ static ImplicitPackParams pack_params(const ImplicitPass *pass)
     };
     params.weight.strides[pass->turned] = problem->layouts[WEIGHT].strides[0];
     params.weight.strides[!pass->turned] = problem->layouts[WEIGHT].strides[1];
+    params.neighbours =
+        fal_divisor(params.weight.strides[0] == 1 ? gcd64(outer_channels(pass), 8) : 1);
     for (int i = 0; i < AXES; i++)
         params.taps[i] = fal_divisor(problem->axes[i].taps);
     return params;

@@ -1,4 +1,5 @@
 /* Dense layers on Hopper as matrix products, whose operands the copy engine gathers tap by tap. */
+#include "cuda/arrange.h"
 #include "cuda/hopper.h"
 #include "cuda/implicit/forward.h"
 #include "cuda/implicit/weight_grad.h"
@@ -42,9 +43,13 @@ static const Engine on_hopper = {
     .run = fal_staged_run,
 };
 
-/* A copy of the source pays only if several windows read each element. */
-static bool reads_or_stages(const Problem *problem)
+/* A copy of the source pays only if several windows read each element. And only the portable
+ * kernels write the phases of a row together. */
+static bool suits_own_kernels(const Problem *problem)
 {
+    if (problem->pass == FAL_INPUT_GRAD && problem->axes[WIDTH].stride > 1 &&
+        !fal_channels_inner(&problem->layouts[INPUT]))
+        return false;
     bool overlap = false;
     for (const Axis *axis = problem->axes; axis < problem->axes + AXES; axis++)
         overlap = overlap || axis->taps > axis->stride;
@@ -55,7 +60,7 @@ static const Engine *variant(const Problem *problem, const Device *device)
 {
     const Chip *chip = chip_of(device);
     const bool tf32 =
-        tf32_on_hopper(problem, chip) && reads_or_stages(problem) && !declines(problem, device);
+        tf32_on_hopper(problem, chip) && suits_own_kernels(problem) && !declines(problem, device);
     return tf32 || halves_on_hopper(problem, chip) ? &on_hopper : &fal_portable_implicit;
 }
 

@@ -50,6 +50,7 @@ typedef struct {
     void *packed;
     int vectors, channels;
     Divisor taps[3], quads; /* a quad is four vectors of 16 bytes */
+    Divisor neighbours;     /* output channels that a warp takes together */
 } ImplicitPackParams;
 
 #endif

@@ -5,6 +5,8 @@
 #include "cuda/borders.h"
 #include "cuda/hopper.h"
 
+#include <math.h>
+
 /* The taps of windows whose results begin at u * stride + start. */
 static TurnTaps folded_taps(const Axis *axis, int64_t start)
 {
@@ -134,6 +136,21 @@ bool fal_portable_forward_tile(const PortablePass *pass, const Chip *chip,
     return true;
 }
 
+/* How often a sector of the result is written. Along dense rows, phases that take turns each write
+ * a part of it, and so do neighbouring warps unless rows begin with a sector. */
+static double visits_per_sector(const PortablePass *pass)
+{
+    enum { SECTOR = 32 };
+    static const double SHARED_SECTOR_VISITS = 3;
+    const Problem *problem = &pass->problem;
+    const Role role = result_role(problem);
+    if (fal_channels_inner(&problem->layouts[role]))
+        return 1;
+    const Axis *width = &problem->axes[WIDTH];
+    const int64_t row = (role == INPUT ? width->input : width->output) * (int64_t)sum_size(problem);
+    return fmax(pass->axes[WIDTH].turns, row % SECTOR ? SHARED_SECTOR_VISITS : 1);
+}
+
 static double estimate(const PortablePass *pass, const PortableForwardTiling *forward)
 {
     /* For each result of a block: working it out and storing it, and finding its folded phase. */
@@ -145,9 +162,7 @@ static double estimate(const PortablePass *pass, const PortableForwardTiling *fo
     const Chip *chip = tiling->chip;
     const double size = (double)sum_size(&pass->problem);
     const double panel = tiling->panel_bytes;
-    /* Phases that take turns along dense rows each write a part of every sector. */
-    const bool rows = !fal_channels_inner(&pass->problem.layouts[result_role(&pass->problem)]);
-    const double scatter = rows ? pass->axes[WIDTH].turns : 1;
+    const double visits = visits_per_sector(pass);
     const PortableWork work = {
         .jobs = (double)forward->jobs,
         .stages = (double)(forward->chunks * count_pieces(pass, config)) / pass->turns,
@@ -155,7 +170,7 @@ static double estimate(const PortablePass *pass, const PortableForwardTiling *fo
             config->unit == UNIT_WGMMA ? 0 : panel / MAX_ALIGNMENT / (config->warps * WARP),
         .panel_bytes = panel,
         .store_cycles = (double)config_rows(config) * config->block *
-                        (RESULT_CYCLES * size / 4 * scatter + (pass->fold > 1) * FOLD_CYCLES),
+                        (RESULT_CYCLES * size / 4 * visits + (pass->fold > 1) * FOLD_CYCLES),
         .other_seconds =
             LAUNCH_SECONDS + 3.0 * (double)pass->workspace / chip->bandwidth +
             (double)forward->packed / PACK_BYTES_PER_CYCLE / chip->multiprocessors / chip->clock,
