@@ -49,6 +49,7 @@ static const double LAUNCH_SECONDS = 4e-6;   /* from a launch to the first produ
 
 /* ptxas never gives this many of a thread's registers to the operands of a product. */
 enum { RESERVED_REGISTERS = 26 };
+enum { RESULT_STEP_REGISTERS = 6 }; /* that a forward pass needs beside those and its sums */
 
 /* A block of `teams` warpgroups and one that loads starts with equal shares of 512 registers a
  * thread. All counts are multiples of 8. */
@@ -57,10 +58,26 @@ static inline int first_registers(int teams)
     return 512 / (teams + 1) / 8 * 8;
 }
 
-/* The registers of a team's thread, once the loader has kept only `loader`. */
-static inline int team_registers(int teams, int loader)
+/* Of a thread, once the loader has given up what it can spare. With a single team both are 0: it
+ * has all that it can address from the start. */
+typedef struct {
+    int team, loader;
+} Registers;
+
+static inline Registers registers_beside(int teams, int loader)
 {
-    return ((teams + 1) * first_registers(teams) - loader) / teams / 8 * 8;
+    return (Registers){((teams + 1) * first_registers(teams) - loader) / teams / 8 * 8, loader};
+}
+
+static inline Registers share_registers(int teams)
+{
+    return teams == 1 ? (Registers){0, 0} : registers_beside(teams, teams == 2 ? 40 : 32);
+}
+
+/* Whether a team's thread can hold so many sums and operands. */
+static inline bool team_holds(Registers registers, int count)
+{
+    return count + RESERVED_REGISTERS <= (registers.team ? registers.team : 255);
 }
 
 /* ptxas wants the registers of any one product to fit those that a thread starts with. */

@@ -85,7 +85,7 @@ TEST(forward_tilings_fit_and_cover)
             continue;
         legal++;
         check_box(&t.box);
-        check_registers(config.teams, t.team_registers, t.loader_registers);
+        check_registers(config.teams, t.registers.team, t.registers.loader);
         assert_in_range(t.shared_bytes, t.barriers_at, h100.chip.shared_bytes);
         assert_int_equal(t.stage_bytes % TILE_ALIGN, 0);
         assert_int_equal(t.boxes_at % 128, 0);
@@ -117,7 +117,7 @@ TEST(weight_grad_tilings_fit_and_cover)
         legal++;
         check_box(&t.a.box);
         check_box(&t.b.box);
-        check_registers(t.teams, t.team_registers, t.loader_registers);
+        check_registers(t.teams, t.registers.team, t.registers.loader);
         assert_in_range(t.shared_bytes, 1, h100.chip.shared_bytes);
         assert_int_equal(config.rows * config.columns / 16 % t.batch, 0);
         if (t.a.box.order == ORDER_FIRST)

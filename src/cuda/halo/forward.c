@@ -73,8 +73,8 @@ static void write_source(const Problem *problem, const Forward *pass, const Forw
         {"SCRATCH_AT", tiling->scratch_at},
         {"SPARE_AT", tiling->spare_at},
         {"BARRIERS_AT", tiling->barriers_at},
-        {"TEAM_REGISTERS", tiling->team_registers},
-        {"LOADER_REGISTERS", tiling->loader_registers},
+        {"TEAM_REGISTERS", tiling->registers.team},
+        {"LOADER_REGISTERS", tiling->registers.loader},
     };
     *source =
         (Source){.name = "halo_forward", .shared_bytes = tiling->shared_bytes, .awaits = true};

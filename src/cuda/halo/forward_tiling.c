@@ -76,17 +76,15 @@ Forward fal_halo_forward_of(const Problem *problem)
     return pass;
 }
 
-/* The teams get all the registers that the loader can spare. */
-static bool share_registers(const Forward *pass, const ForwardConfig *config, ForwardTiling *tiling)
+/* A loader that transposes keeps more registers, if the teams can spare them. */
+static bool fit_registers(const Forward *pass, const ForwardConfig *config, ForwardTiling *tiling)
 {
-    enum { OTHER_REGISTERS = RESERVED_REGISTERS + 6 }; /* that a team needs beside its sums */
-    const int sums = config->patches * tiling->n / 2;
-    const bool roomy = pass->input_order == ORDER_FIRST &&
-                       sums + OTHER_REGISTERS < team_registers(config->teams, 56);
-    tiling->loader_registers = roomy ? 56 : config->teams == 2 ? 40 : 32;
-    tiling->team_registers = team_registers(config->teams, tiling->loader_registers);
-    return sums + OTHER_REGISTERS <= tiling->team_registers &&
-           product_fits(config->teams, tiling->n / 2);
+    enum { TRANSPOSER_REGISTERS = 56 };
+    const int needed = config->patches * tiling->n / 2 + RESULT_STEP_REGISTERS;
+    tiling->registers = registers_beside(config->teams, TRANSPOSER_REGISTERS);
+    if (pass->input_order != ORDER_FIRST || !team_holds(tiling->registers, needed + 1))
+        tiling->registers = share_registers(config->teams);
+    return team_holds(tiling->registers, needed) && product_fits(config->teams, tiling->n / 2);
 }
 
 static bool shape_tile(const Forward *pass, const ForwardConfig *config, ForwardTiling *tiling)
@@ -195,7 +193,7 @@ bool fal_halo_forward_tile(const Forward *pass, const Chip *chip, const ForwardC
                            ForwardTiling *tiling)
 {
     *tiling = (ForwardTiling){0};
-    if (!shape_tile(pass, config, tiling) || !share_registers(pass, config, tiling))
+    if (!shape_tile(pass, config, tiling) || !fit_registers(pass, config, tiling))
         return false;
     tiling->chunks = ceil_div(pass->in_channels, config->chunk);
     tiling->blocks = ceil_div(pass->out_channels, config->block);

@@ -3,6 +3,7 @@
 #define FAL_CUDA_HALO_FORWARD_TILING_H
 
 #include "cuda/gpu.h"
+#include "cuda/hopper.h"
 #include "cuda/tensor_map.h"
 
 /* A forward pass or an input gradient with stride 1, seen as a forward pass. */
@@ -45,7 +46,7 @@ typedef struct {
     int input_bytes, weight_bytes, stage_bytes;
     int stages, boxes;
     int weights_at, boxes_at, scratch_at, spare_at, barriers_at, shared_bytes;
-    int team_registers, loader_registers;
+    Registers registers;
 
     int64_t chunks, blocks, tiles[AXES], slab, jobs, grid;
     size_t packed;

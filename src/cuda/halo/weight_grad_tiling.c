@@ -79,13 +79,9 @@ static bool shape_products(const Problem *problem, const WeightGradConfig *confi
     tiling->n = spans ? columns : config->b_block;
     tiling->teams = (int)ceil_div(strips_of(problem, config), 4);
 
-    /* A single team has all the registers it can address from the start. */
-    tiling->loader_registers = tiling->teams == 1 ? 0 : tiling->teams == 2 ? 40 : 32;
-    tiling->team_registers =
-        tiling->teams == 1 ? 0 : team_registers(tiling->teams, tiling->loader_registers);
-    const int registers = tiling->teams == 1 ? 255 : tiling->team_registers;
+    tiling->registers = share_registers(tiling->teams);
     tiling->batch = (int)min64(steps, MAX_BATCH);
-    while (tiling->batch > 0 && columns / 2 + 4 * tiling->batch + RESERVED_REGISTERS > registers)
+    while (tiling->batch > 0 && !team_holds(tiling->registers, columns / 2 + 4 * tiling->batch))
         tiling->batch /= 2;
     return columns <= MAX_WGMMA_N && tiling->teams <= MAX_TEAMS && steps <= MAX_STEPS &&
            tiling->batch > 0 && product_fits(tiling->teams, tiling->n / 2 + 4);

@@ -4,6 +4,7 @@
 #define FAL_CUDA_HALO_WEIGHT_GRAD_TILING_H
 
 #include "cuda/gpu.h"
+#include "cuda/hopper.h"
 #include "cuda/tensor_map.h"
 
 typedef union {
@@ -31,7 +32,7 @@ typedef struct {
     bool flipped[AXES]; /* the kernel meets this axis's taps last one first */
     int a_lead;
     int n, teams, batch;
-    int team_registers, loader_registers;
+    Registers registers;
     int a_plane_bytes, stage_bytes, stages, shared_bytes;
 
     int64_t tiles[AXES], tile_count, roles;

@@ -91,8 +91,8 @@ static Source multiply_source(const ImplicitPass *pass, const ImplicitConfig *co
         {"INPUTS_AT", tiling->inputs_at},
         {"WEIGHTS_AT", tiling->weights_at},
         {"BARRIERS_AT", tiling->barriers_at},
-        {"TEAM_REGISTERS", tiling->team_registers},
-        {"LOADER_REGISTERS", tiling->loader_registers},
+        {"TEAM_REGISTERS", tiling->registers.team},
+        {"LOADER_REGISTERS", tiling->registers.loader},
     };
     Source source = result_source("implicit_forward", pass, config, tiling);
     source.shared_bytes = tiling->shared_bytes;

@@ -12,15 +12,13 @@ enum {
     MIN_PIECE = 4, /* loads */
 };
 
-static bool share_registers(const ImplicitPass *pass, const ImplicitConfig *config,
-                            ImplicitTiling *tiling)
+static bool fit_registers(const ImplicitPass *pass, const ImplicitConfig *config,
+                          ImplicitTiling *tiling)
 {
-    enum { OTHER_REGISTERS = RESERVED_REGISTERS + 6 }; /* that a team needs beside its sums */
-    tiling->loader_registers = config->teams == 2 ? 40 : 32;
-    tiling->team_registers = team_registers(config->teams, tiling->loader_registers);
+    const int sums = config->bands * pass->fold * config->block / 2;
+    tiling->registers = share_registers(config->teams);
     return product_fits(config->teams, config->block / 2) &&
-           config->bands * pass->fold * config->block / 2 + OTHER_REGISTERS <=
-               tiling->team_registers;
+           team_holds(tiling->registers, sums + RESULT_STEP_REGISTERS);
 }
 
 /* Takes as many stages as fit. */
@@ -98,6 +96,6 @@ bool fal_implicit_tile(const ImplicitPass *pass, const Chip *chip, const Implici
     if ((config->resident && (config->share || config->split)) ||
         pass->slide * config->chunk * pass->element / PRODUCT_BYTES * config->bands > MAX_PRODUCTS)
         return false;
-    return share_registers(pass, config, tiling) && divide_work(pass, chip, config, tiling) &&
+    return fit_registers(pass, config, tiling) && divide_work(pass, chip, config, tiling) &&
            fill_shared(pass, chip, config, tiling);
 }

@@ -4,6 +4,7 @@
 
 #include "core/integers.h"
 #include "cuda/gpu.h"
+#include "cuda/hopper.h"
 #include "cuda/implicit/forward_pass.h"
 
 typedef union {
@@ -29,7 +30,7 @@ typedef struct {
     int group;                                              /* the taps of a stage */
     int stages, inputs;
     int inputs_at, weights_at, barriers_at, shared_bytes;
-    int team_registers, loader_registers;
+    Registers registers;
 
     int64_t chunks;
     int64_t blocks, clusters;   /* a cluster's columns of tiles, and the grid */

@@ -98,12 +98,8 @@ bool fal_implicit_grad_tile(const Problem *problem, const Chip *chip, const Grad
     tiling->b_chunk = config->columns <= 16 ? 16 : config->columns <= 32 ? 32 : 64;
     tiling->b_pieces = (int)ceil_div(config->columns, tiling->b_chunk);
 
-    /* A single team has all the registers it can address from the start. */
-    tiling->loader_registers = config->teams == 1 ? 0 : config->teams == 2 ? 40 : 32;
-    tiling->team_registers =
-        config->teams == 1 ? 0 : team_registers(config->teams, tiling->loader_registers);
-    const int registers = config->teams == 1 ? 255 : tiling->team_registers;
-    if (config->products * config->columns / 2 + RESERVED_REGISTERS > registers)
+    tiling->registers = share_registers(config->teams);
+    if (!team_holds(tiling->registers, config->products * config->columns / 2))
         return false;
 
     const bool whole = product_fits(config->teams, config->columns / 2);

@@ -4,6 +4,7 @@
 #define FAL_CUDA_IMPLICIT_WEIGHT_GRAD_TILING_H
 
 #include "cuda/gpu.h"
+#include "cuda/hopper.h"
 #include "cuda/kernels/implicit_weight_grad_params.h"
 #include "cuda/tensor_map.h"
 
@@ -34,7 +35,7 @@ typedef struct {
 /* All that follows from a config. */
 typedef struct {
     int rows, n, b_chunk, b_pieces;
-    int team_registers, loader_registers;
+    Registers registers;
     int stages, barriers_at, shared_bytes;
     int64_t a_pieces; /* of all tiles */
     int64_t row_tiles, column_tiles;

@@ -6,8 +6,8 @@
 // spans the same row of 16 strips. So one load of input serves every pair of an output row and a
 // tap row that meets it. In a FLAT tile, which is one long row, a strip's rows lie side by side.
 #pragma once
+#include "banded_moves.cuh"
 #include "banded_params.h"
-#include "banded_vector.cuh"
 #include "mma.cuh"
 
 constexpr int THREADS = WARPS * WARP;
@@ -79,7 +79,7 @@ struct Plane {
 
     u64 base;
     u32 offsets[ITEMS][PIECES]; // in bytes, or 0 outside the tensor
-    Vector<VECTOR> held[ITEMS][PIECES];
+    Halves<VECTOR> held[ITEMS][PIECES];
 
     static INLINE u32 start_of(int channel)
     {
@@ -155,7 +155,7 @@ struct Plane {
             if (!has(item))
                 continue;
             if constexpr (RUNS) {
-                shared_at<Vector<VECTOR>>(place_of(item, 0)) = held[item][0];
+                shared_at<Halves<VECTOR>>(place_of(item, 0)) = held[item][0];
             } else {
                 UNROLL
                 for (int c = 0; c < DEEP; c++)
@@ -172,9 +172,9 @@ struct Plane {
         for (int item = 0; item < ITEMS; item++) {
             if (!has(item))
                 continue;
-            Vector<VECTOR> pieces[PIECES];
+            Halves<VECTOR> pieces[PIECES];
             if constexpr (RUNS) {
-                pieces[0] = shared_at<Vector<VECTOR>>(place_of(item, 0));
+                pieces[0] = shared_at<Halves<VECTOR>>(place_of(item, 0));
             } else {
                 UNROLL
                 for (int c = 0; c < DEEP; c += 2) {

@@ -6,18 +6,11 @@
 extern "C" __global__ void __launch_bounds__(CUDNN_COPY_THREADS)
     fal_cudnn_copy(const __grid_constant__ CudnnCopyParams p)
 {
-    u32 rest = blockIdx.x * CUDNN_COPY_THREADS + threadIdx.x;
-    if (rest >= p.count)
+    const u32 item = blockIdx.x * CUDNN_COPY_THREADS + threadIdx.x;
+    if (item >= p.count)
         return;
     i64 index[5];
-    if (p.channels_inner)
-        index[1] = take(rest, p.sizes[1]);
-    UNROLL
-    for (int dim = 4; dim >= 2; dim--)
-        index[dim] = take(rest, p.sizes[dim]);
-    if (!p.channels_inner)
-        index[1] = take(rest, p.sizes[1]);
-    index[0] = rest;
+    unravel(item, p.sizes, p.channels_inner, index);
 
     i64 from[5];
     bool inside = true;

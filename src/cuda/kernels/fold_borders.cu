@@ -32,16 +32,8 @@ extern "C" __global__ void __launch_bounds__(FOLD_THREADS)
 {
     for (i64 item = i64(blockIdx.x) * FOLD_THREADS + threadIdx.x; item < p.count;
          item += i64(gridDim.x) * FOLD_THREADS) {
-        i64 rest = item;
         i64 index[5];
-        if (p.channels_inner)
-            index[1] = take(rest, p.sizes[1]);
-        UNROLL
-        for (int dim = 4; dim >= 2; dim--)
-            index[dim] = take(rest, p.sizes[dim]);
-        if (!p.channels_inner)
-            index[1] = take(rest, p.sizes[1]);
-        index[0] = rest;
+        unravel(item, p.sizes, p.channels_inner, index);
         const Real *plane = static_cast<const Real *>(p.padded.data) +
                             offset(p.padded.strides, {index[0], index[1]});
         write_result(p.result, index, collect<0>(p, index, plane));

@@ -123,6 +123,20 @@ INLINE u32 take(u32 &index, const Divisor &size)
     return coordinate;
 }
 
+// The element that comes `flat`-th in a dense tensor with channels first or last.
+template <class Index>
+INLINE void unravel(Index flat, const Index (&sizes)[5], bool channels_inner, i64 (&index)[5])
+{
+    if (channels_inner)
+        index[1] = take(flat, sizes[1]);
+    UNROLL
+    for (int dim = 4; dim >= 2; dim--)
+        index[dim] = take(flat, sizes[dim]);
+    if (!channels_inner)
+        index[1] = take(flat, sizes[1]);
+    index[0] = flat;
+}
+
 // From sm_90 on, a kernel may start while the one before it still runs, which hides its launch. Its
 // Source must say that it `awaits`, and every thread must call this before it touches global
 // memory.

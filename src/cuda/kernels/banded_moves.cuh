@@ -3,30 +3,30 @@
 #pragma once
 #include "types.cuh"
 
-template <int HALVES>
-struct alignas(HALVES > 1 ? 2 * HALVES : 4) Vector {
-    u32 words[(HALVES + 1) / 2];
+template <int COUNT>
+struct alignas(COUNT > 1 ? 2 * COUNT : 4) Halves {
+    u32 words[(COUNT + 1) / 2];
 };
 
 #define GUARDED(offset, limit, access)                                                             \
     "{.reg .pred p; setp.gt.u32 p, " offset ", " limit "; @p " access ";}"
 
 // Reads `offset` bytes past `base`, or gives zeros if the offset is not above `limit`.
-template <int HALVES>
-INLINE Vector<HALVES> load_above(u32 limit, u64 base, u32 offset)
+template <int COUNT>
+INLINE Halves<COUNT> load_above(u32 limit, u64 base, u32 offset)
 {
-    Vector<HALVES> v = {};
+    Halves<COUNT> v = {};
     u32 *w = v.words;
     const u64 at = base + offset;
-    if constexpr (HALVES == 8)
+    if constexpr (COUNT == 8)
         asm volatile(GUARDED("%5", "%6", "ld.global.v4.b32 {%0, %1, %2, %3}, [%4]")
                      : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3])
                      : "l"(at), "r"(offset), "r"(limit));
-    else if constexpr (HALVES == 4)
+    else if constexpr (COUNT == 4)
         asm volatile(GUARDED("%3", "%4", "ld.global.v2.b32 {%0, %1}, [%2]")
                      : "+r"(w[0]), "+r"(w[1])
                      : "l"(at), "r"(offset), "r"(limit));
-    else if constexpr (HALVES == 2)
+    else if constexpr (COUNT == 2)
         asm volatile(GUARDED("%2", "%3", "ld.global.b32 %0, [%1]")
                      : "+r"(w[0])
                      : "l"(at), "r"(offset), "r"(limit));
@@ -42,16 +42,16 @@ INLINE Vector<HALVES> load_above(u32 limit, u64 base, u32 offset)
                  __VA_ARGS__)
 
 // Writes `offset` bytes past `base`, if the offset is above `limit`.
-template <int HALVES>
-INLINE void store_above(u32 limit, u64 base, u32 offset, const Vector<HALVES> &v)
+template <int COUNT>
+INLINE void store_above(u32 limit, u64 base, u32 offset, const Halves<COUNT> &v)
 {
     const u32 *w = v.words;
-    if constexpr (HALVES == 8)
+    if constexpr (COUNT == 8)
         STORE("st.global.v4.b32 [%0], {%3, %4, %5, %6}", "r"(w[0]), "r"(w[1]), "r"(w[2]),
               "r"(w[3]));
-    else if constexpr (HALVES == 4)
+    else if constexpr (COUNT == 4)
         STORE("st.global.v2.b32 [%0], {%3, %4}", "r"(w[0]), "r"(w[1]));
-    else if constexpr (HALVES == 2)
+    else if constexpr (COUNT == 2)
         STORE("st.global.b32 [%0], %3", "r"(w[0]));
     else
         STORE("st.global.u16 [%0], %3", "r"(w[0]));
