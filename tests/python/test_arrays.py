@@ -122,6 +122,20 @@ def test_a_negated_view_counts_as_negated(tensors):
         faltung.conv(x, w, out=torch.complex(y, y).conj().imag)
 
 
+@pytest.mark.parametrize("start", [0, 1])
+def test_zeros_without_memory_count_as_zeros(tensors, start):
+    x, w, y = tensors
+
+    def zeros(like):
+        return torch._efficientzerotensor(start + len(like), *like.shape[1:]).to(like.dtype)[start:]
+
+    assert zeros(x)._is_zerotensor()
+    assert torch.equal(faltung.conv(zeros(x), w), 0 * y)
+    assert torch.equal(faltung.conv(x, w, addend=zeros(y), beta=1), y)
+    with pytest.raises(ValueError, match="out is a lazily zeroed tensor"):
+        faltung.conv(x, w, out=zeros(y))
+
+
 def test_autograd_notices_a_write_to_out(tensors):
     x, w, y = tensors
     loss = (torch.ones_like(y, requires_grad=True) * y).sum()

@@ -205,6 +205,23 @@ def test_a_gradient_penalty_and_gradients_per_sample(switch, calls):
     assert set(calls.letters()) >= set("yxw")
 
 
+@both_ways
+@pytest.mark.parametrize("joined", [False, True])
+def test_gradients_that_are_zeros_without_memory(switch, joined, device):
+    """The second gradient of abs is one. Through cat, a layer gets a view into it."""
+    model, x = nn.Conv2d(2, 2, 1).to(device).double(), torch.randn(3, 2, 4, 4).to(device).double()
+
+    def results():
+        y = model(x.requires_grad_())
+        y = torch.cat([x, y]) if joined else y
+        (slope,) = torch.autograd.grad(y.abs().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *model.parameters()])
+
+    expected = results()
+    switch(model)
+    assert_close(results(), expected)
+
+
 def test_enable_reaches_other_threads(calls):
     model = nn.Conv2d(2, 2, 3)
     faltung.torch.enable()

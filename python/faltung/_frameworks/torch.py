@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch.autograd.graph import increment_version
 
 from .. import _C
 from .._devices import context_of, cpu_on_torch_threads
@@ -50,23 +49,20 @@ class PyTorch(Framework):
 
     def run(self, context: "_C.Context", operation: int, arguments: Arguments) -> Any:
         handle = arguments.get("stream")
-        if handle is None:
-            return self._run_on_current_stream(context, operation, arguments)
-        with torch.cuda.stream(_stream(handle, first_array(arguments).device)):
-            return self._run_on_current_stream(context, operation, arguments)
-
-    def _run_on_current_stream(
-        self, context: "_C.Context", operation: int, arguments: Arguments
-    ) -> Any:
-        # DLPack can't say that a view is negated. The conjugate bit comes only with complex types.
+        if handle is not None:
+            with torch.cuda.stream(_stream(handle, first_array(arguments).device)):
+                return self.run(context, operation, arguments | {"stream": None})
+        # DLPack can't say that a view is negated, or is one of autograd's zeros without memory.
+        # The conjugate bit comes only with complex types.
         for name in ("x", "w", "dy", "a", "b", "y", "bias", "addend"):
             tensor = arguments.get(name)
-            if tensor is not None and tensor.is_neg():
-                arguments[name] = tensor.detach().resolve_neg()
+            if tensor is not None and (tensor.is_neg() or tensor._is_zerotensor()):
+                arguments[name] = tensor.detach().clone()
         out = arguments.get("out")
         if out is not None:
-            if out.is_neg():
-                raise ValueError("out is a lazily negated view; it must hold its values itself")
+            if out.is_neg() or out._is_zerotensor():
+                kind = "negated view" if out.is_neg() else "zeroed tensor"
+                raise ValueError(f"out is a lazily {kind}; it must hold its values itself")
             if out.requires_grad and torch.is_grad_enabled():
                 raise ValueError(
                     "out requires grad, but this call records none; write to it under "
@@ -74,7 +70,7 @@ class PyTorch(Framework):
                 )
         result = _C.run(context, operation, arguments, self, None)
         if out is not None:
-            increment_version(out)
+            torch._C._increment_version((out,))
         return result
 
 

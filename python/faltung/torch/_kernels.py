@@ -73,11 +73,12 @@ def _context(device: torch.device) -> "_C.Context":
 
 def _run(operation: int, arguments: Layer, *operands: Tensor) -> Tensor:
     """Small layers wait for the host, so plain operands skip the checks that any array needs."""
-    device = operands[0].device
+    first = operands[0]
+    device = first.device
     result: Tensor
     try:
         for tensor in operands:
-            if tensor.device != device or tensor.is_neg():
+            if (tensor is not first and tensor.device != device) or tensor.is_neg():
                 result = _dispatch.run(operation, arguments)
                 break
         else:

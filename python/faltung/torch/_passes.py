@@ -40,9 +40,11 @@ def _unobserved(tensors: Sequence[Tensor]) -> bool:
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return False
     for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES or tensor.is_meta or not torch._C._has_storage(tensor):
+        if type(tensor) not in PLAIN_TYPES or not torch._C._has_storage(tensor):
             return False
-    return not torch._C._is_tracing()
+        if tensor._is_zerotensor():  # such as the gradient of sgn; an operator gets real zeros
+            return False
+    return not (tensors[0].is_meta or torch._C._is_tracing())
 
 
 def _differentiated(tensors: Sequence[Tensor]) -> bool:
