@@ -79,6 +79,8 @@ def set_num_threads(n: int) -> None:
     """
     try:
         _C.set_threads(context_of("cpu"), n)
+    except TypeError:
+        raise TypeError(f"the thread count is {n!r}; it must be an int") from None
     except OverflowError:
         raise ValueError(f"the thread count is {n}, which is out of range") from None
 

@@ -5,7 +5,6 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from . import _C, _conv, _matrix
@@ -86,6 +85,11 @@ def explain(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Ex
     bad arguments, and raises UnsupportedError if a named algorithm declines. It compiles and
     computes nothing, except to tune if the call would.
     """
+    if not callable(function):
+        raise TypeError(
+            f"function is a {type(function).__name__}; it must be a function such as faltung.conv, "
+            "which its arguments follow"
+        )
     context, call = _bind(functools.partial(function, *args, **kwargs))
     with _beside([call]):
         rows = _C.explain(context, call)
@@ -109,7 +113,7 @@ def explain(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Ex
         chosen.config,
         chosen.workspace,
         tuple(candidates),
-        MappingProxyType(declined),
+        declined,
         source,
     )
 
@@ -120,6 +124,8 @@ def prepare(calls: Iterable[functools.partial[Any]]) -> None:
     Each is like `functools.partial(faltung.conv, x, w, padding=1)`. Later calls find the kernels
     and the tuning results. No array is read or written.
     """
+    if callable(calls):
+        raise TypeError("calls is a single call; it must be a list of partials")
     by_context: dict[_C.Context, list[_Call]] = {}
     for partial in calls:
         if not isinstance(partial, functools.partial):

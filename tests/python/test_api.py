@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import inspect
+import pickle
 from functools import partial
 
 import numpy as np
@@ -97,11 +98,15 @@ def test_a_pair_in_1d_must_be_nested():
         ("padding", ["same", 1], TypeError),
         ("padding_mode", "wrap", ValueError),
         ("groups", 1.5, TypeError),
+        ("flip", (True, False), TypeError),
+        ("flip", "no", TypeError),
+        ("tune", "False", TypeError),
         ("activation", "tanh", ValueError),
         ("activation", abs, TypeError),
         ("alpha", 1j, TypeError),
         pytest.param("alpha", 10**400, ValueError, id="alpha-huge"),
         ("precision", "fast", ValueError),
+        ("precision", None, TypeError),
         ("algorithm", 3, TypeError),
         ("algorithm", "direct\0", ValueError),
         ("algorithm", "nonesuch", ValueError),
@@ -191,6 +196,26 @@ def test_a_wrong_shape_is_a_value_error_however_large(shape):
         faltung.conv_input_grad(DY, W, shape)
 
 
+def test_common_slips_are_told_their_remedy():
+    with pytest.raises(TypeError, match="input_shape is an array; it must be that array's shape"):
+        faltung.conv_input_grad(DY, W, X)
+    with pytest.raises(TypeError, match="weight_shape is an array"):
+        faltung.conv_weight_grad(X, DY, W)
+    with pytest.raises(ValueError, match=r"weight_shape is \(3, 3\); it must be the whole shape"):
+        faltung.conv_weight_grad(X, DY, (3, 3))
+    with pytest.raises(ValueError, match=r"pass x\[None\] and w\[None, None\]"):
+        faltung.conv(X[0, 0], W[0, 0])
+    with pytest.raises(TypeError, match="function is a ndarray"):
+        faltung.explain(faltung.conv(X, W))
+    with pytest.raises(TypeError, match="calls is a single call"):
+        faltung.prepare(CALLS[0])
+
+
+def test_numpys_values_serve_as_flags_and_shapes():
+    assert_array_equal(faltung.conv(X, W, flip=np.True_), faltung.conv(X, W[..., ::-1, ::-1]))
+    assert faltung.conv_input_grad(DY, W, np.array(X.shape)).shape == X.shape
+
+
 def test_a_result_too_large_is_a_memory_error():
     with pytest.raises(MemoryError):
         faltung.conv(X, W, padding=2**24)
@@ -266,6 +291,12 @@ def test_explain_names_a_plan_that_can_be_forced(call):
         explanation.algorithm = "other"
 
 
+def test_an_explanation_is_plain_data():
+    explanation = faltung.explain(CALLS[0])
+    assert pickle.loads(pickle.dumps(explanation)) == explanation
+    assert dataclasses.asdict(explanation)["declined"] == explanation.declined
+
+
 def test_explain_allocates_no_result():
     assert faltung.explain(faltung.conv, X, W, padding=2**20).algorithm in faltung.algorithms()
 
@@ -318,7 +349,7 @@ def test_the_thread_count():
     try:
         faltung.set_num_threads(3)
         for count, error in (-1, ValueError), (2**40, ValueError), (2.0, TypeError):
-            with pytest.raises(error):
+            with pytest.raises(error, match="the thread count is"):
                 faltung.set_num_threads(count)
         assert faltung.get_num_threads() == 3
     finally:

@@ -168,10 +168,12 @@ def test_tensors_that_are_refused(tensors):
         faltung.conv(x, w.cfloat().conj())
     with pytest.raises(TypeError, match="x must be a dense array"):
         faltung.conv(x.to_sparse(), w)
-    with pytest.raises(ValueError, match=f"w is on meta, but x is on {x.device}"):
-        faltung.conv(x, w.to("meta"))
-    with pytest.raises(ValueError, match="meta"):
-        faltung.conv(x.to("meta"), w.to("meta"))
+    for first in x, x.to("meta"):
+        with pytest.raises(ValueError, match="a tensor is on meta; all must be on the CPU"):
+            faltung.conv(first, w.to("meta"))
+    if x.is_cuda:
+        with pytest.raises(ValueError, match=f"w is on cpu, but x is on {x.device}"):
+            faltung.conv(x, w.cpu())
 
 
 def test_a_tensor_without_memory_is_refused():

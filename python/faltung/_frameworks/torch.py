@@ -22,7 +22,7 @@ class PyTorch(Framework):
 
     def device(self, array: Any) -> str:
         device = array.device
-        return _device_names.get(device) or _device_names.setdefault(device, str(device))
+        return _device_names.get(device) or _name_of(device)
 
     def context(self, device: str) -> "_C.Context":
         return cpu_on_torch_threads() if device == "cpu" else context_of(device)
@@ -72,6 +72,12 @@ class PyTorch(Framework):
         if out is not None:
             torch._C._increment_version((out,))
         return result
+
+
+def _name_of(device: torch.device) -> str:
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"a tensor is on {device}; all must be on the CPU, or on one CUDA device")
+    return _device_names.setdefault(device, str(device))
 
 
 def _stream(handle: int, device: torch.device) -> torch.cuda.Stream:

@@ -29,6 +29,18 @@ PyObject *fal_py_optional(PyObject *arguments, Name name)
     return value == Py_None ? NULL : value;
 }
 
+/* The length of a sequence, or -1 for anything else, such as text or an array with no axes. */
+static Py_ssize_t length_of(PyObject *value)
+{
+    if (PyLong_CheckExact(value) || !PySequence_Check(value) || PyUnicode_Check(value) ||
+        PyBytes_Check(value))
+        return -1;
+    const Py_ssize_t length = PySequence_Size(value);
+    if (length < 0)
+        PyErr_Clear();
+    return length;
+}
+
 static bool wrong_type(Name name, PyObject *value, const char *right)
 {
     return REFUSE(PyExc_TypeError, "%U has the value %R where %s is needed", fal_py_names[name],
@@ -62,12 +74,16 @@ static bool read_real(PyObject *arguments, Name name, double *real)
     return PyErr_ExceptionMatches(PyExc_TypeError) && wrong_type(name, value, "a real number");
 }
 
+/* Python would take "no" and (False, False) for true. */
 bool fal_py_read_flag(PyObject *arguments, Name name, int *flag)
 {
     PyObject *value = lookup(arguments, name);
-    if (value)
-        *flag = PyObject_IsTrue(value);
-    return !value || *flag >= 0;
+    if (!value)
+        return true;
+    if (!PyBool_Check(value) && (PyUnicode_Check(value) || length_of(value) >= 0))
+        return wrong_type(name, value, "one True or False");
+    *flag = PyObject_IsTrue(value);
+    return *flag >= 0;
 }
 
 /* The text lives as long as the value. */
@@ -109,18 +125,6 @@ static bool to_choice(Name name, PyObject *value, const char *const *choices, un
 
 /* ---- Sequences ------------------------------------------------------------------------------- */
 
-/* The length of a sequence, or -1 for anything else, such as text or an array with no axes. */
-static Py_ssize_t length_of(PyObject *value)
-{
-    if (PyLong_CheckExact(value) || !PySequence_Check(value) || PyUnicode_Check(value) ||
-        PyBytes_Check(value))
-        return -1;
-    const Py_ssize_t length = PySequence_Size(value);
-    if (length < 0)
-        PyErr_Clear();
-    return length;
-}
-
 static bool to_integers(Name name, PyObject *sequence, int count, int64_t *integers)
 {
     for (int i = 0; i < count; i++) {
@@ -131,6 +135,15 @@ static bool to_integers(Name name, PyObject *sequence, int count, int64_t *integ
             return false;
     }
     return true;
+}
+
+static bool is_nested(PyObject *sequence)
+{
+    PyObject *first = PySequence_GetItem(sequence, 0);
+    const bool nested = first && length_of(first) >= 0;
+    Py_XDECREF(first);
+    PyErr_Clear();
+    return nested;
 }
 
 /* One int for all axes, or one for each. */
@@ -229,7 +242,7 @@ bool fal_py_read_options(PyObject *arguments, fal_options *options)
            read_real(arguments, NAME_negative_slope, &options->negative_slope) &&
            to_choice(NAME_activation, fal_py_optional(arguments, NAME_activation), activations,
                      &options->activation) &&
-           to_choice(NAME_precision, fal_py_optional(arguments, NAME_precision), precisions,
+           to_choice(NAME_precision, lookup(arguments, NAME_precision), precisions,
                      &options->precision) &&
            to_text(NAME_algorithm, fal_py_optional(arguments, NAME_algorithm),
                    &options->algorithm) &&
@@ -245,7 +258,11 @@ bool fal_py_read_shape(PyObject *arguments, Name name, fal_tensor *tensor)
     const Py_ssize_t length = length_of(value);
     if (length < 0)
         return wrong_type(name, value, "a sequence of ints");
-    if (length < 2 || length > FAL_MAX_AXES + 2)
+    const int least = name == NAME_weight_shape ? 3 : 2; /* an input may lack its batch axis */
+    if (!PyTuple_Check(value) && is_nested(value))
+        return REFUSE(PyExc_TypeError, "%U is an array; it must be that array's shape",
+                      fal_py_names[name]);
+    if (length < least || length > FAL_MAX_AXES + 2)
         return REFUSE(PyExc_ValueError, "%U is %R; it must be the whole shape, channels included",
                       fal_py_names[name], value);
     tensor->rank = (int)length;

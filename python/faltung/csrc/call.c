@@ -115,9 +115,10 @@ static bool count_axes(const Call *call, int *axes)
     if (*axes >= 1 && *axes <= FAL_MAX_AXES)
         return true;
     if (by_weight)
-        return REFUSE(PyExc_ValueError,
-                      "the weight has rank %d; it must have 2 axes of channels and 1 to %d of taps",
-                      rank, FAL_MAX_AXES);
+        return REFUSE(
+            PyExc_ValueError,
+            "the weight has rank %d; it must have 2 axes of channels and 1 to %d of taps%s", rank,
+            FAL_MAX_AXES, rank < 3 ? "; for one plain filter, pass x[None] and w[None, None]" : "");
     return REFUSE(PyExc_ValueError,
                   "the input has rank %d; without weight_shape it must have a batch axis, a "
                   "channel axis and 1 to %d spatial axes",
