@@ -6,13 +6,18 @@ The library has its own in C, and checks a call when it runs. The tests hold the
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Layer: TypeAlias = Mapping[str, Any]  # the geometry's arguments of faltung.conv_input_grad
 
 KEEP_SIZE = ("same", "causal")
 
 
 def per_axis(name: str, value: Any, axes: int) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) else [value] * axes
+    """Like the extension, it takes a range or an array for a list."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    values = list(value) if isinstance(value, list | tuple | range) else [value] * axes
     if len(values) != axes:
         raise ValueError(f"{name} is {value}; a {axes}D layer takes an int, or one per axis")
     return values
@@ -54,7 +59,7 @@ def output_shape(layer: Layer, x: Sequence[int], w: Sequence[int]) -> list[int]:
     sizes, taps, transposed = x[2:], w[2:], layer["transposed"]
     shape = [x[0], w[1] * layer["groups"] if transposed else w[0]]
     strides = per_axis("stride", layer["stride"], len(taps))
-    if layer["padding"] in KEEP_SIZE:
+    if isinstance(layer["padding"], str) and layer["padding"] in KEEP_SIZE:
         for size, stride in zip(sizes, strides, strict=True):
             shape.append(size * stride if transposed else (size - 1) // stride + 1)
         return shape

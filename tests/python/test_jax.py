@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import faltung
+from faltung import _C
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
 jax = pytest.importorskip("jax")
@@ -90,6 +91,9 @@ def test_bad_calls_are_refused_while_they_are_traced():
     x, w = jnp.ones((1, 3, 8)), jnp.ones((2, 3, 3))
     for error, words, arrays, options in [
         (ValueError, "channels", (x[:, :2], w), {}),
+        (ValueError, r"shape \(1, 3, 2\)", (x[..., :2], w), {}),
+        (ValueError, "bias", (x, w, x[0, 0]), {}),
+        (TypeError, "w is None", (x, None), {}),
         (ValueError, "stride", (x, w), {"stride": 0}),
         (ValueError, "padding", (x, w), {"padding": "some"}),
         (TypeError, "int32", (x.astype(int), w), {}),
@@ -97,3 +101,18 @@ def test_bad_calls_are_refused_while_they_are_traced():
     ]:
         with pytest.raises(error, match=words):
             jax.eval_shape(partial(ours.conv, **options), *arrays)
+
+
+def test_a_layer_takes_the_forms_that_faltung_conv_does(integers):
+    x, w = integers(1, 2, 6, 7), integers(2, 2, 3, 3)
+    layer = {"stride": range(1, 3), "dilation": np.array([2, 1]), "padding": np.eye(2, dtype=int)}
+    layer |= {"padding_mode": "zeros", "flip": None, "precision": "strict"}
+    assert_all_equal(ours.conv(x, w, **layer), faltung.conv(x, w, **layer))
+    assert_all_equal(ours.conv_transpose(x, w, **layer), faltung.conv_transpose(x, w, **layer))
+
+
+def test_tracing_tunes_nothing(own_cache):
+    jax.eval_shape(
+        partial(ours.conv, tune=True), jnp.ones((2, 16, 24, 24)), jnp.ones((16, 16, 3, 3))
+    )
+    assert _C.count_cache()[1] == 0

@@ -189,6 +189,30 @@ def test_subclasses_and_meta_tensors():
     assert (y.device.type, y.shape) == ("meta", (2, 6, 3, 2))
 
 
+def test_a_call_that_never_runs_is_checked_too():
+    real = operands("conv2d")
+    x, w, bias = (tensor.to("meta") for tensor in real)
+    for words, arguments in [
+        ("meta", (real[0], w)),
+        ("meta", (x, real[1])),
+        ("meta", (*real[:2], bias)),
+        (r"\(2, 3, 5, 4\) with 3 channels", (x[:, :3], w)),
+        ("bias has shape", (x, w, bias[:2])),
+        ("float32", (x.float(), w)),
+        ("stride", (x, w, None, 0)),
+        ("padding is 'some'", (x, w, None, 1, "some")),
+    ]:
+        with pytest.raises(RuntimeError, match=words):
+            faltung.torch.conv2d(*arguments)
+
+
+def test_a_transposed_call_needs_a_number_for_its_output_padding():
+    with pytest.raises(RuntimeError, match="output_padding"):
+        faltung.torch.conv_transpose1d(
+            torch.ones(1, 2, 5), torch.ones(2, 2, 3), output_padding=None
+        )
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("on", [False, True])
 def test_pytorchs_settings_are_followed(on, calls, own_cache):

@@ -264,6 +264,14 @@ def test_layers_pad_as_pytorchs_cannot(padding, sides):
     assert_close(layer(x), F.conv1d(F.pad(x, sides), layer.weight, layer.bias, 2))
 
 
+def test_in_a_layer_a_list_of_one_serves_all_axes():
+    theirs, ours = (m.ConvTranspose2d(2, 2, 3, (2,), (1,)) for m in (nn, faltung.torch))
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(1, 2, 4, 4)
+    assert_close(ours(x), theirs(x))
+    assert ours(x, output_size=[8, 7]).shape == (1, 2, 8, 7)
+
+
 def test_a_transposed_layer_takes_an_output_size():
     layer, x = faltung.torch.ConvTranspose2d(1, 1, 3, stride=2, padding=1), torch.ones(1, 1, 3, 3)
     assert layer(x, [5, 6]).shape == layer(x, [1, 1, 5, 6]).shape == (1, 1, 5, 6)

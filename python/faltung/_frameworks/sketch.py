@@ -6,7 +6,7 @@ from typing import Any
 from .base import Framework, Integers
 
 _ADDRESS = 256  # plans look only at its alignment
-_ITEM_BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+ITEM_BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Sketches(Framework):
         return array.device
 
     def export(self, name: str, array: Sketch) -> object:
-        strides = tuple(stride * _ITEM_BYTES[array.dtype] for stride in array.strides)
+        strides = tuple(stride * ITEM_BYTES[array.dtype] for stride in array.strides)
         return _ADDRESS, array.dtype, array.shape, strides
 
     def empty(self, like: Sketch, shape: Integers, strides: Integers, dtype: str) -> Sketch:

@@ -38,13 +38,13 @@ def describe(options: _shapes.Layer, axes: int, channels_last: bool) -> tuple[in
     named = isinstance(options["padding"], str)
     fields = [
         _PRECISIONS.index(options["precision"]),
-        options["tune"],
-        channels_last,
+        bool(options["tune"]),
+        bool(channels_last),
         options["groups"],
         _PADDINGS.index(options["padding"]) if named else 0,
         _PADDING_MODES.index(options["padding_mode"]),
         options["transposed"],
-        options["flip"],
+        bool(options["flip"]),
     ]
     names = "stride", "dilation", "output_padding"
     columns = [_shapes.per_axis(name, options[name], axes) for name in names]
@@ -94,7 +94,8 @@ def _backward(compute: int, layer: Layer, saved: Any, gradient: Any) -> tuple[An
         return first, second, None
     channel = gradient.ndim - 1 if layer.channels_last else 1
     others = [axis for axis in range(gradient.ndim) if axis != channel]
-    return first, second, gradient.sum(others, dtype=bias.dtype)
+    wide = jax.numpy.promote_types(bias.dtype, "float32")  # half types are rounded once
+    return first, second, gradient.sum(others, dtype=wide).astype(bias.dtype)
 
 
 apply.defvjp(_forward, _backward)

@@ -64,7 +64,7 @@ def _layer(x: Tensor, w: Tensor, bias: Tensor | None, geometry: Sequence[Any]) -
     if x.dim() != w.dim():
         raise RefusedError("the input has no batch axis")
     stride, padding, dilation, transposed, output_padding, groups = geometry
-    layer = describe(stride, padding, dilation, groups, output_padding if transposed else None)
+    layer = describe(stride, padding, dilation, groups, transposed, output_padding)
     layer["channels_last"] = _gives_channels_last(x, w, bias, geometry)
     return layer
 

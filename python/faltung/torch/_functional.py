@@ -64,7 +64,7 @@ def conv_transpose1d(
     dilation: PerAxis = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv_transpose1d."""
-    layer = describe(stride, padding, dilation, groups, output_padding)
+    layer = describe(stride, padding, dilation, groups, True, output_padding)
     return convolve(1, input, weight, bias, layer)
 
 
@@ -79,7 +79,7 @@ def conv_transpose2d(
     dilation: PerAxis = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv_transpose2d."""
-    layer = describe(stride, padding, dilation, groups, output_padding)
+    layer = describe(stride, padding, dilation, groups, True, output_padding)
     return convolve(2, input, weight, bias, layer)
 
 
@@ -94,7 +94,7 @@ def conv_transpose3d(
     dilation: PerAxis = 1,
 ) -> Tensor:
     """As torch.nn.functional.conv_transpose3d."""
-    layer = describe(stride, padding, dilation, groups, output_padding)
+    layer = describe(stride, padding, dilation, groups, True, output_padding)
     return convolve(3, input, weight, bias, layer)
 
 
@@ -110,16 +110,16 @@ def describe(
     padding: Padding,
     dilation: PerAxis,
     groups: int,
-    output_padding: PerAxis | None = None,
+    transposed: bool = False,
+    output_padding: PerAxis = 0,
 ) -> Layer:
-    """The layer is transposed if it has an output padding."""
     return {
         "stride": _per_axis(stride),
         "padding": _per_axis(padding),
         "dilation": _per_axis(dilation),
-        "output_padding": 0 if output_padding is None else _per_axis(output_padding),
+        "output_padding": _per_axis(output_padding) if transposed else 0,
         "groups": groups,
-        "transposed": output_padding is not None,
+        "transposed": transposed,
         "padding_mode": "zeros",
         "allow_tf32": True,
     }

@@ -19,7 +19,6 @@ _TYPES = torch.float64, torch.float32, torch.float16, torch.bfloat16
 # What PyTorch's own tracers put in the place of plain tensors.
 _TRACERS = "FakeTensor", "FunctionalTensor"
 
-
 _IS_NVIDIA = torch.version.hip is None
 
 
@@ -76,8 +75,7 @@ def _convolution(
     cudnn_enabled: bool = True,
     allow_tf32: bool = True,
 ) -> Tensor:
-    extra = output_padding if transposed else None
-    layer = _functional.describe(stride, padding, dilation, groups, extra)
+    layer = _functional.describe(stride, padding, dilation, groups, transposed, output_padding)
     layer["allow_tf32"] = allow_tf32
     return _functional.convolve(weight.dim() - 2, input, weight, bias, layer)
 

@@ -20,9 +20,11 @@ class FaltungLayer(nn.Module):
 
     def _set_padding(self, padding: Padding) -> None:
         axes = self.weight.dim() - 2
-        _shapes.sides(describe(1, padding, 1, 1), [1] * axes, [1] * axes)
-        named = isinstance(padding, str)
-        self.padding = padding if named else tuple(_shapes.per_axis("padding", padding, axes))
+        layer = describe(1, padding, 1, 1)
+        _shapes.sides(layer, [1] * axes, [1] * axes)  # refuses an unknown name or a wrong length
+        if not isinstance(padding, str):
+            padding = tuple(_shapes.per_axis("padding", layer["padding"], axes))
+        self.padding = padding
 
 
 class _Conv(FaltungLayer, nn.modules.conv._ConvNd):
@@ -73,14 +75,16 @@ class _ConvTranspose(FaltungLayer, nn.modules.conv._ConvTransposeNd):
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         axes = len(self.kernel_size)
-        layer = describe(self.stride, self.padding, self.dilation, self.groups, self.output_padding)
+        geometry = self.stride, self.padding, self.dilation, self.groups
+        layer = describe(*geometry, True, self.output_padding)
         if output_size is not None:
             if len(output_size) not in (axes, input.dim()):
                 raise ValueError(f"output_size is {output_size}; it must have {axes} sizes")
             shape = [1, 1, *input.shape[-axes:]]
             least = _shapes.output_shape(layer | {"output_padding": 0}, shape, self.weight.shape)
             extra = [a - b for a, b in zip(output_size[-axes:], least[2:], strict=True)]
-            if not all(0 <= a < b for a, b in zip(extra, self.stride, strict=True)):
+            strides = _shapes.per_axis("stride", layer["stride"], axes)
+            if not all(0 <= a < b for a, b in zip(extra, strides, strict=True)):
                 raise ValueError(
                     f"output_size is {output_size}; it must be {least[2:]}, or more by less than "
                     "the stride"

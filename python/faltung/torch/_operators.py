@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _shapes
+from .. import _shapes, _tracing
 from . import _kernels
 from ._kernels import FORWARD, PASSES, Layer, Pass, RefusedError
 from ._layout import memory_format
@@ -64,9 +64,25 @@ def _kernel(compute: Pass, first: Tensor, second: Tensor, extra: Any, *values: A
 
 def _fake(compute: Pass, first: Tensor, second: Tensor, extra: Any, *values: Any) -> Tensor:
     layer = decode(values)
+    operands = {compute.first: first, compute.second: second, compute.extra: extra}
+    _check({name: t for name, t in operands.items() if isinstance(t, Tensor)}, compute, layer)
     shape = _shapes.output_shape(layer, first.shape, second.shape) if compute is FORWARD else extra
     layout = memory_format(first.dim(), layer["channels_last"])
     return torch.empty(shape, dtype=first.dtype, device=first.device, memory_format=layout)
+
+
+def _check(tensors: dict[str, Tensor], compute: Pass, layer: Layer) -> None:
+    """A call on meta tensors never runs. One with symbolic sizes is checked when it does."""
+    devices = {name: str(tensor.device) for name, tensor in tensors.items()}
+    if len(set(devices.values())) > 1:
+        raise RefusedError(f"the operands are on {devices}; all must be on one device")
+    if compute is FORWARD and all(type(n) is int for t in tensors.values() for n in t.shape):
+        arrays = {k: (str(t.dtype).removeprefix("torch."), t.shape) for k, t in tensors.items()}
+        options = {k: v for k, v in layer.items() if k not in ("channels_last", "allow_tf32")}
+        try:
+            _tracing.check(arrays, options)
+        except (TypeError, ValueError) as error:
+            raise RefusedError(str(error)) from None
 
 
 def _define(compute: Pass) -> None:
