@@ -121,6 +121,22 @@ def test_an_error_is_pytorchs_own_and_leaves_nothing_behind(switch):
     assert not torch.overrides._get_current_function_mode_stack()
 
 
+def test_revert_clears_up_after_ctrl_c(calls):
+    class Interrupted(nn.Conv1d):
+        def forward(self, x):
+            raise KeyboardInterrupt
+
+    model = convert(Interrupted(1, 1, 1))
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            model(None)
+    with torch.device("cpu"):  # another mode, which must stay
+        revert(model)
+        assert len(torch.overrides._get_current_function_mode_stack()) == 1
+    F.conv1d(torch.ones(1, 1, 2), torch.ones(1, 1, 1))
+    assert not calls
+
+
 @both_ways
 def test_running_out_of_memory_raises_pytorchs_error(switch, device):
     with pytest.raises(torch.OutOfMemoryError):
@@ -307,6 +323,12 @@ def test_compare_lists_every_layer_and_changes_nothing(device, capsys):
     assert_equal((model.state_dict(), torch.get_rng_state()), (state, seed))
     assert all(parameter.grad is None for parameter in model.parameters())
     assert len(model.spare._forward_pre_hooks) == 1
+
+
+def test_compare_passes_over_faltungs_own_layers():
+    model = nn.Sequential(faltung.torch.Conv1d(2, 2, 3), nn.Conv1d(2, 2, 3))
+    comparison = faltung.torch.compare(model, torch.ones(1, 2, 8))
+    assert ([each.name for each in comparison.layers], comparison.unused) == (["1"], ())
 
 
 @pytest.mark.gpu

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..bench import timing
 from . import _convert, _enable, _intercept
+from ._layers import FaltungLayer
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,12 @@ def compare(model: nn.Module, example_input: Any) -> Comparison:
         with recorder.following(model), recorder:
             model(*args, **kwargs)
         layers = tuple(_measure(call) for call in recorder.calls.values())
-    kinds, called = nn.modules.conv._ConvNd, {layer.name for layer in layers}
-    names = [_label(name, each) for name, each in model.named_modules() if isinstance(each, kinds)]
+    called = {layer.name for layer in layers}
+    names = [
+        _label(name, module)
+        for name, module in model.named_modules()
+        if isinstance(module, nn.modules.conv._ConvNd) and not isinstance(module, FaltungLayer)
+    ]
     comparison = Comparison(layers, tuple(name for name in names if name not in called))
     print(comparison)
     return comparison

@@ -48,7 +48,16 @@ def revert(model: Model) -> Model:
             for key in [key for key, hook in hooks.items() if hook in (_enter, _leave)]:
                 del hooks[key]
                 module._forward_hooks_always_called.pop(key, None)
+    _drop_interceptors()
     return model
+
+
+def _drop_interceptors() -> None:
+    """After a KeyboardInterrupt PyTorch runs no hook, so a layer that was running has left one."""
+    depth = torch._C._len_torch_function_stack()
+    for mode in reversed([torch._C._pop_torch_function_stack() for _ in range(depth)]):
+        if not isinstance(mode, Interceptor):
+            torch._C._push_on_torch_function_stack(mode)
 
 
 def may_convolve(module: nn.Module) -> bool:

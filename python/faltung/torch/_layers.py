@@ -75,8 +75,9 @@ class _ConvTranspose(FaltungLayer, nn.modules.conv._ConvTransposeNd):
 
     def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
         axes = len(self.kernel_size)
-        geometry = self.stride, self.padding, self.dilation, self.groups
-        layer = describe(*geometry, True, self.output_padding)
+        layer = describe(
+            self.stride, self.padding, self.dilation, self.groups, True, self.output_padding
+        )
         if output_size is not None:
             if len(output_size) not in (axes, input.dim()):
                 raise ValueError(f"output_size is {output_size}; it must have {axes} sizes")
