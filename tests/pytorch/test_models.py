@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import faltung.torch
 from faltung.torch import _intercept, convert, revert
@@ -236,6 +237,21 @@ def test_gradients_that_are_zeros_without_memory(switch, joined, device):
     expected = results()
     switch(model)
     assert_close(results(), expected)
+
+
+@both_ways
+@pytest.mark.parametrize("place", ["cpu", "meta"])
+def test_the_flop_counter_counts_the_same(switch, place):
+    model = nn.Sequential(nn.Conv2d(2, 3, 3, 2, 1), nn.ConvTranspose2d(3, 4, (2, 3), 2)).to(place)
+
+    def flops():
+        with FlopCounterMode(display=False) as counter:
+            model(torch.ones(5, 2, 6, 8, device=place, requires_grad=True)).sum().backward()
+        return counter.get_total_flops()
+
+    expected = flops()
+    switch(model)
+    assert flops() == expected == 3 * 2 * 5 * (3 * 4) * (3 * 2 * 9 + 3 * 4 * 6)
 
 
 def test_enable_reaches_other_threads(calls):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import _shapes, _tracing
-from . import _kernels
+from . import _flops, _kernels
 from ._kernels import FORWARD, PASSES, Layer, Pass, RefusedError
 from ._layout import memory_format
 
@@ -26,12 +26,14 @@ library = torch.library.Library("faltung", "DEF")
 
 
 def call(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer) -> Tensor:
-    operator = getattr(torch.ops.faltung, compute.name).default
+    operator = getattr(torch.ops.faltung, compute.name)
+    if not torch.compiler.is_compiling():
+        _flops.tell_counters(operator, compute)
     try:
         values = encode(layer, first.dim() - 2)
     except ValueError as error:
         raise RefusedError(str(error)) from None
-    result: Tensor = operator(first, second, extra, *values)
+    result: Tensor = operator.default(first, second, extra, *values)
     return result
 
 
