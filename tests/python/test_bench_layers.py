@@ -1,7 +1,9 @@
+import io
 import re
 
 import pytest
 
+from faltung import cli
 from faltung.bench import layers
 
 TABLE = "name\tcin\tcout\tsize\tkernel\tstride\tpad\nfirst\t24\t72\t9x20\t3\t1x2\t1\n"
@@ -53,6 +55,11 @@ def test_shapes_and_flops():
         TABLE.replace("cin", "In channels").replace("pad", "PADDING"),
         TABLE.replace("\t", ",").replace("9x20", '"(9, 20)"').replace("24", "24.0"),
         TABLE.replace("9x20", "9 \u00d7 20"),
+        f"```text\n{TABLE}```\n",
+        "|" + TABLE.replace("\t", " | ").replace("\nf", "|\n|:--|---:|\n|f").replace("1\n", "1|"),
+        TABLE.replace("pad", "pad\tnote").replace("1\n", '1\t"two\n\n# lines"\n'),
+        TABLE.replace("pad", "pad\tnote").replace("\t", " "),
+        "\t" + TABLE.replace("first", "0\tfirst"),
     ],
     ids=repr,
 )
@@ -77,6 +84,15 @@ def test_tables_as_people_save_them(read, content):
         ("pad", "op", "line 2, column 7 (op): '1' must be conv or convT"),
         ("\t1\n", "\t1\t1\n", "line 2: 8 values under 7 columns"),
         ("\t1\n", "\t1\nfirst\t1\t1\t5\t1\n", "line 3, column 1 (name): 'first' is the name of"),
+        ("\t1x2", "\t\t1x2", "line 2: 8 values under 7 columns"),
+        ("\tpad", "\t\tpad", "line 2, column 7: '1' is under no title"),
+        ("first", '"first', "line 2: a quotation mark is never closed"),
+        (
+            TABLE,
+            "cin cout size kernel stride pad\n1 1 9 3   2",
+            "5 values under 6 columns; between",
+        ),
+        (TABLE, 'note,cin,cout,size,kernel\n"a\nb",1,1,5,1\n,0,1,5,1', "line 4, column 2 (cin)"),
         (TABLE, "", "no line is a header"),
         (TABLE, "cin,cout,size,kernel\n", "no layer follows the header"),
         (TABLE, "cin,cout,size,kernel,groups\n4,6,5,1,4", "column 5 (groups): '4' must divide"),
@@ -92,3 +108,10 @@ def test_a_filter_that_matches_nothing_is_refused():
         layers.select(layers.read(), [], ["nnunet_enc1"])
     with pytest.raises(ValueError, match="there are volume, video"):
         layers.select(layers.read(), ["volumes"], [])
+
+
+def test_a_name_that_the_locale_cannot_spell_is_escaped(tmp_path, monkeypatch):
+    (path := tmp_path / "layers.txt").write_bytes(TABLE.replace("first", "gro\xdf").encode())
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(output := io.BytesIO(), "ascii"))
+    assert cli.main(["bench", "--layers", str(path), "--list", "--device", "cpu"]) == 0
+    assert b"\ngro\\xdf\t" in output.getvalue()

@@ -1,26 +1,17 @@
-"""Tables of layers: the project's own, or one that a user typed or saved from a spreadsheet."""
+"""The layers to measure or tune: the project's own, or those of a user's table."""
 
-import codecs
 import csv
-import difflib
 import fnmatch
 import io
 import math
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
-Shape = tuple[int, ...]
+from faltung.bench import table
 
-REQUIRED = ("cin", "cout", "size", "kernel")
-DEFAULTS = {"family": "other", "op": "conv", "n": "1", "groups": "1", "stride": "1", "pad": "0"}
-DEFAULTS |= {"dilation": "1", "output_pad": "0"}
-COLUMNS = ("name", *REQUIRED, *DEFAULTS, "cpu_n", "cpu_size")
-IGNORED = ("note", "notes", "comment", "comments", "remarks")
-ALIASES = {"batch": "n", "in_channels": "cin", "out_channels": "cout", "kernel_size": "kernel"}
-ALIASES |= {"padding": "pad", "output_padding": "output_pad"}
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -75,8 +66,8 @@ def read(path: Path | None = None, *, cpu: bool = False) -> list[Layer]:
     source = path or resources.files("faltung.bench") / "layers.tsv"
     layers: dict[str, Layer] = {}
     try:
-        for row in _rows(_decode(source.read_bytes())):
-            layer = row.layer(cpu)
+        for row in table.rows(source.read_bytes()):
+            layer = _layer(row, cpu)
             if layers.setdefault(layer.name, layer) is not layer:
                 raise row.fault("name", "is the name of an earlier layer too")
     except (ValueError, csv.Error) as error:
@@ -99,7 +90,7 @@ def select(layers: list[Layer], families: Sequence[str], names: Sequence[str]) -
         found = [name] if name in every else fnmatch.filter(every, name)
         if not found:
             where = f" in {', '.join(families)}" if families else ""
-            raise ValueError(f"no layer{where} is called {name!r}{_suggestion(name, every)}")
+            raise ValueError(f"no layer{where} is called {name!r}{table.suggestion(name, every)}")
         wanted.update(found)
     return [layer for layer in layers if layer.name in wanted]
 
@@ -118,131 +109,33 @@ def tabulate(layers: Iterable[Layer]) -> str:
     return text.getvalue().rstrip()
 
 
-def _suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), n=1)
-    return f"; did you mean {close[0]!r}?" if close else ""
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    if b"\0" in data:
-        raise ValueError("this is not a text file; save the table as CSV or TSV in UTF-8")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def _column(title: str) -> str:
-    name = re.sub(r"[\s-]+", "_", title.strip().lower())
-    return ALIASES.get(name, name)
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    line = line.strip() if delimiter == " " else line
-    return [
-        cell.strip()
-        for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    ]
-
-
-def _find_header(lines: Iterator[tuple[int, str]]) -> tuple[list[str], str]:
-    """Passes over any title, and gives the header's columns and its delimiter."""
-    for number, line in lines:
-        for delimiter in "\t,;| ":
-            columns = [_column(title) for title in _split(line, delimiter)]
-            if len(set(columns) & set(COLUMNS)) >= len(REQUIRED) - 1:
-                _check_header(columns, number)
-                return columns, delimiter
-    raise ValueError(f"no line is a header with the columns {', '.join(REQUIRED)}")
-
-
-def _check_header(columns: list[str], number: int) -> None:
-    for index, column in enumerate(columns):
-        where = f"line {number}, column {index + 1}"
-        if column and column not in COLUMNS + IGNORED:
-            hint = _suggestion(column, COLUMNS) or f"; the columns are {', '.join(COLUMNS)}, note"
-            raise ValueError(f"{where}: {column!r} is unknown{hint}")
-        if column and column in columns[:index]:
-            raise ValueError(f"{where}: {column!r} is there twice")
-    for column in REQUIRED:
-        if column not in columns:
-            raise ValueError(f"line {number}: the column {column!r} is missing")
-
-
-def _rows(text: str) -> Iterator["_Row"]:
-    numbered = enumerate(text.splitlines(), 1)
-    lines = ((number, line) for number, line in numbered if line.strip()[:1] not in ("", "#"))
-    columns, delimiter = _find_header(lines)
-    for number, line in lines:
-        cells = _split(line, delimiter)
-        if not any(cells) or [_column(cell) for cell in cells] == columns:
-            continue
-        if any(cells[len(columns) :]):
-            raise ValueError(f"line {number}: {len(cells)} values under {len(columns)} columns")
-        given = zip(columns, cells, strict=False)
-        yield _Row(number, columns, {name: cell for name, cell in given if cell not in ("", "-")})
-
-
-@dataclass
-class _Row:
-    number: int
-    columns: list[str]
-    cells: dict[str, str]
-
-    def fault(self, column: str, problem: str) -> ValueError:
-        index = f" {self.columns.index(column) + 1}" if column in self.columns else ""
-        value = repr(self.text(column)) if self.text(column) else "an empty value"
-        return ValueError(f"line {self.number}, column{index} ({column}): {value} {problem}")
-
-    def text(self, column: str) -> str:
-        return self.cells.get(column, DEFAULTS.get(column, ""))
-
-    def numbers(self, column: str, counts: Sequence[int], least: int = 1) -> Shape:
-        # A comma separates axes only in brackets: 3,000 could be one number or two.
-        text = self.text(column)
-        bracketed = re.fullmatch(r"[(\[](.*?),?\s*[)\]]", text)
-        parts = bracketed[1].split(",") if bracketed else re.split("[xX\u00d7*]", text)
-        matches = [re.fullmatch(r"\s*\+?(\d+)(\.0{1,2})?\s*", part) for part in parts]
-        numbers = tuple(int(match[1]) for match in matches if match)
-        if len(numbers) < len(parts) or min(numbers) < least or len(numbers) not in counts:
-            form = f", or {max(counts)} of them joined by x" if max(counts) > 1 else ""
-            form = form.replace("3 of", "2 or 3 of") if len(counts) == 3 else form
-            raise self.fault(column, f"must be a whole number of {least} or more{form}")
-        return numbers
-
-    def per_axis(self, column: str, rank: int, least: int = 1) -> Shape:
-        numbers = self.numbers(column, (1, rank), least)
-        return numbers * (rank // len(numbers))
-
-    def layer(self, cpu: bool) -> Layer:
-        n, size = ("cpu_" + c if cpu and "cpu_" + c in self.cells else c for c in ("n", "size"))
-        rank = len(self.numbers("size", (1, 2, 3)))
-        if self.text("op").lower() not in ("conv", "convt"):
-            raise self.fault("op", "must be conv or convT")
-        layer = Layer(
-            name=self.cells.get("name", f"line{self.number}"),
-            family=self.text("family"),
-            transposed=self.text("op").lower() == "convt",
-            n=self.numbers(n, (1,))[0],
-            cin=self.numbers("cin", (1,))[0],
-            cout=self.numbers("cout", (1,))[0],
-            groups=self.numbers("groups", (1,))[0],
-            size=self.per_axis(size, rank),
-            kernel=self.per_axis("kernel", rank),
-            stride=self.per_axis("stride", rank),
-            pad=self.per_axis("pad", rank, least=0),
-            dilation=self.per_axis("dilation", rank),
-            output_pad=self.per_axis("output_pad", rank, least=0),
-        )
-        if layer.cin % layer.groups or layer.cout % layer.groups:
-            raise self.fault("groups", f"must divide cin ({layer.cin}) and cout ({layer.cout})")
-        if any(layer.output_pad) and not layer.transposed:
-            raise self.fault("output_pad", "must be 0 unless op is convT")
-        limits = map(max, layer.stride, layer.dilation)
-        if any(extra >= limit for extra, limit in zip(layer.output_pad, limits, strict=True)):
-            raise self.fault("output_pad", "must be below the stride or the dilation")
-        if min(layer.output_size) < 1:
-            raise self.fault(size, "is too small to give an output with this kernel and pad")
-        return layer
+def _layer(row: table.Row, cpu: bool) -> Layer:
+    n, size = ("cpu_" + c if cpu and "cpu_" + c in row.cells else c for c in ("n", "size"))
+    rank = len(row.numbers("size", (1, 2, 3)))
+    if row.text("op").lower() not in ("conv", "convt"):
+        raise row.fault("op", "must be conv or convT")
+    layer = Layer(
+        name=row.cells.get("name", f"line{row.number}"),
+        family=row.text("family"),
+        transposed=row.text("op").lower() == "convt",
+        n=row.numbers(n, (1,))[0],
+        cin=row.numbers("cin", (1,))[0],
+        cout=row.numbers("cout", (1,))[0],
+        groups=row.numbers("groups", (1,))[0],
+        size=row.per_axis(size, rank),
+        kernel=row.per_axis("kernel", rank),
+        stride=row.per_axis("stride", rank),
+        pad=row.per_axis("pad", rank, least=0),
+        dilation=row.per_axis("dilation", rank),
+        output_pad=row.per_axis("output_pad", rank, least=0),
+    )
+    if layer.cin % layer.groups or layer.cout % layer.groups:
+        raise row.fault("groups", f"must divide cin ({layer.cin}) and cout ({layer.cout})")
+    if any(layer.output_pad) and not layer.transposed:
+        raise row.fault("output_pad", "must be 0 unless op is convT")
+    limits = map(max, layer.stride, layer.dilation)
+    if any(extra >= limit for extra, limit in zip(layer.output_pad, limits, strict=True)):
+        raise row.fault("output_pad", "must be below the stride or the dilation")
+    if min(layer.output_size) < 1:
+        raise row.fault(size, "is too small to give an output with this kernel and pad")
+    return layer

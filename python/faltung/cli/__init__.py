@@ -1,6 +1,7 @@
 """The `faltung` command. docs/command.md is its manual."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ from faltung.cli.options import one_line
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit status."""
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names that the locale cannot spell
     try:
         status: int = arguments.action(arguments)
         sys.stdout.flush()
@@ -42,18 +45,8 @@ def _parser() -> argparse.ArgumentParser:
         ("info", info.show, info.declare, "show the devices, their engines and what is missing"),
         ("run", run.run, run.declare, "convolve a .npy, PNG or NIfTI file"),
         ("exec", execute.execute, execute.declare, "run a PyTorch program on Faltung"),
-        (
-            "bench",
-            bench.bench,
-            bench.declare_bench,
-            "time layers against PyTorch and the hardware's floor",
-        ),
-        (
-            "tune",
-            bench.tune,
-            bench.declare_tune,
-            "find and store the fastest way to compute layers",
-        ),
+        ("bench", bench.bench, bench.declare_bench, "time layers against PyTorch and the floor"),
+        ("tune", bench.tune, bench.declare_tune, "find and store the fastest plans for layers"),
         ("cache", cache.manage, cache.declare, "show, clear, export or import what is stored"),
     ):
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
