@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 # The library fills this one, so it may grow although it has no `size`.
 GROWING = "fal_candidate"
 
-TYPE_WORDS = r"void|bool|char|int|double|const|\w+_t|fal_\w+"
+TYPE_WORDS = r"typedef|void|bool|char|int|double|const|\w+_t|fal_\w+"
 
 
 def _without_names(declaration):
@@ -56,26 +56,34 @@ def _signature(name, function):
 
 
 def python_interface():
-    modules = {faltung: faltung.__all__, faltung.torch: faltung.torch.__all__}
-    modules[faltung.torch.distributed] = ["sharded_conv"]
-    for module, names in modules.items():
-        for name in names:
+    for module in faltung, faltung.torch, faltung.torch.distributed:
+        for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if dataclasses.is_dataclass(value):
                 yield from (f"{path}.{field.name}" for field in dataclasses.fields(value))
             elif inspect.isclass(value):
                 base = next(b for b in value.__mro__ if not b.__module__.startswith("faltung"))
                 yield f"{path} is a {base.__name__}"
+                if issubclass(value, torch.nn.Module):
+                    yield from _signature(path, value)
             else:
                 yield from _signature(path, value)
     for name in "conv", "conv_input_grad", "conv_weight_grad":
         yield str(getattr(torch.ops.faltung, name).default._schema)
 
 
+def pickled_names():
+    """A model that was saved whole finds its parts by these."""
+    converted = faltung.torch.convert(torch.nn.Conv1d(1, 1, 1))
+    hooks = *converted._forward_pre_hooks.values(), *converted._forward_hooks.values()
+    layers = [value for name, value in vars(faltung.torch).items() if name.startswith("Conv")]
+    return sorted(f"pickles name {each.__module__}.{each.__name__}" for each in (*hooks, *layers))
+
+
 def jax_interface():
     import faltung.jax
 
-    for name in "conv", "conv_transpose":
+    for name in faltung.jax.__all__:
         yield from _signature(f"faltung.jax.{name}", getattr(faltung.jax, name))
 
 
@@ -97,7 +105,8 @@ def environment():
 
 
 def everything():
-    parts = c_interface, python_interface, jax_interface, command_interface, environment
+    parts = c_interface, python_interface, pickled_names, jax_interface
+    parts += command_interface, environment
     return [line for part in parts for line in part()]
 
 
