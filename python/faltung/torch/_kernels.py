@@ -75,14 +75,12 @@ def _run(operation: int, arguments: Layer, *operands: Tensor) -> Tensor:
     """Small layers wait for the host, so plain operands skip the checks that any array needs."""
     first = operands[0]
     device = first.device
-    result: Tensor
     try:
         for tensor in operands:
             if (tensor is not first and tensor.device != device) or tensor.is_neg():
-                result = _dispatch.run(operation, arguments)
-                break
-        else:
-            result = _C.run(_context(device), operation, arguments, FRAMEWORK, None)
+                checked: Tensor = _dispatch.run(operation, arguments)
+                return checked
+        result: Tensor = _C.run(_context(device), operation, arguments, FRAMEWORK, None)
     except MemoryError as error:
         raise torch.OutOfMemoryError(str(error)) from None
     except (TypeError, ValueError) as error:
