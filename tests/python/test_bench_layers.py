@@ -51,6 +51,7 @@ def test_shapes_and_flops():
         TABLE.replace("\t", ", "),
         TABLE.replace("\t", ";") + ";;;;;;\n",
         TABLE.replace("\t", "   "),
+        TABLE.replace("\t", "\xa0"),
         "My layers, 2nd try\n\n# a comment\n" + TABLE.rstrip(),
         TABLE.replace("cin", "In channels").replace("pad", "PADDING"),
         TABLE.replace("\t", ",").replace("9x20", '"(9, 20)"').replace("24", "24.0"),

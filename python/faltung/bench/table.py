@@ -55,7 +55,8 @@ class Row:
 
 def rows(data: bytes) -> Iterator[Row]:
     """Raises ValueError or csv.Error for what is no such table."""
-    lines = enumerate(io.StringIO(_decode(data), newline=None), 1)
+    text = _decode(data).replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
+    lines = enumerate(io.StringIO(text, newline=None), 1)
     filled = ((number, line) for number, line in lines if not _SKIPPED.match(line))
     columns, delimiter = _find_header(filled)
     for number, line in filled:
@@ -63,9 +64,8 @@ def rows(data: bytes) -> Iterator[Row]:
         if any(cells) and [_column(cell) for cell in cells] != columns:
             _check_cells(cells, columns, delimiter, number)
             given = zip(columns, cells, strict=False)
-            yield Row(
-                number, columns, {name: cell for name, cell in given if cell not in ("", "-")}
-            )
+            values = {name: cell for name, cell in given if cell not in ("", "-")}
+            yield Row(number, columns, values)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
