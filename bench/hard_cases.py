@@ -1,4 +1,4 @@
-"""Times the layers on which other convolution libraries fall off a cliff, each beside its neighbour.
+"""Times the layers on which other libraries fall off a cliff, each beside its neighbour.
 
 It needs a GPU with 16 GB. `--device cpu` runs the cases that suit a CPU.
 """
