@@ -6,13 +6,17 @@ enum { MAX_STRUCT_BYTES = 4096 }; /* a larger `size` was never set */
 
 typedef struct {
     const char *name, *macro;
-    size_t first_size, size; /* in the first version, and in this one */
+    size_t first_end;       /* of the first version's fields */
+    size_t alignment, size; /* in this version */
 } Sized;
 
-/* `last` is the last field of the struct's first version, and stays so when the struct grows. */
+/* `last` is the last field of the struct's first version, and stays so when the struct grows.
+ *
+ * A caller's padding bytes may hold anything. So a struct that grows must get a larger `sizeof`,
+ * and the new fields must leave no padding. They must default to 0, for older libraries' sake. */
 #define SIZED(name, type, macro, last)                                                             \
     ((Sized){name, #macro, offsetof(type, last) + sizeof(__typeof__(((type *)NULL)->last)),        \
-             sizeof(type)})
+             _Alignof(type), sizeof(type)})
 
 /* Overwrites the defaults in `copy` with the fields that `given` has. */
 static inline fal_status read_sized(Sized kind, const void *given, void *copy)
@@ -21,7 +25,7 @@ static inline fal_status read_sized(Sized kind, const void *given, void *copy)
         return FAL_OK;
     const unsigned char *bytes = given;
     const size_t size = *(const size_t *)given;
-    if (size < kind.first_size || size > MAX_STRUCT_BYTES)
+    if (size < kind.first_end || size > MAX_STRUCT_BYTES || size % kind.alignment != 0)
         return FAIL(FAL_INVALID_VALUE, "%s.size is %zu, but must be %zu; start from %s", kind.name,
                     size, kind.size, kind.macro);
     for (size_t i = kind.size; i < size; i++)
@@ -30,7 +34,8 @@ static inline fal_status read_sized(Sized kind, const void *given, void *copy)
                         "%s.size is %zu and byte %zu is set, but Faltung " FAL_VERSION
                         " knows only the first %zu bytes; the rest must be 0",
                         kind.name, size, i, kind.size);
-    const size_t known = size < kind.size ? size : kind.size;
+    const bool is_first = size < kind.first_end + kind.alignment;
+    const size_t known = is_first ? kind.first_end : size < kind.size ? size : kind.size;
     memcpy((char *)copy + sizeof size, bytes + sizeof size, known - sizeof size);
     return FAL_OK;
 }
@@ -55,7 +60,7 @@ fal_status fal_read_conv(const fal_conv *given, fal_conv *conv)
 fal_status fal_read_options(const fal_options *given, fal_options *options)
 {
     *options = (fal_options)FAL_OPTIONS_INIT;
-    TRY(read_sized(SIZED("options", fal_options, FAL_OPTIONS_INIT, allocator), given, options));
+    TRY(read_sized(SIZED("options", fal_options, FAL_OPTIONS_INIT, tune), given, options));
     TRY(check_enum("activation", (int)options->activation, FAL_ACTIVATION_GELU, "fal_activation"));
     return check_enum("precision", (int)options->precision, FAL_PRECISION_STRICT, "fal_precision");
 }

@@ -7,7 +7,7 @@
  * of one product. */
 #include "core/matrix.h"
 
-#include "core/error.h"
+#include "core/arguments.h"
 #include "core/integers.h"
 #include "core/tensor.h"
 
@@ -281,6 +281,8 @@ fal_status fal_lower_matrices(const Device *device, const fal_request *request,
         return FAIL(FAL_INVALID_VALUE,
                     "activation is %d, but must be FAL_ACTIVATION_NONE in a matrix product",
                     (int)options->activation);
+    if (request->bias)
+        return FAIL(FAL_INVALID_VALUE, "bias is given, but must be NULL in a matrix product");
     if (fal_tensor_elements(given[C]) == 0) {
         memset(call, 0, sizeof *call);
         call->goal.algorithm = options->algorithm ? options->algorithm : "auto";
@@ -303,8 +305,7 @@ fal_status fal_matrix_result_shape(fal_pass pass, const fal_tensor *first, const
     if (pass < FAL_GEMM || pass > FAL_GER)
         return FAIL(FAL_INVALID_VALUE, "pass is %d, but must be FAL_GEMM, FAL_GEMV or FAL_GER",
                     (int)pass);
-    if (!result)
-        return FAIL(FAL_INVALID_VALUE, "result is NULL, but must be given");
+    REQUIRE(result);
     TRY(check_operands(pass, (Named){names[pass][A], first}, (Named){names[pass][B], second}));
     fal_tensor shaped = result_shape(pass, first, second);
     TRY(fal_tensor_dense(&shaped, NULL));

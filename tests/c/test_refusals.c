@@ -1,4 +1,5 @@
 /* Each refusal of docs/contract.md: its status, its words, and that nothing ran. */
+#include "core/arguments.h"
 #include "core/tensor.h"
 #include "support/fake.h"
 #include "support/testing.h"
@@ -196,7 +197,8 @@ TEST(options)
 TEST(structs_of_other_sizes)
 {
     REFUSE("conv.size is 0", s.conv.size = 0);
-    REFUSE("start from FAL_OPTIONS_INIT", s.options.size = offsetof(fal_options, tune) - 1);
+    REFUSE("start from FAL_OPTIONS_INIT", s.options.size = offsetof(fal_options, tune));
+    REFUSE("start from FAL_OPTIONS_INIT", s.options.size = sizeof(fal_options) + 1);
     REFUSE("start from FAL_OPTIONS_INIT", s.options.size = SIZE_MAX);
 
     const Sample s = make_sample();
@@ -208,6 +210,34 @@ TEST(structs_of_other_sizes)
     assert_ok(fal_bias_grad(fake.context, &s.output, &s.bias, &options.known));
     options.newer = 1;
     assert_refused(fal_bias_grad(fake.context, &s.output, &s.bias, &options.known), "must be 0");
+}
+
+/* A later version may have a field where the first has padding. */
+TEST(the_padding_of_a_struct_is_never_read)
+{
+    const size_t end = offsetof(fal_options, tune) + sizeof(int);
+    fal_options given = FAL_OPTIONS_INIT;
+    given.size = (size_t)round_up((int64_t)end, _Alignof(fal_options));
+    given.tune = 1;
+    memset((char *)&given + end, 0xa5, given.size - end);
+    fal_options read = {0};
+    assert_ok(fal_read_options(&given, &read));
+    assert_int_equal(read.tune, 1);
+    assert_null(memchr((char *)&read + end, 0xa5, given.size - end));
+}
+
+TEST(a_matrix_product_takes_no_bias)
+{
+    const fal_tensor matrix = TENSOR(4, 4);
+    const fal_tensor bias = TENSOR(4);
+    fal_request request = FAL_REQUEST_INIT;
+    request.pass = FAL_GEMM;
+    request.input = request.weight = request.output = &matrix;
+    fal_plan *plan = NULL;
+    assert_ok(fal_plan_create(fake.context, &request, &plan));
+    fal_plan_destroy(plan);
+    request.bias = &bias;
+    assert_refused(fal_plan_create(fake.context, &request, &plan), "bias is given");
 }
 
 static int64_t draw_extreme(void)
@@ -271,6 +301,8 @@ int main(void)
         FAKE_TEST(overlaps),
         FAKE_TEST(options),
         FAKE_TEST(structs_of_other_sizes),
+        FAKE_TEST(the_padding_of_a_struct_is_never_read),
+        FAKE_TEST(a_matrix_product_takes_no_bias),
         FAKE_TEST(extreme_values_are_refused_or_safe),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
