@@ -61,8 +61,8 @@ typedef struct Engine {
     /* Large libraries are slow to load, so `open` waits until one of the engine's candidates is
      * about to be chosen, timed or listed; an `opt_in` engine is opened before it is asked
      * anything. It is called once for a context, without the device entered. If it fails, the
-     * engine is absent there, and its message says why. Both are NULL for an engine that needs
-     * nothing. */
+     * engine is absent there, and its message says why; but after FAL_OUT_OF_MEMORY it is called
+     * again. Either may be NULL. */
     fal_status (*open)(Device *device, Opened *opened);
     void (*close)(Device *device, void *shared);
 

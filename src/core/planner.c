@@ -96,8 +96,8 @@ static const char *find_excuse(const Device *device, const Engine *engine, const
     const char *off = fal_roster_off(device, engine);
     if (off && !names_engine(goal->algorithm, engine))
         return off;
-    if (engine->opt_in)
-        fal_roster_open(device, engine, shared);
+    if (engine->opt_in && fal_roster_open(device, engine, shared) != FAL_OK)
+        return fal_last_error();
     return fal_roster_absence(device, engine);
 }
 

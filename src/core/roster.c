@@ -74,15 +74,19 @@ void fal_roster_destroy(Device *device)
     device->library_path = NULL;
 }
 
+/* Memory may be back the next time, so a lack of it decides nothing. */
 static void open_member(Device *device, const Engine *engine, Member *member)
 {
     const double start = fal_now();
-    const bool opened = engine->open(device, &member->opened) == FAL_OK;
-    if (!opened)
-        snprintf(member->absence, sizeof member->absence, "%s", fal_last_error());
+    const fal_status status = engine->open(device, &member->opened);
     fal_log("open: %s in %.3f s: %s", engine->name, fal_now() - start,
-            opened ? member->opened.about : member->absence);
-    member->state = opened ? OPEN : ABSENT;
+            status == FAL_OK ? member->opened.about : fal_last_error());
+    if (status == FAL_OK) {
+        member->state = OPEN;
+    } else if (status != FAL_OUT_OF_MEMORY) {
+        snprintf(member->absence, sizeof member->absence, "%s", fal_last_error());
+        member->state = ABSENT;
+    }
 }
 
 fal_status fal_roster_open(const Device *device, const Engine *engine, void **shared)
@@ -94,7 +98,10 @@ fal_status fal_roster_open(const Device *device, const Engine *engine, void **sh
         fal_gate_enter(&member->gate);
         if (member->state == UNTRIED)
             open_member(device->roster->device, engine, member);
+        const bool decided = member->state != UNTRIED;
         fal_gate_leave(&member->gate);
+        if (!decided)
+            return FAL_OUT_OF_MEMORY;
     }
     if (member->state == ABSENT)
         return FAIL(FAL_UNSUPPORTED, "%s", member->absence);
@@ -123,7 +130,7 @@ static void write_info(const Device *device, char *info, size_t capacity)
             continue;
         const Member *member = member_of(device, *row);
         const bool opened = fal_roster_open(device, *row, NULL) == FAL_OK;
-        const char *about = opened ? member->opened.about : member->absence;
+        const char *about = opened ? member->opened.about : fal_last_error();
         const char *off = opened ? member->off : "";
         const size_t length = strlen(info);
         snprintf(info + length, capacity - length, "%s: %s%.*s%s%s\n", (*row)->name,

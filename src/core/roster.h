@@ -11,7 +11,8 @@ fal_status fal_roster_create(Device *device, const char *library_path);
 void fal_roster_destroy(Device *device);
 
 /* Opens the engine, unless that has been tried. If it is absent, the status is FAL_UNSUPPORTED and
- * the message is the engine's. `shared` may be NULL. The device must not have been entered. */
+ * the message is the engine's. After FAL_OUT_OF_MEMORY it is tried again. `shared` may be NULL. The
+ * device must not have been entered. */
 fal_status fal_roster_open(const Device *device, const Engine *engine, void **shared);
 
 /* Why the engine failed to open, or NULL if it has not failed so far. */

@@ -41,8 +41,9 @@ fal_status fal_search_open(fal_context *context, const Call *call, uint64_t stam
     for (int i = 0; i < ranking->count && made->count < MAX_CONTENDERS; i++) {
         const Choice *choice = &ranking->choices[i];
         /* The first sets the bar, so it must be there. The others open while it compiles. */
-        if (made->count == 0 ? fal_roster_open(context->device, choice->engine, NULL) == FAL_OK
-                             : may_win(made, choice))
+        if (made->count == 0
+                ? fal_roster_open(context->device, choice->engine, NULL) != FAL_UNSUPPORTED
+                : may_win(made, choice))
             made->contenders[made->count++].choice = *choice;
     }
     free(ranking);

@@ -100,7 +100,7 @@ bool fal_typical_choice(const Device *device, const Goal *goal, Choice *choice)
             return false;
         const Choice *best = ranking->choices;
         while (best < ranking->choices + ranking->count - 1 &&
-               fal_roster_open(device, best->engine, NULL) != FAL_OK)
+               fal_roster_open(device, best->engine, NULL) == FAL_UNSUPPORTED)
             best++;
         remembered[hash % REMEMBERED].hash = hash;
         remembered[hash % REMEMBERED].choice = *best;

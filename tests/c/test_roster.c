@@ -32,6 +32,21 @@ TEST(an_absent_engine_declines_and_is_not_listed)
     assert_int_equal(rivals.vendor_opens, 1);
 }
 
+TEST(an_engine_that_lacked_memory_is_tried_again)
+{
+    Signal signal;
+    describe_signal(&signal, 2, 100, true);
+    rivals.starved = true;
+    assert_string_equal(plan_with("vendor"), "no memory for libvendor");
+    assert_non_null(strstr(plan_with("extra"), "no memory for libextra"));
+    assert_string_equal(planned(&signal.request), "tiled:tile=6");
+    assert_int_equal(stored_results(), 0);
+
+    rivals.starved = false;
+    assert_string_equal(plan_with("vendor"), "vendor:tile=0");
+    assert_string_equal(plan_with("extra"), "extra:tile=0");
+}
+
 TEST(a_candidate_that_cannot_be_prepared_gives_way)
 {
     rivals.unprepared = 3;
@@ -62,6 +77,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIVALS_TEST(an_engine_is_opened_once_and_only_when_it_is_chosen),
         RIVALS_TEST(an_absent_engine_declines_and_is_not_listed),
+        RIVALS_TEST(an_engine_that_lacked_memory_is_tried_again),
         RIVALS_TEST(a_candidate_that_cannot_be_prepared_gives_way),
         RIVALS_TEST(an_opt_in_engine_must_be_named_or_switched_on),
     };

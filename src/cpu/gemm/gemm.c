@@ -187,7 +187,6 @@ const Engine fal_cpu_gemm = {
     .name = "gemm",
     .state_size = sizeof(State),
     .open = fal_openblas_open,
-    .close = fal_openblas_close,
     .declines = declines,
     .propose = propose,
     .config_names = fal_schedule_config_names,

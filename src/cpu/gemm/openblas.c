@@ -152,11 +152,6 @@ fal_status fal_openblas_open(Device *device, Opened *opened)
     return FAL_OK;
 }
 
-void fal_openblas_close(Device *device, void *shared)
-{
-    (void)device, (void)shared;
-}
-
 static void *matrix(const Factor *factor, int number)
 {
     return factor->data + number * factor->step * (int64_t)fal_type_size(factor->type);

@@ -12,10 +12,8 @@ enum { OPENBLAS_MOST_CALLERS = 64 };
 
 typedef struct Openblas Openblas;
 
-/* An engine's `open` and `close`. The copy is loaded once, and stays for the life of the process.
- */
+/* An engine's `open`. The copy is loaded once, and stays for the life of the process. */
 fal_status fal_openblas_open(Device *device, Opened *opened);
-void fal_openblas_close(Device *device, void *shared);
 
 void fal_openblas_multiply(const Openblas *blas, const Products *products);
 

@@ -76,6 +76,8 @@ static fal_status run_tiled(const Prepared *plan, const Operands *operands)
 static fal_status open_vendor(Device *device, Opened *opened)
 {
     (void)device;
+    if (rivals.starved)
+        return FAIL(FAL_OUT_OF_MEMORY, "no memory for libvendor");
     rivals.vendor_opens++;
     *opened = (Opened){&rivals.vendor_opens, "version 3"};
     return rivals.vendor_missing ? FAIL(FAL_UNAVAILABLE, "libvendor is missing") : FAL_OK;
@@ -96,6 +98,8 @@ static fal_status run_vendor(const Prepared *plan, const Operands *operands)
 static fal_status open_extra(Device *device, Opened *opened)
 {
     (void)device;
+    if (rivals.starved)
+        return FAIL(FAL_OUT_OF_MEMORY, "no memory for libextra");
     rivals.extra_opens++;
     *opened = (Opened){&rivals.extra_opens, "version 9"};
     return FAL_OK;

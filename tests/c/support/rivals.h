@@ -16,6 +16,7 @@ typedef struct {
     /* For tests to set. */
     double vendor_seconds;
     bool vendor_missing;
+    bool starved;                    /* `vendor` and `extra` have no memory to open */
     uint32_t unproposed, unprepared; /* a bit for each tile */
     void (*on_run)(const Prepared *plan, const Operands *operands);
 
