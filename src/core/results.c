@@ -74,6 +74,7 @@ typedef struct Note {
 
 static Note *buckets[BUCKETS];
 static int notes;
+static atomic_uint changes; /* of the disk, by clearing and importing */
 static atomic_uint revision;
 
 /* With the cache's folder, since the process may move on to another. */
@@ -105,33 +106,52 @@ static void empty_table(void)
     revision++;
 }
 
-/* What the disk says never displaces a search of this process, nor does its silence a record. */
-static void take_note(uint64_t hash, const char *text, size_t bytes, bool searched)
+static Note *make_note(uint64_t hash, const char *text, size_t bytes, bool searched)
 {
     Note *note = malloc(sizeof *note + bytes + 1);
     if (!note)
-        return;
+        return NULL;
     *note = (Note){.hash = hash, .searched = searched};
     note->stamp = bytes > 0 ? fal_hash(0, text, bytes) | 1 : 0;
     memcpy(note->text, text, bytes);
     note->text[bytes] = '\0';
+    return note;
+}
 
-    fal_lock_process();
+/* With the lock held. What the disk says never displaces a search of this process, nor does its
+ * silence a record. Returns the note that is left over, or NULL. */
+static Note *file_note(Note *note)
+{
     if (notes == MAX_NOTES)
         empty_table();
-    Note **link = find_link(hash);
-    Note *dropped = *link;
-    if (dropped && !searched && (dropped->searched || bytes == 0)) {
-        dropped = note;
-    } else {
-        note->next = dropped ? dropped->next : NULL;
-        *link = note;
-        notes += !dropped;
-        if (dropped && dropped->stamp != note->stamp)
-            revision++;
-    }
+    Note **link = find_link(note->hash);
+    Note *old = *link;
+    if (old && !note->searched && (old->searched || !note->stamp))
+        return note;
+    note->next = old ? old->next : NULL;
+    *link = note;
+    notes += !old;
+    if (old && old->stamp != note->stamp)
+        revision++;
+    return old;
+}
+
+/* False if the disk changed meanwhile, so that what was read may be out of date. */
+static bool note_disk(const Key *key, uint64_t hash)
+{
+    const unsigned before = changes;
+    size_t bytes = 0;
+    char *text = fal_store_read(&fal_result_shelf, key->text, &bytes);
+    const bool valid = text && fal_is_record(text, bytes);
+    Note *note = make_note(hash, valid ? text : "", valid ? bytes : 0, false);
+    free(text);
+
+    fal_lock_process();
+    const bool current = changes == before;
+    Note *left = note && current ? file_note(note) : note;
     fal_unlock_process();
-    free(dropped);
+    free(left);
+    return current;
 }
 
 static bool recall(uint64_t hash, Record *record)
@@ -151,11 +171,8 @@ void fal_results_find(const Key *key, bool afresh, Record *record)
     const uint64_t hash = hash_key(key);
     if (recall(hash, record) && (record->stamp || !afresh))
         return;
-    size_t bytes = 0;
-    char *text = fal_store_read(&fal_result_shelf, key->text, &bytes);
-    const bool valid = text && fal_is_record(text, bytes);
-    take_note(hash, valid ? text : "", valid ? bytes : 0, false);
-    free(text);
+    while (!note_disk(key, hash))
+        continue;
     recall(hash, record);
 }
 
@@ -164,12 +181,17 @@ void fal_results_keep(const Key *key, const Record *record, bool on_disk)
     const size_t bytes = strlen(record->text);
     if (on_disk)
         fal_store_write(&fal_result_shelf, key->text, record->text, bytes);
-    take_note(hash_key(key), record->text, bytes, true);
+    Note *note = make_note(hash_key(key), record->text, bytes, true);
+    fal_lock_process();
+    Note *left = note ? file_note(note) : NULL;
+    fal_unlock_process();
+    free(left);
 }
 
 void fal_results_forget(void)
 {
     fal_lock_process();
+    changes++;
     empty_table();
     fal_unlock_process();
 }

@@ -1,6 +1,7 @@
 /* Each allocation and each call of the driver fails in turn, under every engine of our own. The
  * GPUs are the stand-in's. */
 #include "core/error.h"
+#include "core/results.h"
 #include "stand_in/stand_in.h"
 #include "support/blank_compiler.h"
 #include "support/testing.h"
@@ -8,11 +9,22 @@
 #include <errno.h>
 #include <malloc.h>
 #include <stdatomic.h>
+#include <stdio.h>
 
 /* ---- The host's memory. The linker sends the library's calls here. --------------------------- */
 
 static atomic_int allocations, failing_allocation;
 static atomic_long live_bytes;
+static void (*intruder)(void); /* if set, it runs in place of the failure */
+
+static bool is_denied(void)
+{
+    if (++allocations != failing_allocation)
+        return false;
+    if (intruder)
+        intruder();
+    return !intruder;
+}
 
 #pragma GCC visibility push(default) /* or the linker refuses libraries that call the originals */
 #define WRAP(name, parameters, arguments)                                                          \
@@ -20,7 +32,7 @@ static atomic_long live_bytes;
     void *wrapped_##name parameters __asm__("__wrap_" #name);                                      \
     void *wrapped_##name parameters                                                                \
     {                                                                                              \
-        void *block = ++allocations == failing_allocation ? NULL : real_##name arguments;          \
+        void *block = is_denied() ? NULL : real_##name arguments;                                  \
         live_bytes += (long)malloc_usable_size(block);                                             \
         return block;                                                                              \
     }
@@ -35,8 +47,7 @@ int wrapped_memalign(void **block, size_t alignment, size_t bytes) __asm__("__wr
 
 int wrapped_memalign(void **block, size_t alignment, size_t bytes)
 {
-    const int error =
-        ++allocations == failing_allocation ? ENOMEM : real_memalign(block, alignment, bytes);
+    const int error = is_denied() ? ENOMEM : real_memalign(block, alignment, bytes);
     live_bytes += error ? 0 : (long)malloc_usable_size(*block);
     return error;
 }
@@ -183,6 +194,37 @@ TEST(any_call_of_the_driver_may_fail)
             fail_in_turn(recipe, true);
 }
 
+static void import_result(const char *timing)
+{
+    char text[128];
+    snprintf(text, sizeof text, "faltung tuning results, format 1\nproblem key\n%send 1\n", timing);
+    assert_ok(fal_cache_import(text, strlen(text), NULL));
+}
+
+static void import_newer(void)
+{
+    import_result("5 newer:\n");
+}
+
+/* As if another thread imported just then. A lookup allocates before and after it reads a file. */
+TEST(an_import_may_overtake_a_lookup)
+{
+    const Key key = {strlen("key"), "key"};
+    intruder = import_newer;
+    for (int step = 1; step <= 2; step++) {
+        Record record;
+        import_result("7 older:\n");
+        allocations = 0;
+        failing_allocation = step;
+        fal_results_find(&key, false, &record);
+        failing_allocation = 0;
+        fal_results_find(&key, false, &record);
+        assert_string_equal(record.text, "5 newer:\n");
+    }
+    intruder = NULL;
+    assert_ok(fal_cache_clear());
+}
+
 /* The caches are full long before a third of the shapes has passed. */
 TEST(memory_stays_bounded_over_ten_thousand_shapes)
 {
@@ -220,6 +262,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(any_call_of_the_driver_may_fail),
+        cmocka_unit_test(an_import_may_overtake_a_lookup),
         cmocka_unit_test(memory_stays_bounded_over_ten_thousand_shapes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
