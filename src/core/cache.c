@@ -73,7 +73,9 @@ fal_status fal_cache_export(void (*write)(void *user, const char *text, size_t b
     REQUIRE(write);
     Export export = {write, user, 0};
     write(user, first_line, strlen(first_line));
-    fal_store_visit(&fal_result_shelf, export_entry, &export);
+    const int error = fal_store_visit(&fal_result_shelf, export_entry, &export);
+    if (error)
+        return cannot("read", error);
     char last[32];
     write(user, last, (size_t)snprintf(last, sizeof last, "end %zu\n", export.count));
     return FAL_OK;

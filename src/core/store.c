@@ -182,17 +182,25 @@ static int compare_use(const void *first, const void *second)
     return (a->tv_nsec > b->tv_nsec) - (a->tv_nsec < b->tv_nsec);
 }
 
-/* Gives the shelf's files in memory that the caller frees, and returns their number. */
-static size_t list_items(int folder, Item **items)
+/* A shelf's files. */
+typedef struct {
+    int folder;
+    Item *items; /* for the caller to free */
+    size_t count;
+    int error; /* why some may be missing, or 0 */
+} Listing;
+
+static Listing list_items(int folder)
 {
+    Listing listing = {.folder = folder};
     struct dirent **files = NULL;
-    const int count = folder < 0 ? 0 : scandirat(folder, ".", &files, is_ours, compare_names);
-    *items = count > 0 ? calloc((size_t)count, sizeof **items) : NULL;
-    size_t listed = 0;
+    const int count = scandirat(folder, ".", &files, is_ours, compare_names);
+    listing.items = count > 0 ? calloc((size_t)count, sizeof(Item)) : NULL;
+    listing.error = count < 0 ? errno : count > 0 && !listing.items ? ENOMEM : 0;
     for (int i = 0; i < count; i++) {
         struct stat status;
-        if (*items && fstatat(folder, files[i]->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
-            Item *item = &(*items)[listed++];
+        if (listing.items && fstatat(folder, files[i]->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+            Item *item = &listing.items[listing.count++];
             memcpy(item->name, files[i]->d_name, strlen(files[i]->d_name));
             item->bytes = (size_t)status.st_size;
             item->used = status.st_mtim;
@@ -200,19 +208,19 @@ static size_t list_items(int folder, Item **items)
         free(files[i]);
     }
     free((void *)files);
-    return listed;
+    return listing;
 }
 
 static void evict(int folder, size_t capacity, const char *newest)
 {
-    Item *items = NULL;
-    const size_t listed = list_items(folder, &items);
+    const Listing listing = list_items(folder);
+    Item *items = listing.items;
     size_t total = 0;
-    for (size_t i = 0; i < listed; i++)
+    for (size_t i = 0; i < listing.count; i++)
         total += items[i].bytes;
     if (total > capacity)
-        qsort(items, listed, sizeof *items, compare_use);
-    for (size_t i = 0; i < listed && total > capacity; i++) {
+        qsort(items, listing.count, sizeof *items, compare_use);
+    for (size_t i = 0; i < listing.count && total > capacity; i++) {
         if (strcmp(items[i].name, newest) != 0) {
             unlinkat(folder, items[i].name, 0);
             total -= items[i].bytes;
@@ -289,17 +297,13 @@ void fal_store_write(const Shelf *shelf, const char *key, const void *value, siz
 
 /* ---- Whole shelves --------------------------------------------------------------------------- */
 
-typedef struct {
-    int folder;
-    Item *items;
-    size_t count;
-} Listing;
-
+/* A shelf that does not exist is empty. */
 static Listing open_listing(const Shelf *shelf)
 {
-    Listing listing = {.folder = open_shelf(shelf, false)};
-    listing.count = list_items(listing.folder, &listing.items);
-    return listing;
+    const int folder = open_shelf(shelf, false);
+    if (folder >= 0)
+        return list_items(folder);
+    return (Listing){.folder = -1, .error = errno == ENOENT || errno == ENOTDIR ? 0 : errno};
 }
 
 static void close_listing(const Listing *listing)
@@ -314,8 +318,8 @@ static bool is_draft(const Item *item)
     return item->name[DIGITS] != '\0';
 }
 
-void fal_store_visit(const Shelf *shelf, void (*visit)(void *user, const StoreEntry *entry),
-                     void *user)
+int fal_store_visit(const Shelf *shelf, void (*visit)(void *user, const StoreEntry *entry),
+                    void *user)
 {
     const Listing listing = open_listing(shelf);
     for (size_t i = 0; i < listing.count; i++) {
@@ -328,6 +332,7 @@ void fal_store_visit(const Shelf *shelf, void (*visit)(void *user, const StoreEn
         free(contents);
     }
     close_listing(&listing);
+    return listing.error;
 }
 
 size_t fal_store_count(const Shelf *shelf, size_t *bytes)
@@ -345,7 +350,7 @@ size_t fal_store_count(const Shelf *shelf, size_t *bytes)
 int fal_store_clear(const Shelf *shelf)
 {
     const Listing listing = open_listing(shelf);
-    int error = listing.folder < 0 && errno == EACCES ? EACCES : 0;
+    int error = listing.error;
     for (size_t i = 0; i < listing.count; i++)
         if (unlinkat(listing.folder, listing.items[i].name, 0) != 0 && errno != ENOENT && !error)
             error = errno;

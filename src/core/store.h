@@ -34,8 +34,8 @@ typedef struct {
 } StoreEntry;
 
 /* Visits the sound entries, in the order of their files' names. */
-void fal_store_visit(const Shelf *shelf, void (*visit)(void *user, const StoreEntry *entry),
-                     void *user);
+int fal_store_visit(const Shelf *shelf, void (*visit)(void *user, const StoreEntry *entry),
+                    void *user);
 
 int fal_store_write_all(const Shelf *shelf, const StoreEntry *entries, size_t count);
 

@@ -213,6 +213,20 @@ TEST(clearing_leaves_other_files_alone)
     assert_int_equal(fal_store_count(&foreign, &bytes), 1);
 }
 
+/* A folder that links to itself stops the superuser too. */
+TEST(an_unreadable_cache_is_not_taken_for_an_empty_one)
+{
+    char folder[128];
+    snprintf(folder, sizeof folder, "%s/results", rivals.cache);
+    assert_string_equal(export().text, TITLE "end 0\n");
+    assert_int_equal(symlink("results", folder), 0);
+    Text text = {.bytes = 0};
+    assert_fails(fal_cache_export(append, &text), FAL_UNAVAILABLE, "cannot read the cache");
+    assert_refused(fal_cache_import(text.text, text.bytes, NULL), "line 2 is missing");
+    assert_fails(fal_cache_clear(), FAL_UNAVAILABLE, "cannot clear the cache");
+    assert_true(all_get("tiled:tile=6", true));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -223,6 +237,7 @@ int main(void)
         RIVALS_TEST(results_of_unknown_engines_or_configs_are_tuned_again),
         RIVALS_TEST(a_damaged_export_changes_nothing),
         RIVALS_TEST(clearing_leaves_other_files_alone),
+        RIVALS_TEST(an_unreadable_cache_is_not_taken_for_an_empty_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
