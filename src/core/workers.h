@@ -1,18 +1,14 @@
-/* Short-lived threads for slow, rare work such as compiling. */
+/* Starting threads, and short-lived ones for slow, rare work such as compiling. */
 #ifndef FAL_CORE_WORKERS_H
 #define FAL_CORE_WORKERS_H
 
 #include "faltung.h"
 
-/* The processors that this process may use, by its affinity mask and its container's quota. */
-int fal_processor_count(void);
+#include <pthread.h>
 
-/* The tightest quota of its control group and those above it, in whole processors; very many if
- * there is none. /proc and /sys are looked for under `root`. */
-int fal_processor_quota(const char *root);
-
-/* The memory that it may still take, by the system's account and its container's limit. */
-size_t fal_free_host_bytes(void);
+/* Starts up to `count` threads, and returns how many. They leave the program's signals to the
+ * program's own threads. */
+int fal_threads_start(pthread_t *threads, int count, void *(*routine)(void *), void *argument);
 
 /* Calls task(argument, i) for each i in [0, count), on up to one thread per processor, the caller's
  * among them. After a failure no further task starts, and the status and message of the failure

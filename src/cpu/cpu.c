@@ -1,8 +1,8 @@
 #include "cpu/cpu.h"
 
 #include "core/error.h"
+#include "core/host.h"
 #include "core/integers.h"
-#include "core/workers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,7 +45,7 @@ static int threads(const Device *device)
 static size_t free_bytes(Device *device)
 {
     (void)device;
-    return fal_free_host_bytes();
+    return fal_free_host_bytes("");
 }
 
 static fal_status allocate(Device *device, size_t bytes, fal_stream stream, void **block)

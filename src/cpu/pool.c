@@ -1,9 +1,9 @@
 #include "cpu/pool.h"
 
 #include "core/log.h"
+#include "core/workers.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -161,21 +161,8 @@ static void grow(Pool *pool, int wanted)
     if (!threads)
         return;
     pool->threads = threads;
-
-    /* New threads inherit this mask. The program's signals are for its own threads, but a fault
-     * whose signal is blocked would bypass the program's crash handler. */
-    sigset_t blocked;
-    sigset_t previous;
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
-    sigdelset(&blocked, SIGFPE);
-    sigdelset(&blocked, SIGILL);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    while (pool->thread_count < wanted &&
-           pthread_create(&threads[pool->thread_count], NULL, serve, pool) == 0)
-        pool->thread_count++;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pool->thread_count +=
+        fal_threads_start(threads + pool->thread_count, wanted - pool->thread_count, serve, pool);
 }
 
 Pool *fal_pool_create(void)

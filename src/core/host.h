@@ -1,0 +1,18 @@
+/* What the system and the container allow this process. /proc and /sys are looked for under `root`,
+ * which is "" except in tests. */
+#ifndef FAL_CORE_HOST_H
+#define FAL_CORE_HOST_H
+
+#include <stddef.h>
+
+/* The processors that it may use, by its affinity mask and its container's quota. */
+int fal_processor_count(void);
+
+/* The tightest quota of its control group and those above it, in whole processors; very many if
+ * there is none. */
+int fal_processor_quota(const char *root);
+
+/* The memory that it may still take, by the system's account and its container's limit. */
+size_t fal_free_host_bytes(const char *root);
+
+#endif
