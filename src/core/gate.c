@@ -3,8 +3,8 @@
 #include <pthread.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t freed = PTHREAD_COND_INITIALIZER;
-static unsigned generation = 1; /* one more than the forks that led to this process */
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static unsigned generation = 1;
 
 static void take_lock(void)
 {
@@ -19,7 +19,7 @@ void fal_unlock_process(void)
 static void restart_in_child(void)
 {
     generation++;
-    pthread_cond_init(&freed, NULL);
+    pthread_cond_init(&changed, NULL);
     fal_unlock_process();
 }
 
@@ -35,11 +35,26 @@ void fal_lock_process(void)
     take_lock();
 }
 
+void fal_await_change(void)
+{
+    pthread_cond_wait(&changed, &lock);
+}
+
+void fal_announce_change(void)
+{
+    pthread_cond_broadcast(&changed);
+}
+
+unsigned fal_process_generation(void)
+{
+    return generation;
+}
+
 void fal_gate_enter(Gate *gate)
 {
     fal_lock_process();
     while (gate->holder == generation)
-        pthread_cond_wait(&freed, &lock);
+        fal_await_change();
     gate->holder = generation;
     fal_unlock_process();
 }
@@ -48,6 +63,6 @@ void fal_gate_leave(Gate *gate)
 {
     fal_lock_process();
     gate->holder = 0;
-    pthread_cond_broadcast(&freed);
+    fal_announce_change();
     fal_unlock_process();
 }

@@ -15,4 +15,12 @@ void fal_gate_leave(Gate *gate);
 void fal_lock_process(void);
 void fal_unlock_process(void);
 
+/* The rest need that lock. This one lets go of it until the next announcement, about anything. */
+void fal_await_change(void);
+void fal_announce_change(void);
+
+/* One more than the forks that led to this process. Work that was begun in another generation will
+ * never end, since its thread does not exist here. */
+unsigned fal_process_generation(void);
+
 #endif

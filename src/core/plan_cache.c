@@ -1,9 +1,9 @@
 #include "core/plan_cache.h"
 
 #include "core/error.h"
+#include "core/gate.h"
 #include "core/hash.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,38 +27,8 @@ struct PlanCache {
     int count; /* of entries with plans */
 };
 
-/* One lock serves all caches, so that `fork` can take it. It is held only to look up and link. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t built = PTHREAD_COND_INITIALIZER;
-static unsigned generation; /* the forks that led to this process */
-
-static void take_lock(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void drop_lock(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-/* The threads that were building or waiting don't exist in the child. */
-static void restart_in_child(void)
-{
-    generation++;
-    pthread_cond_init(&built, NULL);
-    drop_lock();
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(take_lock, drop_lock, restart_in_child);
-}
-
 PlanCache *fal_plan_cache_create(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     return calloc(1, sizeof(PlanCache));
 }
 
@@ -81,7 +51,7 @@ void fal_plan_cache_destroy(PlanCache *cache)
     free(cache);
 }
 
-/* ---- With the lock held ---------------------------------------------------------------------- */
+/* ---- With the process's lock held ------------------------------------------------------------ */
 
 static Entry *find(const PlanCache *cache, const Goal *goal, uint64_t hash)
 {
@@ -136,8 +106,8 @@ static void remove_from_order(PlanCache *cache, const Entry *entry)
 static Entry *claim(PlanCache *cache, const Goal *goal, uint64_t hash)
 {
     Entry *entry = find(cache, goal, hash);
-    while (entry && !entry->plan && entry->generation == generation) {
-        pthread_cond_wait(&built, &lock);
+    while (entry && !entry->plan && entry->generation == fal_process_generation()) {
+        fal_await_change();
         entry = find(cache, goal, hash);
     }
     if (!entry)
@@ -146,7 +116,7 @@ static Entry *claim(PlanCache *cache, const Goal *goal, uint64_t hash)
         remove_from_order(cache, entry);
         add_as_newest(cache, entry);
     } else if (entry) {
-        entry->generation = generation;
+        entry->generation = fal_process_generation();
     }
     return entry;
 }
@@ -154,7 +124,7 @@ static Entry *claim(PlanCache *cache, const Goal *goal, uint64_t hash)
 /* Ends a claim with its plan, or NULL. Gives the entry that has left the cache, if one has. */
 static Entry *settle(PlanCache *cache, Entry *entry, fal_plan *plan)
 {
-    pthread_cond_broadcast(&built);
+    fal_announce_change();
     if (plan) {
         entry->plan = share_plan(plan);
         add_as_newest(cache, entry);
@@ -189,11 +159,11 @@ fal_status fal_plan_cache_get(fal_context *context, const Call *call, const Tuni
 
     Entry *entry = NULL;
     for (fal_plan *stale = NULL;; stale = *plan) {
-        take_lock();
+        fal_lock_process();
         Entry *retired = stale ? retire(context->plans, goal, hash, stale) : NULL;
         entry = claim(context->plans, goal, hash);
         *plan = entry && entry->plan ? share_plan(entry->plan) : NULL;
-        drop_lock();
+        fal_unlock_process();
         destroy_entry(retired);
         fal_plan_destroy(stale);
         if (!*plan)
@@ -205,9 +175,9 @@ fal_status fal_plan_cache_get(fal_context *context, const Call *call, const Tuni
         return FAIL(FAL_OUT_OF_MEMORY, "no host memory for a plan");
 
     const fal_status status = fal_plan_build(context, call, tuning, plan);
-    take_lock();
+    fal_lock_process();
     Entry *removed = settle(context->plans, entry, *plan);
-    drop_lock();
+    fal_unlock_process();
     destroy_entry(removed);
     return status;
 }

@@ -24,15 +24,21 @@ static void set_layout(fal_tensor *tensor, const Layer *layer, const fal_tensor 
     fal_tensor_set_strides(tensor, last ? tensor->rank - layer->axis_count - 1 : -1);
 }
 
-fal_status fal_conv_output_shape(const fal_conv *conv, const fal_tensor *input,
-                                 const fal_tensor *weight, fal_tensor *output)
+static fal_status describe(const fal_conv *conv, const fal_tensor *input, const fal_tensor *weight,
+                           Layer *layer)
 {
     const Named named_input = {"input", input};
     const Named named_weight = {"weight", weight};
-    REQUIRE(output);
     TRY(check_pair(named_input, named_weight));
+    return fal_layer_describe(conv, named_input, named_weight, layer);
+}
+
+fal_status fal_conv_output_shape(const fal_conv *conv, const fal_tensor *input,
+                                 const fal_tensor *weight, fal_tensor *output)
+{
+    REQUIRE(output);
     Layer layer;
-    TRY(fal_layer_describe(conv, named_input, named_weight, &layer));
+    TRY(describe(conv, input, weight, &layer));
 
     fal_tensor result = {.type = input->type};
     fal_layer_output(&layer, &result);
@@ -45,12 +51,9 @@ fal_status fal_conv_output_shape(const fal_conv *conv, const fal_tensor *input,
 fal_status fal_conv_flops(const fal_conv *conv, const fal_tensor *input, const fal_tensor *weight,
                           double *flops)
 {
-    const Named named_input = {"input", input};
-    const Named named_weight = {"weight", weight};
     REQUIRE(flops);
-    TRY(check_pair(named_input, named_weight));
     Layer layer;
-    TRY(fal_layer_describe(conv, named_input, named_weight, &layer));
+    TRY(describe(conv, input, weight, &layer));
 
     /* Each weight meets each position of the output or, in a transposed layer, of the input. */
     *flops = 2 * (double)layer.batch * (double)fal_tensor_elements(weight);
