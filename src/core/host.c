@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,9 +23,9 @@ static FILE *open_file(const char *root, const char *group, const char *name)
     return length < (int)sizeof path ? fopen(path, "re") : NULL;
 }
 
-/* Both are 0 where a file, a line or a number is missing. */
 typedef struct {
-    int64_t first, second;
+    bool found;            /* the file and the line */
+    int64_t first, second; /* 0 where they are missing */
 } Numbers;
 
 /* Reads the numbers after `label` in the first line that starts with it, and closes the file. */
@@ -35,6 +36,7 @@ static Numbers read_numbers(FILE *file, const char *label)
     while (file && fgets(line, sizeof line, file)) {
         if (strncmp(line, label, strlen(label)) == 0) {
             char *rest = NULL;
+            numbers.found = true;
             numbers.first = strtoll(line + strlen(label), &rest, 10);
             numbers.second = strtoll(rest, NULL, 10);
             break;
@@ -119,8 +121,8 @@ size_t fal_free_host_bytes(const char *root)
 {
     static const Ledger version_1 = {"memory.limit_in_bytes", {"total_rss ", "total_shmem "}};
     static const Ledger version_2 = {"memory.max", {"anon ", "shmem "}};
-    const int64_t kibibytes = read_numbers(open_file(root, NULL, "meminfo"), "MemAvailable:").first;
-    int64_t bytes = min64(kibibytes > 0 ? 1024 * kibibytes : INT64_MAX,
+    const Numbers kibibytes = read_numbers(open_file(root, NULL, "meminfo"), "MemAvailable:");
+    int64_t bytes = min64(kibibytes.found ? 1024 * kibibytes.first : INT64_MAX,
                           room_in_group(root, "/memory", version_1));
     char group[PATH_MAX];
     find_group(root, group, sizeof group);

@@ -71,6 +71,8 @@ TEST(the_tightest_limit_of_memory_counts)
     char root[] = "/tmp/faltung-test-XXXXXX";
     assert_non_null(mkdtemp(root));
     assert_int_equal(fal_free_host_bytes(root), INT64_MAX);
+    write_file(root, "proc/meminfo", "MemAvailable: 0 kB\n");
+    assert_int_equal(fal_free_host_bytes(root), 0);
     write_file(root, "proc/meminfo", "MemTotal: 90 kB\nMemAvailable:   80 kB\n");
     write_file(root, "proc/self/cgroup", "0::/pod/job\n");
     write_file(root, "sys/fs/cgroup/pod/job/memory.max", "max\n");
