@@ -16,6 +16,11 @@
 enum { MAX_DIGITS = 15 };
 static const double MAX_NANOSECONDS = 1e14;
 
+static bool is_visible(char letter)
+{
+    return letter > ' ' && letter <= '~';
+}
+
 const char *fal_timing_read(const char *line, const char *end, Timing *timing)
 {
     const char *next = line;
@@ -25,7 +30,7 @@ const char *fal_timing_read(const char *line, const char *end, Timing *timing)
     if (nanoseconds == 0 || next == end || *next++ != ' ')
         return NULL;
     size_t length = 0;
-    for (; next<end && * next> ' ' && *next <= '~' && length + 1 < ALGORITHM_CAPACITY; next++)
+    for (; next < end && is_visible(*next) && length + 1 < ALGORITHM_CAPACITY; next++)
         timing->algorithm[length++] = *next;
     timing->algorithm[length] = '\0';
     timing->seconds = nanoseconds * 1e-9;
@@ -45,7 +50,7 @@ void fal_timing_write(const Timing *timing, Record *record)
 bool fal_is_key(const char *text, size_t bytes)
 {
     for (size_t i = 0; i < bytes; i++)
-        if (text[i] < ' ' || text[i] > '~')
+        if (text[i] != ' ' && !is_visible(text[i]))
             return false;
     return bytes > 0 && bytes < KEY_CAPACITY;
 }

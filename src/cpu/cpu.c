@@ -3,21 +3,19 @@
 #include "core/error.h"
 #include "core/host.h"
 #include "core/integers.h"
+#include "core/log.h"
+#include "cpu/ahead.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
-#include <time.h>
 #include <unistd.h>
 
 static const Engine *const engines[] = {&fal_cpu_depthwise, &fal_cpu_fft,    &fal_cpu_gemm,
                                         &fal_cpu_winograd,  &fal_cpu_direct, NULL};
 
-enum {
-    MAX_THREADS = 4096, /* more than any machine has processors */
-    CACHE_LINE = 64,
-};
+enum { MAX_THREADS = 4096 }; /* more than any machine has processors */
 
 static void close_cpu(Device *device)
 {
@@ -51,7 +49,7 @@ static size_t free_bytes(Device *device)
 static fal_status allocate(Device *device, size_t bytes, fal_stream stream, void **block)
 {
     (void)device, (void)stream;
-    if (bytes > PTRDIFF_MAX || posix_memalign(block, CACHE_LINE, bytes) != 0)
+    if (posix_memalign(block, LINE_BYTES, bytes) != 0)
         return FAIL(FAL_OUT_OF_MEMORY, "no host memory for %zu bytes", bytes);
     return FAL_OK;
 }
@@ -92,7 +90,7 @@ static fal_status stream_wait(Device *device, fal_stream stream, fal_event event
 
 typedef struct {
     bool recorded;
-    struct timespec time;
+    double seconds;
 } Event;
 
 static fal_status event_create(Device *device, fal_event *event)
@@ -115,9 +113,7 @@ static fal_status event_destroy(Device *device, fal_event event)
 static fal_status event_record(Device *device, fal_event event, fal_stream stream)
 {
     (void)device, (void)stream;
-    Event *point = event;
-    clock_gettime(CLOCK_MONOTONIC, &point->time);
-    point->recorded = true;
+    *(Event *)event = (Event){true, fal_now()};
     return FAL_OK;
 }
 
@@ -129,8 +125,7 @@ static fal_status event_seconds(Device *device, fal_event start, fal_event end, 
     if (!from->recorded || !to->recorded)
         return FAIL(FAL_INVALID_VALUE, "%s is a new event, but must have been recorded",
                     from->recorded ? "end" : "start");
-    *seconds = (double)(to->time.tv_sec - from->time.tv_sec) +
-               (double)(to->time.tv_nsec - from->time.tv_nsec) * 1e-9;
+    *seconds = to->seconds - from->seconds;
     return FAL_OK;
 }
 

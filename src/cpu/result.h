@@ -1,4 +1,5 @@
-/* The last step of every engine: result = activation(alpha * sum + bias + beta * addend). */
+/* The last step of the gemm and fft engines: result = activation(alpha * sum + bias + beta *
+ * addend). */
 #ifndef FAL_CPU_RESULT_H
 #define FAL_CPU_RESULT_H
 

@@ -1,6 +1,7 @@
 #include "cpu/spread.h"
 
 #include "core/integers.h"
+#include "cpu/ahead.h"
 #include "cpu/cpu.h"
 
 #include <fenv.h>
@@ -12,13 +13,13 @@ static const double WAKE_SECONDS = 20e-6;
 /* Each worker starts on a range of items of its own. Neighbours share cached data, and the same
  * worker is likely to have touched it in the last call. Then it helps with the other ranges, in
  * shares so small that a worker who is late or slow holds up nobody for long. */
-enum { MOST_RANGES = 64, SHARES_PER_RANGE = 64, CACHE_LINE = 64 };
+enum { MOST_RANGES = 64, SHARES_PER_RANGE = 64 };
 
 /* Items never take quite the same time, so the last one ends later by about this much of one. */
 static const double UNEVENNESS = 0.3;
 
 typedef struct {
-    _Alignas(CACHE_LINE) _Atomic int64_t next;
+    _Alignas(LINE_BYTES) _Atomic int64_t next;
     int64_t end;
 } Range;
 
@@ -31,10 +32,10 @@ typedef struct {
     Range ranges[MOST_RANGES];
 } Spread;
 
-static int worker_count(const Problem *problem, Work work)
+static int worker_count(int threads, Work work)
 {
     const double useful = fmin((double)work.items, work.seconds / (2 * WAKE_SECONDS));
-    return (int)fmax(1, fmin(useful, problem->threads));
+    return (int)fmax(1, fmin(useful, threads));
 }
 
 static void take_shares(void *argument, int slot)
@@ -58,7 +59,7 @@ static void take_shares(void *argument, int slot)
 
 void fal_cpu_spread(const Prepared *plan, Work work, ItemTask *task, const void *argument)
 {
-    const int workers = worker_count(plan->problem, work);
+    const int workers = worker_count(plan->problem->threads, work);
     if (workers == 1) {
         for (int64_t item = 0; item < work.items; item++)
             task(argument, item, 0);
@@ -87,12 +88,12 @@ void fal_cpu_reserve(const Prepared *plan, Work work)
 {
     const Cpu *cpu = (const Cpu *)plan->device;
     if (cpu->pool)
-        fal_pool_reserve(cpu->pool, worker_count(plan->problem, work));
+        fal_pool_reserve(cpu->pool, worker_count(plan->problem->threads, work));
 }
 
-double fal_cpu_spread_seconds(const Problem *problem, Work work)
+double fal_cpu_spread_seconds(int threads, Work work)
 {
-    const int workers = worker_count(problem, work);
+    const int workers = worker_count(threads, work);
     if (workers == 1)
         return work.seconds;
     const double rounds = (double)ceil_div(work.items, workers) + UNEVENNESS;

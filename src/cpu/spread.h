@@ -20,6 +20,6 @@ void fal_cpu_spread(const Prepared *plan, Work work, ItemTask *task, const void 
 void fal_cpu_reserve(const Prepared *plan, Work work);
 
 /* For cost models: how long the work takes once it is spread. */
-double fal_cpu_spread_seconds(const Problem *problem, Work work);
+double fal_cpu_spread_seconds(int threads, Work work);
 
 #endif

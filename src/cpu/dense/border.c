@@ -2,6 +2,7 @@
  * around the target. The parts of it that fall back on a block are summed in small blocks of their
  * own, one phase at a time, and added to that block's tile before it is stored. */
 #include "cpu/dense/job.h"
+#include "cpu/padding.h"
 
 enum { INSIDE, BEFORE, AFTER, ZONES };
 
@@ -14,14 +15,6 @@ typedef struct {
     const Job *job, *border;
     const Block *block;
 } Fold;
-
-static int64_t fall_back(int64_t index, int64_t size, fal_padding_mode mode)
-{
-    const int64_t edge = min64(max64(index, 0), size - 1);
-    return mode == FAL_PAD_REFLECT     ? edge - (index - edge)
-           : mode == FAL_PAD_REPLICATE ? edge
-                                       : modulo(index, size);
-}
 
 /* The indices of a zone that fall back between the block's first and last. */
 static Interval zone_interval(const Shape *shape, const Block *block, int a, int64_t zone)
@@ -59,7 +52,7 @@ static int64_t find_place(const Fold *fold, const Block *part, const int64_t ind
         const Course *axis = &shape->axes[a];
         const int64_t from =
             (part->first[POSITIONS + a] + index[a]) * axis->spacing + part->first[PHASES + a];
-        const int64_t to = fall_back(from, axis->target, shape->folding);
+        const int64_t to = padding_original(from, axis->target, shape->folding);
         const int64_t phase = to % axis->spacing - block->first[PHASES + a];
         if (phase < 0 || phase >= block->count[PHASES + a])
             return -1;

@@ -343,7 +343,7 @@ static double share_kept(const Schedule *schedule, int a)
 
 static double spread_seconds(const Schedule *schedule, Work work)
 {
-    return fal_cpu_spread_seconds(&(Problem){.threads = schedule->machine.threads}, work);
+    return fal_cpu_spread_seconds(schedule->machine.threads, work);
 }
 
 double fal_schedule_estimate(Schedule *schedule)

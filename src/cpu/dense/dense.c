@@ -41,7 +41,7 @@ static Machine describe(const Problem *problem, const Device *device)
 /* Offsets in bytes from the workspace's first whole cache line. The threads' scratch comes first.
  * Borders need the weights as they are, so a run with them packs the filter here for itself. */
 typedef struct {
-    int64_t slot, partials, packed, end;
+    int64_t slot, filters, end;
 } Areas;
 
 static int64_t packed_bytes(const Schedule *schedule)
@@ -55,10 +55,9 @@ static Areas divide_workspace(const Schedule *schedule)
     const int64_t real = schedule->machine.real_bytes;
     const int64_t items = schedule->work.items;
     Areas areas = {.slot = schedule->method.stacked ? 0 : schedule->scratch * real};
-    areas.partials = areas.slot * min64(schedule->machine.threads, items);
-    areas.packed =
-        areas.partials + (schedule->splits > 1 ? items * tiles_size(schedule, FILTER) * real : 0);
-    areas.end = areas.packed + (folds(schedule->shape) ? packed_bytes(schedule) : 0);
+    const int64_t partials = schedule->splits > 1 ? items * tiles_size(schedule, FILTER) * real : 0;
+    areas.filters = areas.slot * min64(schedule->machine.threads, items);
+    areas.end = areas.filters + partials + (folds(schedule->shape) ? packed_bytes(schedule) : 0);
     return areas;
 }
 
@@ -215,7 +214,7 @@ fal_status fal_dense_run(const Prepared *plan, const Operands *operands)
     Run run = {.dense = dense, .operands = operands, .slot_bytes = areas.slot};
     if (areas.end > 0) {
         run.slots = next_line(operands->workspace);
-        run.filters = run.slots + areas.partials;
+        run.filters = run.slots + areas.filters;
     }
     if (operands->packed)
         run.filters = (char *)operands->packed + *(const unsigned char *)operands->packed;

@@ -1,5 +1,6 @@
 /* Fills the tiles of a block from the tensors, padding included, and stores results from them. */
 #include "cpu/dense/job.h"
+#include "cpu/padding.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -32,20 +33,15 @@ static Zones find_zones(const Range *range, int64_t size, int64_t end, fal_paddi
     return (Zones){{0, enters, leaves, max64(leaves, count_below(range, end))}};
 }
 
-/* Padding is never wider than one reflection or one period, as the core has checked. */
 static Range zone_range(const Range *range, const Zones *zones, int64_t zone, int64_t size,
                         fal_padding_mode mode)
 {
     const int64_t first = range->first + zones->edges[zone] * range->step;
     const int64_t count = zones->edges[zone + 1] - zones->edges[zone];
-    const int64_t edge = zone == BEFORE ? 0 : size - 1;
     if (zone == INSIDE)
         return (Range){first, count, range->step};
-    if (mode == FAL_PAD_REFLECT)
-        return (Range){edge - (first - edge), count, -range->step};
-    if (mode == FAL_PAD_REPLICATE)
-        return (Range){edge, count, 0};
-    return (Range){modulo(first, size), count, range->step};
+    return (Range){padding_original(first, size, mode), count,
+                   padding_direction(mode) * range->step};
 }
 
 static void clear(const Job *job, char *memory, int64_t offset, int64_t count)

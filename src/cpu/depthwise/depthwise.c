@@ -49,13 +49,13 @@ static bool make_state(const Problem *problem, Isa isa, Candidate *candidate, St
         return false;
     if (!fal_depthwise_schedule(folds ? &state->fold.padded : problem, isa, config, &state->main))
         return false;
-    candidate->seconds = fal_cpu_spread_seconds(problem, state->main.work);
+    candidate->seconds = fal_cpu_spread_seconds(problem->threads, state->main.work);
     candidate->workspace = fal_depthwise_workspace(&state->main);
     if (folds) {
         state->scratch_bytes = (size_t)max64((int64_t)candidate->workspace,
                                              (int64_t)fal_depthwise_workspace(&state->finishing));
-        candidate->seconds += fal_cpu_spread_seconds(problem, state->fold.work) +
-                              fal_cpu_spread_seconds(problem, state->finishing.work);
+        candidate->seconds += fal_cpu_spread_seconds(problem->threads, state->fold.work) +
+                              fal_cpu_spread_seconds(problem->threads, state->finishing.work);
         candidate->workspace = SCRATCH_ALIGNMENT + state->scratch_bytes + (size_t)state->fold.bytes;
     }
     return true;

@@ -2,6 +2,7 @@
 
 #include "core/integers.h"
 #include "cpu/isa.h"
+#include "cpu/padding.h"
 
 #include <stdlib.h>
 
@@ -14,7 +15,7 @@ static Layout padded_layout(const Problem *problem, const int64_t shape[DIMS])
 {
     static const int orders[2][DIMS] = {{4, 3, 2, CHANNEL, BATCH}, {CHANNEL, 4, 3, 2, BATCH}};
     const bool channels_last = llabs(problem->layouts[INPUT].strides[CHANNEL]) == 1;
-    Layout layout = {.type = problem->type == FAL_FLOAT64 ? FAL_FLOAT64 : FAL_FLOAT32};
+    Layout layout = {.type = sum_type(problem)};
     int64_t stride = 1;
     for (int i = 0; i < DIMS; i++) {
         const int dim = orders[channels_last][i];
@@ -87,15 +88,6 @@ typedef struct {
     void *data;
 } Folding;
 
-/* The input position of which a position in the padding is a copy. */
-static int64_t original(int64_t position, int64_t size, fal_padding_mode mode)
-{
-    const int64_t edge = position < 0 ? 0 : size - 1;
-    if (mode == FAL_PAD_CIRCULAR)
-        return modulo(position, size);
-    return mode == FAL_PAD_REFLECT ? edge - (position - edge) : edge;
-}
-
 /* Adds the plane across `axis` that starts at `from` to the one that starts at `to`. */
 static void add_plane(const Folding *folding, int axis, int64_t from, int64_t to, int64_t channels)
 {
@@ -132,8 +124,8 @@ static void fold_channels(const void *argument, int64_t item, int slot)
         const int64_t border = folding->padded->axes[a].input - axis->input;
         for (int64_t i = 0; i < border; i++) {
             const int64_t from = i < axis->before ? i : i + axis->input;
-            const int64_t to =
-                axis->before + original(from - axis->before, axis->input, problem->padding_mode);
+            const int64_t to = axis->before + padding_original(from - axis->before, axis->input,
+                                                               problem->padding_mode);
             add_plane(folding, a, start + from * strides[SPATIAL + a],
                       start + to * strides[SPATIAL + a], min64(FOLD_CHANNELS, all - channel));
         }

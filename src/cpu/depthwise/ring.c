@@ -1,5 +1,6 @@
 /* Keeps the source's slices in the ring, and finds the taps there. */
 #include "cpu/depthwise/task.h"
+#include "cpu/padding.h"
 
 #include <string.h>
 
@@ -23,8 +24,7 @@ void fal_depthwise_begin_unit(Task *task, const Run *run, int64_t unit, int slot
     }
 }
 
-/* The segment that starts at a position of the padded source, and ends with its zone or at `end`.
- * Padding is never wider than one reflection or one period, as the core has checked. */
+/* The segment from a position of the padded source to the end of its zone, or to `end`. */
 static Segment segment_from(int64_t position, int64_t end, int64_t size, fal_padding_mode mode)
 {
     const int64_t zone_end = position < 0 ? 0 : position < size ? size : end;
@@ -32,17 +32,10 @@ static Segment segment_from(int64_t position, int64_t end, int64_t size, fal_pad
         .count = min64(zone_end, end) - position, .source = position, .direction = 1};
     if (position >= 0 && position < size)
         return segment;
-    const int64_t edge = position < 0 ? 0 : size - 1;
-    if (mode == FAL_PAD_REFLECT) {
-        segment.source = edge - (position - edge);
-        segment.direction = -1;
-    } else if (mode == FAL_PAD_REPLICATE) {
-        segment.source = edge;
-        segment.direction = 0;
-    } else if (mode == FAL_PAD_CIRCULAR) {
-        segment.source = modulo(position, size);
-    } else {
-        segment.blank = true;
+    segment.blank = mode == FAL_PAD_ZEROS;
+    if (!segment.blank) {
+        segment.source = padding_original(position, size, mode);
+        segment.direction = padding_direction(mode);
     }
     return segment;
 }

@@ -87,16 +87,18 @@ static int64_t images_folded(const FftSchedule *schedule)
 static double estimate(const Problem *problem, const Device *device, const FftSchedule *schedule)
 {
     const Isa isa = cpu_isa(device);
-    double seconds = fal_cpu_spread_seconds(problem, product_work(problem, isa, schedule));
+    double seconds = fal_cpu_spread_seconds(problem->threads, product_work(problem, isa, schedule));
     for (FftDim dim = 0; dim < FFT_DIMS; dim++)
         seconds *= fal_fft_slices(schedule, dim);
     for (Role role = 0; role <= OUTPUT; role++)
-        seconds += (role == WEIGHT && schedule->packed ? 1 : fal_fft_transforms(schedule, role)) *
-                   fal_cpu_spread_seconds(problem, transform_work(problem, isa, schedule, role));
+        seconds +=
+            (role == WEIGHT && schedule->packed ? 1 : fal_fft_transforms(schedule, role)) *
+            fal_cpu_spread_seconds(problem->threads, transform_work(problem, isa, schedule, role));
     if (schedule->folds)
-        seconds += (double)ceil_div(problem->batch, schedule->samples) *
-                   fal_fft_slices(schedule, FFT_GROUPS) * fal_fft_slices(schedule, FFT_IN) *
-                   fal_cpu_spread_seconds(problem, fold_work(schedule, images_folded(schedule)));
+        seconds +=
+            (double)ceil_div(problem->batch, schedule->samples) *
+            fal_fft_slices(schedule, FFT_GROUPS) * fal_fft_slices(schedule, FFT_IN) *
+            fal_cpu_spread_seconds(problem->threads, fold_work(schedule, images_folded(schedule)));
     return seconds + (double)(schedule->workspace + schedule->packed) * FRESH_BYTE_SECONDS;
 }
 

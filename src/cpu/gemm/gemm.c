@@ -50,7 +50,7 @@ static int64_t threads_of(const Problem *problem)
 static Traits traits_of(const Problem *problem)
 {
     return (Traits){
-        .operand_type = problem->type == FAL_FLOAT64 ? FAL_FLOAT64 : FAL_FLOAT32,
+        .operand_type = sum_type(problem),
         .longest_sum = LONGEST_SUM,
         .least_pixels = LEAST_PIXELS,
         .items = threads_of(problem),
@@ -98,13 +98,6 @@ static Work work_of(const Schedule *schedule, Isa isa)
                   (double)schedule->items * ((double)schedule->rounds * round + finish)};
 }
 
-static Problem spread_of(const Problem *problem)
-{
-    Problem spread = *problem;
-    spread.threads = (int32_t)threads_of(problem);
-    return spread;
-}
-
 static const char *declines(const Problem *problem, const Device *device)
 {
     (void)device;
@@ -112,7 +105,7 @@ static const char *declines(const Problem *problem, const Device *device)
 }
 
 typedef struct {
-    Problem spread;
+    int threads;
     Isa isa;
     Shortlist *shortlist;
 } Proposal;
@@ -122,8 +115,8 @@ static void add_candidate(void *user, const Config *config, const Schedule *sche
     const Proposal *proposal = user;
     const Candidate candidate = {
         .config = *config,
-        .seconds = fal_cpu_spread_seconds(&proposal->spread, work_of(schedule, proposal->isa)),
-        .workspace = (size_t)(schedule->bytes * proposal->spread.threads),
+        .seconds = fal_cpu_spread_seconds(proposal->threads, work_of(schedule, proposal->isa)),
+        .workspace = (size_t)(schedule->bytes * proposal->threads),
     };
     fal_shortlist_add(proposal->shortlist, &candidate);
 }
@@ -131,8 +124,8 @@ static void add_candidate(void *user, const Config *config, const Schedule *sche
 static void propose(const Problem *problem, const Device *device, Shortlist *shortlist)
 {
     const Traits traits = traits_of(problem);
-    Proposal proposal = {spread_of(problem), cpu_isa(device), shortlist};
-    const int64_t budget = (int64_t)fal_shortlist_limit(shortlist) / proposal.spread.threads;
+    Proposal proposal = {(int)threads_of(problem), cpu_isa(device), shortlist};
+    const int64_t budget = (int64_t)fal_shortlist_limit(shortlist) / proposal.threads;
     fal_schedule_each(problem, &traits, SLICE_MEBIBYTES, budget, add_candidate, &proposal);
 }
 
@@ -147,7 +140,8 @@ static fal_status prepare(const Prepared *plan)
 {
     State *state = plan->state;
     const Traits traits = traits_of(plan->problem);
-    state->spread = spread_of(plan->problem);
+    state->spread = *plan->problem;
+    state->spread.threads = (int32_t)threads_of(plan->problem);
     const int64_t budget = (int64_t)plan->candidate->workspace / state->spread.threads;
     if (!fal_schedule_make(plan->problem, &traits, &plan->candidate->config, budget,
                            &state->schedule))
