@@ -100,13 +100,6 @@ INLINE Vector vec_odd(Vector a, Vector b)
     return (Vector)_mm256_permute4x64_pd((__m256d)OP(shuffle)(a, b, LANES == 8 ? 0xdd : 0xf), 0xd8);
 }
 
-INLINE Real vec_sum(Vector values)
-{
-    Vector sums = values + JOIN_HALVES(values, values, 1);
-    sums = OP(hadd)(sums, sums);
-    return LANES == 8 ? sums[0] + sums[1] : sums[0];
-}
-
 /* Few instructions cross the middle of a vector, so the four quarters are transposed in place, and
  * two of them then change places. */
 INLINE void vec_transpose(Vector rows[LANES])

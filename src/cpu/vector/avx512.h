@@ -86,11 +86,6 @@ INLINE Vector vec_odd(Vector a, Vector b)
     return pick_lanes(a, b, COUNTING * 2 + 1);
 }
 
-INLINE Real vec_sum(Vector values)
-{
-    return OP(reduce_add)(values);
-}
-
 #ifndef SIMD_DOUBLE
 INLINE __m256i load_halves(const uint16_t *from, int count)
 {

@@ -77,11 +77,6 @@ INLINE Vector vec_odd(Vector a, Vector b)
     return OP(vuzp2q)(a, b);
 }
 
-INLINE Real vec_sum(Vector values)
-{
-    return OP(vaddvq)(values);
-}
-
 #ifndef SIMD_DOUBLE
 INLINE uint16x4_t load_halves(const uint16_t *from, int count)
 {

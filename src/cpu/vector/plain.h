@@ -98,14 +98,6 @@ INLINE Vector vec_odd(Vector a, Vector b)
     return result;
 }
 
-INLINE Real vec_sum(Vector values)
-{
-    Real sum = values[0];
-    for (int i = 1; i < LANES; i++)
-        sum += values[i];
-    return sum;
-}
-
 #ifndef SIMD_DOUBLE
 INLINE Vector vec_load_float16(const uint16_t *from, int count)
 {

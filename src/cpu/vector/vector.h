@@ -12,7 +12,6 @@
  *     vec_if_less(a, b, x, y)              a < b ? x : y, so y for a NaN
  *     vec_zip_low(a, b), vec_zip_high      the two halves of a0 b0 a1 b1 ...
  *     vec_even(a, b), vec_odd              the even or odd lanes of a, then those of b
- *     vec_sum(v)
  *
  * and for float, on n in [0, LANES] values, with rounding to the nearest and on a tie to the even:
  *
