@@ -6,6 +6,7 @@
  *  - Contexts and plans may be shared between threads.
  *  - On a GPU, calls queue work on a stream and return. On the CPU they return when it is done.
  *  - A struct that begins with `size` may gain fields at its end. Start from its _INIT macro.
+ *  - An enum may gain values. Take any status but FAL_OK for a failure.
  */
 #ifndef FALTUNG_H
 #define FALTUNG_H
@@ -37,11 +38,12 @@ typedef enum fal_status {
     FAL_INVALID_TYPE = 2,  /* an unknown element type, or types that don't go together */
     FAL_UNSUPPORTED = 3,   /* the algorithm that was asked for declines this problem */
     FAL_OUT_OF_MEMORY = 4,
-    FAL_UNAVAILABLE = 5,  /* the device, its driver or its compiler is missing */
+    FAL_UNAVAILABLE = 5,  /* no such device, driver or compiler, or no usable cache folder */
     FAL_DEVICE_ERROR = 6, /* the driver or the compiler failed */
 } fal_status;
 
-/* The message of this thread's latest failure. It is valid until the thread's next failure. */
+/* The message of this thread's latest failure. Only cleaning up may come in between: any call but
+ * those that destroy or release may replace it, even one that succeeds. */
 FAL_API const char *fal_last_error(void);
 
 /* ---- Tensors --------------------------------------------------------------------------------- */
@@ -57,7 +59,8 @@ typedef enum fal_type {
 #define FAL_MAX_AXES 3 /* spatial axes of a convolution */
 
 /* A view of memory on the context's device. The axes of an input or output are always
- * (batch, channel, spatial...), and the batch axis may be missing. Layout is only strides. */
+ * (batch, channel, spatial...), and the batch axis may be missing. Layout is only strides.
+ * This struct never grows. */
 typedef struct fal_tensor {
     void *data; /* the element whose indices are all 0 */
     fal_type type;
@@ -127,7 +130,8 @@ FAL_API fal_status fal_context_create(const char *device, const fal_context_opti
 /* Its plans must have been destroyed, and its work must have finished. Accepts NULL. */
 FAL_API void fal_context_destroy(fal_context *context);
 
-/* The device's name, such as "cpu" or "cuda:0". */
+/* The device's name, such as "cpu" or "cuda:0". This text and the next two last as long as the
+ * context. */
 FAL_API const char *fal_context_device(const fal_context *context);
 
 /* Lines of "key: value" for people: the hardware, the libraries in use, the cache. This and
@@ -141,6 +145,8 @@ FAL_API const char *fal_context_algorithm(const fal_context *context, int index)
 /* Sets the size of the library's thread pool for later plans; 0 is one thread for each processor
  * that the process may use. It has no effect on a GPU, or beside the caller's parallel_for. */
 FAL_API fal_status fal_context_set_threads(fal_context *context, int count);
+
+/* The host threads that a plan made now may use; 1 on a GPU. */
 FAL_API int fal_context_threads(const fal_context *context);
 
 /* ---- Buffers, streams and events ------------------------------------------------------------- */
@@ -155,7 +161,7 @@ FAL_API fal_status fal_release(fal_context *context, void *block, fal_stream str
 FAL_API fal_status fal_copy(fal_context *context, void *to, const void *from, size_t bytes,
                             fal_stream stream);
 
-/* A new stream does not wait for the default stream. */
+/* A new stream does not wait for the default stream. On the CPU it is NULL. */
 FAL_API fal_status fal_stream_create(fal_context *context, fal_stream *stream);
 FAL_API fal_status fal_stream_destroy(fal_context *context, fal_stream stream);
 FAL_API fal_status fal_stream_synchronize(fal_context *context, fal_stream stream);
@@ -264,7 +270,7 @@ typedef struct fal_options {
      * a config that fal_explain lists. Configs may differ from one version to the next. */
     const char *algorithm;
     size_t workspace_limit; /* in bytes; 0 always works when the planner chooses */
-    /* Plans use these two only for tuning, and take their stream and workspace when they run. */
+    /* Making a plan uses these two only to tune. Its runs bring their own stream and workspace. */
     fal_stream stream;
     const fal_allocator *allocator; /* for this call's workspace; NULL is the context's */
     /* If the cache has no tuning result for this kind of problem, time the best candidates on
@@ -292,7 +298,8 @@ FAL_API fal_status fal_conv_weight_grad(fal_context *context, const fal_conv *co
                                         const fal_tensor *input, const fal_tensor *output_grad,
                                         const fal_tensor *weight_grad, const fal_options *options);
 
-/* Sums (batch, channel, spatial...) over all axes but the channel. The batch axis is required. */
+/* Sums (batch, channel, spatial...) over all axes but the channel. The batch axis is required, and
+ * so are 1 to 3 spatial axes. */
 FAL_API fal_status fal_bias_grad(fal_context *context, const fal_tensor *output_grad,
                                  const fal_tensor *bias_grad, const fal_options *options);
 
@@ -320,7 +327,8 @@ typedef enum fal_pass {
     FAL_INPUT_GRAD = 1,  /* writes `input` from `output` and `weight` */
     FAL_WEIGHT_GRAD = 2, /* writes `weight` from `input` and `output` */
     FAL_BIAS_GRAD = 3,   /* writes `bias` from `output` */
-    /* These write `output` from their first operand in `input` and their second in `weight`. */
+    /* These write `output` from their first operand in `input` and their second in `weight`, and
+     * refuse a `bias`. */
     FAL_GEMM = 4,
     FAL_GEMV = 5,
     FAL_GER = 6,
@@ -331,7 +339,8 @@ FAL_API fal_status fal_matrix_result_shape(fal_pass pass, const fal_tensor *firs
                                            const fal_tensor *second, fal_tensor *result);
 
 /* What to plan. A gradient stands in the place of the tensor that it belongs to. The tensors'
- * pointers are ignored, and nothing here needs to outlive the call that takes it. */
+ * pointers are ignored, and so is a tensor that a convolution's pass has no use for. Nothing here
+ * needs to outlive the call that takes it. */
 typedef struct fal_request {
     size_t size;
     fal_pass pass;
@@ -375,10 +384,11 @@ FAL_API fal_status fal_plan_create_many(fal_context *context, size_t count,
 /* Runs that are still queued on a stream are not disturbed. Accepts NULL. */
 FAL_API void fal_plan_destroy(fal_plan *plan);
 
-/* The name of the plan's engine. */
+/* The name of the plan's engine, or "none" if its result is empty. */
 FAL_API const char *fal_plan_algorithm(const fal_plan *plan);
 
-/* The bytes of workspace that a run needs. */
+/* The bytes of workspace that a run needs. One with packed weights needs at least
+ * fal_plan_packed_size fewer. */
 FAL_API size_t fal_plan_workspace(const fal_plan *plan);
 
 /* Engines that rearrange the weights do so in every run. For weights that don't change, do it once
@@ -405,8 +415,8 @@ typedef struct fal_candidate {
 } fal_candidate;
 
 /* Shows `visit` the candidates, those that were timed first and the best first, and then the
- * engines that declined. Unless it is to tune, it compiles and runs nothing. A candidate and its
- * strings are valid only during its visit. */
+ * engines that declined. For an empty result there are none. Unless it is to tune, it compiles and
+ * runs nothing. A candidate and its strings are valid only during its visit. */
 FAL_API fal_status fal_explain(fal_context *context, const fal_request *request,
                                void (*visit)(void *user, const fal_candidate *candidate),
                                void *user);
@@ -417,12 +427,14 @@ FAL_API fal_status fal_explain(fal_context *context, const fal_request *request,
  * names none. The text is valid until this thread asks again. */
 FAL_API const char *fal_cache_folder(void);
 
+/* The number of tuning results and of kernels, and the bytes of both. */
 FAL_API fal_status fal_cache_count(size_t *results, size_t *kernels, size_t *bytes);
 
 /* Removes the tuning results and kernels, and leaves other files in the folder alone. */
 FAL_API fal_status fal_cache_clear(void);
 
-/* Gives `write` the tuning results as text, piece by piece. Every later version can import it. */
+/* Gives `write` the tuning results as text, piece by piece. Every later version can import it.
+ * After a failure the text lacks its end, and no import takes it. */
 FAL_API fal_status fal_cache_export(void (*write)(void *user, const char *text, size_t bytes),
                                     void *user);
 
