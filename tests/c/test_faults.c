@@ -168,7 +168,8 @@ static void fail_in_turn(const Recipe *recipe, bool of_driver)
         Job job = {.recipe = recipe};
         const fal_status status = work(&job);
         steps = (of_driver ? stand_in.calls : allocations) + 1;
-        stand_in.failing_call = failing_allocation = 0;
+        stand_in.failing_call = 0;
+        failing_allocation = 0;
         if (status != FAL_OK && !of_driver)
             assert_fails(status, FAL_OUT_OF_MEMORY, "memory");
         reported += status != FAL_OK;

@@ -12,9 +12,7 @@ enum { STEP = 2, THREADS = 8, FIXED_BYTES = THREADS * (4 << 20) };
 
 typedef struct {
     const char *name;
-    int64_t batch, channels;
-    int axes;
-    int64_t size, taps, stride;
+    int batch, channels, axes, size, taps, stride;
     bool depthwise;
 } Layer;
 

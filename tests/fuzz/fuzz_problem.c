@@ -3,7 +3,8 @@
 #include "fuzz.h"
 #include "support/blank_compiler.h"
 
-enum { SMALL_BYTES = 1 << 16, SMALL_FLOPS = 1 << 18, NAME_CAPACITY = 1024 };
+enum { SMALL_BYTES = 1 << 16, SMALL_WORKSPACE = 1 << 22, SMALL_FLOPS = 1 << 18 };
+enum { NAME_CAPACITY = 1024 };
 
 typedef struct {
     const uint8_t *next, *end;
@@ -152,7 +153,7 @@ static void run_if_small(const Draft *draft, const fal_plan *plan)
     char *blocks[COUNT_OF(data)];
     bool small =
         fal_conv_flops(&draft->conv, &draft->tensors[0], &draft->tensors[1], &flops) == FAL_OK &&
-        flops <= SMALL_FLOPS && fal_plan_workspace(plan) <= 64 * SMALL_BYTES;
+        flops <= SMALL_FLOPS && fal_plan_workspace(plan) <= SMALL_WORKSPACE;
     for (int i = 0; i < COUNT_OF(data); i++) {
         blocks[i] = place(&draft->tensors[i], data[i]);
         small = small && blocks[i];
