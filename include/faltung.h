@@ -42,8 +42,8 @@ typedef enum fal_status {
     FAL_DEVICE_ERROR = 6, /* the driver or the compiler failed */
 } fal_status;
 
-/* The message of this thread's latest failure. Only cleaning up may come in between: any call but
- * those that destroy or release may replace it, even one that succeeds. */
+/* The message of this thread's latest failure. Read it before any other call, except those that
+ * destroy or release: even a call that succeeds may replace it. */
 FAL_API const char *fal_last_error(void);
 
 /* ---- Tensors --------------------------------------------------------------------------------- */
