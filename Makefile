@@ -92,7 +92,8 @@ test-fuzz:
 	cd $(BUILD)/fuzz && for name in problem tuning store; do \
 	    FALTUNG_CACHE_DIR=cache tests/fuzz/fuzz_$$name -seed=$(SEED) -runs=$(FUZZ_RUNS) \
 	        -timeout=10 -rss_limit_mb=1024 -max_len=512 -len_control=0 -verbosity=0 \
-	        -print_funcs=0 -dict="$(CURDIR)/tests/fuzz/words.dict" || exit; done
+	        -print_funcs=0 -dict="$(CURDIR)/tests/fuzz/words.dict" \
+	        > $$name.log 2>&1 || { cat $$name.log; exit 1; }; done
 
 test-large: test-tools package
 	$(with_package) $(PYTHON) -m pytest -m separate tests/large

@@ -56,10 +56,15 @@ double fal_slice_elements(const Schedule *schedule, Role role)
            (double)fal_index_size(schedule, outer_index(schedule, role), extents);
 }
 
-bool fal_digit_is_summed(const Schedule *schedule, int digit)
+bool fal_matrix_has_digit(Role role, int digit)
 {
     const Index index = digit < DIGIT_FILTER ? PIXELS : digit == DIGIT_FILTER ? FILTERS : TERMS;
-    return digit != DIGIT_GROUP && index == (Index)result_role(&schedule->problem);
+    return digit == DIGIT_GROUP || index != (Index)role;
+}
+
+bool fal_digit_is_summed(const Schedule *schedule, int digit)
+{
+    return !fal_matrix_has_digit(result_role(&schedule->problem), digit);
 }
 
 /* ---- Cutting --------------------------------------------------------------------------------- */

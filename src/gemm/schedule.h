@@ -96,6 +96,8 @@ int64_t fal_product_size(const Schedule *schedule, Index index, const int64_t ex
 /* The elements of a matrix in the largest slice. */
 double fal_slice_elements(const Schedule *schedule, Role role);
 
+bool fal_matrix_has_digit(Role role, int digit);
+
 /* Whether a digit is part of the sum, and not of the result. */
 bool fal_digit_is_summed(const Schedule *schedule, int digit);
 

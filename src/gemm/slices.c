@@ -14,12 +14,6 @@ typedef struct {
     int64_t steps[MATRICES];
 } Repeat;
 
-static bool has_digit(Role role, int digit)
-{
-    const Index index = digit < DIGIT_FILTER ? PIXELS : digit == DIGIT_FILTER ? FILTERS : TERMS;
-    return digit == DIGIT_GROUP || index != (Index)role;
-}
-
 static char *tensor_of(const Runner *runner, Role role)
 {
     return runner->operands->data[runner->schedule->turned ? INPUT + OUTPUT - role : role];
@@ -213,8 +207,9 @@ static fal_status stage(const Runner *runner, Role role, const Box *box, Box *he
     const Storage *storage = &runner->schedule->storage[role];
     bool same = true;
     for (int digit = 0; digit < DIGIT_TAP; digit++)
-        same = same && (!has_digit(role, digit) || (box->first[digit] == held->first[digit] &&
-                                                    box->counts[digit] == held->counts[digit]));
+        same = same &&
+               (!fal_matrix_has_digit(role, digit) || (box->first[digit] == held->first[digit] &&
+                                                       box->counts[digit] == held->counts[digit]));
     if (same || !storage->staged)
         return FAL_OK;
     *held = *box;
@@ -266,7 +261,7 @@ double fal_move_count(const Schedule *schedule, Role role)
         return items * (double)schedule->rounds;
     double count = 1;
     for (int digit = 0; digit < DIGIT_TAP; digit++)
-        if (has_digit(WEIGHT, digit))
+        if (fal_matrix_has_digit(WEIGHT, digit))
             count *= (double)ceil_div(schedule->sizes[digit], schedule->slice[digit]);
     return count;
 }
