@@ -122,6 +122,29 @@ def test_autocast(name, dtype, device):
     assert_equal(ours, [exact[0].to(dtype), *(each.to(dtype).float() for each in exact[1:])])
 
 
+def test_autocast_does_not_round_the_gradients_of_parameters(device):
+    x = torch.ones(1, 1, 1001, device=device)
+    w, bias = (torch.ones(shape, device=device, requires_grad=True) for shape in [(1, 1, 1), (1,)])
+    with torch.autocast(device, torch.bfloat16):
+        y = faltung.torch.conv1d(x, w, bias)
+        rounded = faltung.torch.conv1d(x, w * 1)
+    assert [each.item() for each in torch.autograd.grad(y.sum(), [w, bias])] == [1001, 1001]
+    assert torch.autograd.grad(rounded.sum(), w)[0].item() == 1000
+
+
+@pytest.mark.parametrize("name", ["conv1d", "conv_transpose1d"])
+def test_second_gradients_under_autocast(name, device):
+    def second_gradients(casts):
+        tensors = operands(name, device, torch.float32, size=(3,), taps=(2,))
+        with torch.autocast(device, torch.float16, casts):
+            y = getattr(faltung.torch, name)(*tensors)
+        dy = integers(y.shape, device=device, dtype=y.dtype)
+        slopes = torch.autograd.grad(y, tensors[:2], dy, create_graph=True)
+        return torch.autograd.grad(sum(each.square().sum() for each in slopes), tensors[:2])
+
+    assert_equal(second_gradients(True), second_gradients(False))
+
+
 @pytest.mark.parametrize("batched", [True, False])
 def test_a_result_may_be_changed_in_place(batched):
     x, w, _ = operands("conv2d")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._conv import Padding, PerAxis
-from . import _passes
+from . import _autocast, _passes
 from ._kernels import FORWARD, Layer, RefusedError
 from ._layout import is_channels_last
 
@@ -125,11 +125,6 @@ def describe(
     }
 
 
-def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    kept = tensor.dtype in (dtype, torch.float64) or not tensor.is_floating_point()
-    return tensor if kept else tensor.to(dtype=dtype)
-
-
 def convolve(axes: int, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
     for name, value in ("input", x), ("weight", w), ("bias", x if bias is None else bias):
         if not isinstance(value, Tensor):
@@ -140,13 +135,12 @@ def convolve(axes: int, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer)
             f"input has rank {x.dim()} and weight has rank {w.dim()}; in {axes}D both must have "
             f"rank {axes + 2}, or input {axes + 1} without its batch axis"
         )
-    device = "cuda" if x.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device):
-        dtype = torch.get_autocast_dtype(device)
-        x, w = _autocast(x, dtype), _autocast(w, dtype)
-        bias = None if bias is None else _autocast(bias, dtype)
     if not batched:
         x = x.unsqueeze(0)
     layer = layer | {"channels_last": is_channels_last(x) or is_channels_last(w)}
-    y = _passes.apply(FORWARD, x, w, bias, layer)
+    device = "cuda" if x.is_cuda else "cpu"
+    if torch.is_autocast_enabled(device):
+        y = _autocast.apply(x, w, bias, layer, torch.get_autocast_dtype(device))
+    else:
+        y = _passes.apply(FORWARD, x, w, bias, layer)
     return y if batched else y.squeeze(0)

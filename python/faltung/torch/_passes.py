@@ -17,12 +17,14 @@ from ._layout import in_layout
 
 PLAIN_TYPES = Tensor, torch.nn.Parameter
 
+Gradients = tuple[Tensor | None, ...]
+
 
 def apply(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer) -> Tensor:
     """Takes the shortest way that all who watch can follow: the operator costs the host most."""
     operands = (first, second, extra) if isinstance(extra, Tensor) else (first, second)
     if not torch._C._are_functorch_transforms_active():
-        if not _unobserved(operands):
+        if not unobserved(operands):
             return _operators.call(compute, first, second, extra, layer)
         if not _differentiated(operands):
             return _kernels.run(compute, first, second, extra, layer)
@@ -35,7 +37,7 @@ def apply(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer
     return cast(Tensor, Convolution.apply(first, second, extra, compute.result, layer))
 
 
-def _unobserved(tensors: Sequence[Tensor]) -> bool:
+def unobserved(tensors: Sequence[Tensor]) -> bool:
     """Whether these are plain tensors with memory, and nothing traces what is done to them."""
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return False
@@ -53,7 +55,7 @@ def _differentiated(tensors: Sequence[Tensor]) -> bool:
     return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
-def _remember(ctx: Any, compute: Pass, operands: Sequence[Any], layer: Layer) -> None:
+def remember(ctx: Any, compute: Pass, operands: Sequence[Any], layer: Layer) -> None:
     """Saves what PyTorch's own operator does, so that a checkpoint may recompute with either."""
     first, second, extra = operands
     ctx.save_for_backward(first, second)
@@ -61,15 +63,23 @@ def _remember(ctx: Any, compute: Pass, operands: Sequence[Any], layer: Layer) ->
     ctx.bias_type = extra.dtype if isinstance(extra, Tensor) else None
 
 
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, gradient: Tensor) -> Gradients:
+    first, second = ctx.saved_tensors
+    return gradients(ctx, first, second, gradient, _kernels.run)
+
+
+def gradients(
+    ctx: Any, first: Tensor, second: Tensor, gradient: Tensor, run: Callable[..., Tensor]
+) -> Gradients:
+    """`run` computes the passes that nothing watches."""
     compute, layer, needed = ctx.compute, ctx.layer, ctx.needs_input_grad
     if compute.result != "w":
         gradient = in_layout(gradient, layer["channels_last"])
-    first, second = ctx.saved_tensors
     known = {compute.first: first, compute.second: second, compute.result: gradient}
 
     tensors = first, second, gradient
-    run = _kernels.run if _unobserved(tensors) and not _differentiated(tensors) else apply
+    if not unobserved(tensors) or _differentiated(tensors):
+        run = apply
 
     def gradient_of(role: str) -> Tensor:
         other = PASSES[role]
@@ -86,7 +96,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 def _bias_grad(dy: Tensor, dtype: torch.dtype) -> Tensor:
     """PyTorch's sum is slower, but can be differentiated, and a compiler can fuse it."""
-    if _unobserved([dy]) and not _differentiated([dy]):
+    if unobserved([dy]) and not _differentiated([dy]):
         return _kernels.bias_grad(dy, dtype)
     return dy.sum([0, *range(2, dy.dim())], dtype=dtype)
 
@@ -100,8 +110,8 @@ def _vmap(
 
 class Differentiable(Function):
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        return _backward(ctx, *gradients)
+    def backward(ctx: Any, *incoming: Tensor) -> Gradients:
+        return _backward(ctx, *incoming)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Tensor:
@@ -118,7 +128,7 @@ class Eager(Differentiable):
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         first, second, extra, compute, layer = inputs
         result = _kernels.run(compute, first, second, extra, layer)
-        _remember(ctx, compute, inputs[:3], layer)
+        remember(ctx, compute, inputs[:3], layer)
         if forward_ad._current_level >= 0:
             ctx.save_for_forward(first, second)
             ctx.shape = result.shape
@@ -135,12 +145,12 @@ class Convolution(Differentiable):
     @staticmethod
     def forward(*inputs: Any) -> Tensor:
         first, second, extra, result, layer = inputs
-        run = _kernels.run if _unobserved((first, second)) else _operators.call
+        run = _kernels.run if unobserved((first, second)) else _operators.call
         return run(PASSES[result], first, second, extra, layer)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        _remember(ctx, PASSES[inputs[3]], inputs[:3], inputs[4])
+        remember(ctx, PASSES[inputs[3]], inputs[:3], inputs[4])
         ctx.save_for_forward(*inputs[:2])
         ctx.shape = output.shape
 
@@ -151,7 +161,7 @@ class Convolution(Differentiable):
 
 def _register(compute: Pass) -> None:
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        _remember(ctx, compute, inputs[:3], _operators.decode(inputs[3:]))
+        remember(ctx, compute, inputs[:3], _operators.decode(inputs[3:]))
 
     def vmap(info: Any, in_dims: Sequence[Any], *inputs: Any) -> tuple[Tensor, int]:
         layer = _operators.decode(inputs[3:])
