@@ -24,10 +24,9 @@ typedef struct {
     int files;
 } Unit;
 
-/* Adds the file of that name unless the unit has it, and then all that it includes. */
+/* Adds the file of that name, unless the unit has it. */
 static void add_file(Unit *unit, const char *name, size_t length)
 {
-    static const char directive[] = "#include \"";
     const KernelFile *file = fal_kernel_files;
     while (file->name && (strncmp(file->name, name, length) != 0 || file->name[length]))
         file++;
@@ -38,7 +37,12 @@ static void add_file(Unit *unit, const char *name, size_t length)
         return; /* for NVRTC to report */
     unit->file_names[unit->files] = file->name;
     unit->file_texts[unit->files++] = file->text;
-    for (const char *at = file->text; (at = strstr(at, directive)) != NULL;) {
+}
+
+static void add_includes(Unit *unit, const char *text)
+{
+    static const char directive[] = "#include \"";
+    for (const char *at = text; (at = strstr(at, directive)) != NULL;) {
         at += strlen(directive);
         add_file(unit, at, strcspn(at, "\""));
     }
@@ -52,8 +56,10 @@ static void compose(const Nvrtc *nvrtc, Target target, const Source *source, Uni
     unit->files = 0;
     add_file(unit, file_name, strlen(file_name));
     uint64_t hash = 0;
-    for (int i = 0; i < unit->files; i++)
+    for (int i = 0; i < unit->files; i++) { /* the list grows meanwhile */
+        add_includes(unit, unit->file_texts[i]);
         hash = fal_hash(hash, unit->file_texts[i], strlen(unit->file_texts[i]));
+    }
     /* Hopper's own instructions exist only in the target that runs on nothing else. */
     snprintf(unit->target, sizeof unit->target, "-arch=sm_%d%s", target.real,
              target.planned == 90 ? "a" : "");

@@ -84,7 +84,8 @@ bool fal_portable_fit(PortableTiling *tiling, int held_registers)
 {
     const PortableConfig *config = &tiling->config;
     const int threads = config->warps * WARP * config->resident;
-    if (registers_needed(tiling) + held_registers > min64(REGISTERS / threads / 8 * 8, 255) ||
+    const int share = REGISTERS / threads / 8 * 8;
+    if (registers_needed(tiling) + held_registers > min64(share, 255) ||
         tiling->steps > MAX_STEPS ||
         (config->unit == UNIT_WGMMA && tiling->steps * config->bands > MAX_UNROLLED))
         return false;
