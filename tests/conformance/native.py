@@ -57,6 +57,7 @@ class Options(ctypes.Structure):
         (c_char_p, "algorithm"),
         (c_size_t, "workspace_limit"),
         (c_void_p, "stream allocator"),
+        (c_int, "tune"),
     )
 
 
