@@ -16,11 +16,12 @@ def fenced(count, device):
 
 def _on_host(count):
     mapped = -(-count // mmap.PAGESIZE) * mmap.PAGESIZE
-    block = torch.frombuffer(mmap.mmap(-1, mapped + mmap.PAGESIZE), dtype=torch.uint8)
+    pages = mmap.mmap(-1, mapped + mmap.PAGESIZE)
+    block = torch.frombuffer(pages, dtype=torch.uint8, count=count, offset=mapped - count)
     no_access = 0
-    fence = c_void_p(block.data_ptr() + mapped)
+    fence = c_void_p(block.data_ptr() + count)
     assert ctypes.CDLL(None).mprotect(fence, c_size_t(mmap.PAGESIZE), no_access) == 0
-    return block[mapped - count : mapped]
+    return block
 
 
 def _on_gpu(count):

@@ -39,6 +39,8 @@ def check(cases, device, configs=1, cpu_products=CPU_PRODUCTS, named=None, engin
         pytest.fail(f"an earlier test left {device} unusable", pytrace=False)
     only = engines is not None
     engines = [name for name in _engines(device) if not only or name in engines]
+    if not engines:
+        pytest.skip(f"{device} has none of the engines of this test")
     cases = [case for case in cases if affordable(case, device, cpu_products)]
     if device == "sim" and not cases:
         pytest.skip("all cases are above FALTUNG_SIM_PRODUCTS")
@@ -53,9 +55,7 @@ def check(cases, device, configs=1, cpu_products=CPU_PRODUCTS, named=None, engin
     if only or device == "sim":  # left to itself, the planner may choose a vendor's library
         jobs = [(trial, algorithms) for trial, algorithms in jobs if algorithms != ["auto"]]
         if not jobs and not failures:
-            pytest.skip(
-                f"no case is served by {' or '.join(engines) or 'the engines of this test'}"
-            )
+            pytest.skip(f"no case is served by {' or '.join(engines)}")
     compile_all(jobs, device)
 
     runs = 0
