@@ -170,10 +170,10 @@ def test_pinned_memory_is_the_cpus(tensors):
 def test_explain_tells_why_an_engine_declines(tensors):
     x, w, _ = tensors
     call = partial(faltung.conv, x.double(), w.double())
-    reason = faltung.explain(call).declined["halo"]
+    reason = faltung.explain(call).declined["banded"]
     for attempt in call, partial(faltung.explain, call):
         with pytest.raises(faltung.UnsupportedError) as raised:
-            attempt(algorithm="halo")
+            attempt(algorithm="banded")
         assert reason in str(raised.value)
 
 
