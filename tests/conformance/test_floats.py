@@ -5,6 +5,7 @@ import pytest
 from .case import PASSES, Case
 from .families import ORDERS, fused, in_passes, in_turn, varied
 from .harness import check
+from .trial import Trial
 
 pytestmark = pytest.mark.in_full("halo", "implicit", "winograd")
 
@@ -90,30 +91,19 @@ def test_long_sums_of_one_sign(device, kind):
 
 def test_long_stages_keep_their_fragments_apart(device):
     """If a warpgroup's steps became a loop, each would overwrite the operands of the one before."""
-    config = "halo:unit=2,block={},warps={},bands={},resident=1,chunk={},taps={},samples=1,"
-    config += "depth={},height=8,width={},fold=0"
-    named = {
-        "input_grad cin=21 cout=21 size=6x16x64 taps=3 padding=4 dilation=4": (
-            24,
-            4,
-            4,
-            24,
-            9,
-            1,
-            32,
-        ),
-        "forward n=8 cin=64 cout=64 size=8x8 taps=4 stride=2 padding=1 transposed=True": (
-            64,
-            8,
-            2,
-            32,
-            4,
-            4,
-            8,
-        ),
-    }
-    named = {Case.parse(line): config.format(*values) for line, values in named.items()}
-    check(list(named), device, cpu_products=1e8, named=named, engines=["halo", "direct"])
+    lines = [
+        "input_grad cin=21 cout=21 size=6x16x64 taps=3 padding=4 dilation=4",
+        "forward n=8 cin=64 cout=64 size=8x8 taps=4 stride=2 padding=1 transposed=True",
+    ]
+    configs = [
+        "block=24,warps=4,bands=4,resident=1,chunk=24,taps=9,samples=1,depth=1,height=8,width=32",
+        "block=64,warps=8,bands=2,resident=1,chunk=32,taps=4,samples=1,depth=4,height=8,width=8",
+    ]
+    cases = list(map(Case.parse, lines))
+    if not any(config.startswith("unit=2") for _, config in Trial(cases[0], device).candidates()):
+        pytest.skip("only Hopper has warpgroups")
+    named = dict(zip(cases, [f"halo:unit=2,{config},fold=0" for config in configs], strict=True))
+    check(cases, device, named=named, engines=["halo"])
 
 
 def test_winograd_in_slices(device):

@@ -127,7 +127,8 @@ def test_zeros_without_memory_count_as_zeros(tensors, start):
     x, w, y = tensors
 
     def zeros(like):
-        return torch._efficientzerotensor(start + len(like), *like.shape[1:]).to(like.dtype)[start:]
+        shape = start + len(like), *like.shape[1:]
+        return torch._efficientzerotensor(shape, dtype=like.dtype, device=like.device)[start:]
 
     assert zeros(x)._is_zerotensor()
     assert torch.equal(faltung.conv(zeros(x), w), 0 * y)
