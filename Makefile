@@ -101,7 +101,7 @@ test-large: test-tools package
 test-soak: test-tools package
 	$(with_package) $(PYTHON) -m tests.conformance.soak $(DEVICE) $(SOAK_COUNT) --seed $(SEED)
 
-# racecheck does not follow Hopper's copy engine and warpgroups, so it gets the kernels of sm_80.
+# racecheck gets the kernels of sm_80, which use neither Hopper's copy engine nor its warpgroups.
 sanitizer = $(with_package) PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
     compute-sanitizer --error-exitcode 1 --kernel-name kns=fal_
 test-sanitize: test-tools package
