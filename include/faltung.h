@@ -338,9 +338,13 @@ typedef enum fal_pass {
 FAL_API fal_status fal_matrix_result_shape(fal_pass pass, const fal_tensor *first,
                                            const fal_tensor *second, fal_tensor *result);
 
+/* Each tensor will be aligned as its `data` is now, and to 16 bytes where that is NULL. Such a
+ * request stands for the one-call function on the same tensors. */
+#define FAL_ALIGNMENT_AS_GIVEN 0
+
 /* What to plan. A gradient stands in the place of the tensor that it belongs to. The tensors'
- * pointers are ignored, and so is a tensor that a convolution's pass has no use for. Nothing here
- * needs to outlive the call that takes it. */
+ * pointers are never followed, and a tensor that a convolution's pass has no use for is ignored.
+ * Nothing here needs to outlive the call that takes it. */
 typedef struct fal_request {
     size_t size;
     fal_pass pass;
@@ -350,7 +354,8 @@ typedef struct fal_request {
     const fal_tensor *bias;
     const fal_tensor *output;
     const fal_options *options;
-    size_t alignment; /* bytes, a power of two, that the tensors' pointers will be multiples of */
+    /* Bytes, a power of two, that all pointers will be multiples of; or FAL_ALIGNMENT_AS_GIVEN. */
+    size_t alignment;
 } fal_request;
 
 /* clang-format off */

@@ -92,8 +92,9 @@ fal_status fal_read_request(const fal_request *request, fal_request *copy)
     REQUIRE(request);
     *copy = (fal_request)FAL_REQUEST_INIT;
     TRY(read_sized(SIZED("request", fal_request, FAL_REQUEST_INIT, alignment), request, copy));
-    if (copy->alignment == 0 || (copy->alignment & (copy->alignment - 1)) != 0)
-        return FAIL(FAL_INVALID_VALUE, "alignment is %zu, but must be a power of two",
+    if ((copy->alignment & (copy->alignment - 1)) != 0)
+        return FAIL(FAL_INVALID_VALUE,
+                    "alignment is %zu, but must be a power of two or FAL_ALIGNMENT_AS_GIVEN",
                     copy->alignment);
     return check_enum("pass", (int)copy->pass, FAL_GER, "fal_pass");
 }

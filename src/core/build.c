@@ -164,7 +164,7 @@ fal_status fal_order_read(const fal_context *context, const fal_request *request
     TRY(fal_read_request(request, &read));
     TRY(fal_read_options(read.options, &options));
     TRY(fal_tuning_read(context, &options, &order->tuning));
-    return fal_lower(context->device, &read, &options, NULL, &order->call);
+    return fal_lower(context->device, &read, &options, false, &order->call);
 }
 
 fal_status fal_plan_create(fal_context *context, const fal_request *request, fal_plan **plan)

@@ -68,6 +68,7 @@ static void *data_of(const fal_tensor *tensor)
     return tensor ? tensor->data : NULL;
 }
 
+/* The request leaves `alignment` at 0, which is FAL_ALIGNMENT_AS_GIVEN. */
 static fal_status compute(fal_context *context, const fal_request *request)
 {
     REQUIRE(context);
@@ -81,7 +82,7 @@ static fal_status compute(fal_context *context, const fal_request *request)
                                    data_of(options.addend)};
     Call call;
     Operands operands;
-    TRY(fal_lower(context->device, request, &options, pointers, &call));
+    TRY(fal_lower(context->device, request, &options, true, &call));
     TRY(fal_bind(&call, pointers, NULL, &operands));
     operands.stream = options.stream;
     tuning.operands = &operands;

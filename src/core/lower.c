@@ -30,7 +30,7 @@ static const Role results[] = {
 typedef struct {
     const fal_request *request;
     const fal_options *options;
-    void *const *pointers;
+    bool one_call;
     Named tensors[ROLES]; /* with NULL for those that the pass does not use */
     Layer layer;
 } Lowering;
@@ -46,7 +46,7 @@ static fal_status gather_tensors(Lowering *lowering)
         const bool optional = role >= BIAS && role != results[request->pass];
         const bool used = names[request->pass][role] && (given[role] || !optional);
         Named *named = &lowering->tensors[role];
-        named->name = names[lowering->pointers ? request->pass : FAL_FORWARD][role];
+        named->name = names[lowering->one_call ? request->pass : FAL_FORWARD][role];
         named->tensor = used ? given[role] : NULL;
         if (used)
             TRY(fal_tensor_check(*named));
@@ -190,10 +190,10 @@ static int place_axis(const fal_tensor *tensor, int d, Role role, const Layer *l
 
 static int32_t find_alignment(const Lowering *lowering, const Argument *argument, int64_t element)
 {
-    const uintptr_t base = lowering->pointers ? (uintptr_t)lowering->pointers[argument->source]
-                                              : lowering->request->alignment;
-    const uintptr_t shift = (uintptr_t)argument->shift;
-    const uintptr_t bits = (lowering->pointers ? base + shift : base | shift) | MAX_ALIGNMENT;
+    const size_t promised = lowering->request->alignment;
+    const void *given = lowering->tensors[argument->source].tensor->data;
+    const uintptr_t base = promised == FAL_ALIGNMENT_AS_GIVEN ? (uintptr_t)given : promised;
+    const uintptr_t bits = base | (uintptr_t)argument->shift | MAX_ALIGNMENT;
     return (int32_t)max64((int64_t)(bits & -bits), element);
 }
 
@@ -268,11 +268,11 @@ static void lower_limit(const Lowering *lowering, Goal *goal)
 }
 
 fal_status fal_lower(const Device *device, const fal_request *request, const fal_options *options,
-                     void *const *pointers, Call *call)
+                     bool one_call, Call *call)
 {
     if (request->pass >= FAL_GEMM)
-        return fal_lower_matrices(device, request, options, pointers, call);
-    Lowering lowering = {.request = request, .options = options, .pointers = pointers};
+        return fal_lower_matrices(device, request, options, one_call, call);
+    Lowering lowering = {.request = request, .options = options, .one_call = one_call};
     TRY(gather_tensors(&lowering));
     TRY(check_types(&lowering));
     TRY(check_shapes(&lowering));

@@ -33,11 +33,10 @@ typedef struct {
     bool is_matrix;  /* so the problem's weight need not be the caller's */
 } Call;
 
-/* Checks a request that has been read, and lowers it. With `pointers`, which has the caller's by
- * the names of fal_buffers, it is a one-call function's: messages name the gradients as such, and
- * the alignments are those of the pointers. The request's own `options` are not used. */
+/* Checks a request that has been read, and lowers it. If it is a one-call function's, messages
+ * name the gradients as such. The request's own `options` are not used. */
 fal_status fal_lower(const Device *device, const fal_request *request, const fal_options *options,
-                     void *const *pointers, Call *call);
+                     bool one_call, Call *call);
 
 /* The workspace limit of a call whose three tensors have these bytes together. */
 size_t fal_default_limit(int64_t bytes);

@@ -50,7 +50,8 @@ static fal_status check_rank(Named named, int least, int most)
 /* A vector becomes a column, or with `as_row` a row. */
 static fal_tensor as_stack(const fal_tensor *tensor, bool as_row)
 {
-    fal_tensor stack = {.type = tensor->type, .rank = STACK_RANK, .shape = {1, 1, 1}};
+    fal_tensor stack = {
+        .data = tensor->data, .type = tensor->type, .rank = STACK_RANK, .shape = {1, 1, 1}};
     const int first = tensor->rank == 1 && !as_row ? ROW : STACK_RANK - tensor->rank;
     for (int d = 0; d < tensor->rank; d++) {
         stack.shape[first + d] = tensor->shape[d];
@@ -176,7 +177,7 @@ static fal_tensor layer_tensor(const fal_tensor *stack, bool is_weight, int chan
 {
     const int other = ROW + COLUMN - channel;
     const int first = is_weight ? 0 : CHANNEL;
-    fal_tensor tensor = {.type = stack->type, .rank = 3, .shape = {1, 1, 1}};
+    fal_tensor tensor = {.data = stack->data, .type = stack->type, .rank = 3, .shape = {1, 1, 1}};
     if (!is_weight && groups == 1) {
         tensor.shape[BATCH] = stack->shape[STACK];
         tensor.strides[BATCH] = stack->strides[STACK];
@@ -236,17 +237,15 @@ static void restore(const Stack *stack, Role role, Call *call)
 }
 
 static fal_status lower_product(const Device *device, const Product *product, size_t alignment,
-                                fal_options options, void *const *pointers, Call *call)
+                                fal_options options, bool one_call, Call *call)
 {
     const Form *form = product->form;
     fal_tensor tensors[ROLES];
-    void *moved[ROLES] = {0};
     for (int i = 0; i < MATRICES; i++) {
         const Role role = form->roles[i];
         const bool is_weight = form->roles[i == EXTRA ? C : i] == WEIGHT;
         tensors[role] =
             layer_tensor(&product->stacks[i].tensor, is_weight, form->channels[i], product->groups);
-        moved[role] = pointers ? pointers[product->stacks[i].source] : NULL;
     }
     fal_conv conv = FAL_CONV_INIT;
     conv.groups = product->groups;
@@ -259,7 +258,7 @@ static fal_status lower_product(const Device *device, const Product *product, si
         .output = &tensors[OUTPUT],
         .alignment = alignment,
     };
-    TRY(fal_lower(device, &request, &options, pointers ? moved : NULL, call));
+    TRY(fal_lower(device, &request, &options, one_call, call));
     call->is_matrix = true;
     call->repeats = product->repeats;
     for (int i = 0; i < MATRICES; i++)
@@ -268,7 +267,7 @@ static fal_status lower_product(const Device *device, const Product *product, si
 }
 
 fal_status fal_lower_matrices(const Device *device, const fal_request *request,
-                              const fal_options *options, void *const *pointers, Call *call)
+                              const fal_options *options, bool one_call, Call *call)
 {
     const fal_pass pass = request->pass;
     const fal_tensor *given[] = {request->input, request->weight, request->output, options->addend};
@@ -296,7 +295,7 @@ fal_status fal_lower_matrices(const Device *device, const fal_request *request,
                                     tensors[from].name, sources[from]};
     }
     choose_form(&product);
-    return lower_product(device, &product, request->alignment, *options, pointers, call);
+    return lower_product(device, &product, request->alignment, *options, one_call, call);
 }
 
 fal_status fal_matrix_result_shape(fal_pass pass, const fal_tensor *first, const fal_tensor *second,

@@ -6,6 +6,6 @@
 
 /* fal_lower for FAL_GEMM, FAL_GEMV and FAL_GER. */
 fal_status fal_lower_matrices(const Device *device, const fal_request *request,
-                              const fal_options *options, void *const *pointers, Call *call);
+                              const fal_options *options, bool one_call, Call *call);
 
 #endif

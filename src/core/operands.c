@@ -17,7 +17,7 @@ fal_status fal_bind_tensor(const Call *call, Role role, const void *pointer, voi
     const uintptr_t address = (uintptr_t)pointer;
     const Layout *layout = &call->goal.problem.layouts[role];
     const size_t alignment = (size_t)layout->alignment;
-    if (((address + (uintptr_t)argument->shift) & (alignment - 1)) != 0)
+    if ((address & (alignment - 1)) != 0)
         return FAIL(FAL_INVALID_VALUE, "%s is at %p, but must be aligned to %zu bytes, %s",
                     argument->name, pointer, alignment,
                     alignment == fal_type_size(layout->type) ? "the size of its elements"

@@ -207,6 +207,36 @@ TEST(a_plan_assumes_the_alignment_of_its_request)
     assert_refused(fal_plan_create(fake.context, &request, &plan), "pass is 7");
 }
 
+TEST(a_request_with_the_given_alignments_has_the_problem_of_the_call)
+{
+    for (int trial = 0; trial < 6; trial++) {
+        Sample s = make_sample();
+        fal_tensor *tensors[] = {&s.input, &s.weight, &s.output};
+        fal_tensor *moved = tensors[trial % 3];
+        moved->data = (float *)moved->data + 1;
+        s.conv.flip = trial / 3;
+        s.weight.strides[3] = 1 + s.conv.flip;
+        assert_ok(call_pass(&s, FAL_FORWARD));
+        const Problem called = trace.problem;
+
+        fal_request request = request_for(&s, FAL_FORWARD);
+        request.alignment = FAL_ALIGNMENT_AS_GIVEN;
+        fal_buffers buffers = buffers_for(&s);
+        fal_plan *plan = NULL;
+        assert_ok(fal_plan_create(fake.context, &request, &plan));
+        trace.problem = (Problem){0};
+        assert_ok(fal_plan_run(plan, &buffers, NULL));
+        assert_memory_equal(&trace.problem, &called, sizeof called);
+        assert_int_equal(called.layouts[INPUT].alignment, moved == &s.input ? 4 : 16);
+        assert_int_equal(called.layouts[OUTPUT].alignment, moved == &s.output ? 4 : 16);
+
+        buffers.input = &arena[SPARE + 1];
+        if (moved != &s.input)
+            assert_refused(fal_plan_run(plan, &buffers, NULL), "aligned to 16 bytes");
+        fal_plan_destroy(plan);
+    }
+}
+
 TEST(a_plan_for_an_empty_result_does_nothing)
 {
     Sample s = make_sample();
@@ -275,6 +305,7 @@ int main(void)
         FAKE_TEST(weights_can_be_packed_ahead),
         FAKE_TEST(a_run_checks_its_buffers),
         FAKE_TEST(a_plan_assumes_the_alignment_of_its_request),
+        FAKE_TEST(a_request_with_the_given_alignments_has_the_problem_of_the_call),
         FAKE_TEST(a_plan_for_an_empty_result_does_nothing),
         FAKE_TEST(many_plans_are_made_together_or_not_at_all),
         FAKE_TEST(a_captured_plan_outlives_its_owner),

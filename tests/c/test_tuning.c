@@ -84,7 +84,7 @@ static Key key_of(const Signal *signal)
 {
     Call call;
     Key key;
-    assert_ok(fal_lower(&fake.device, &signal->request, &signal->options, NULL, &call));
+    assert_ok(fal_lower(&fake.device, &signal->request, &signal->options, false, &call));
     fal_key_of(&fake.device, &call.goal, &key);
     return key;
 }

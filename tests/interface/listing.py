@@ -33,7 +33,7 @@ def _without_names(declaration):
 def c_interface():
     header = (ROOT / "include/faltung.h").read_text().replace("\\\n", "")
     text = " ".join(re.sub(r"/\*.*?\*/|^#.*?$", "", header, flags=re.S | re.M).split())
-    for name, value in re.findall(r"^#define (FAL_(?:MAX|WORKSPACE)\w+) (\w+)", header, re.M):
+    for name, value in re.findall(r"^#define (FAL_\w+) (\w+)(?: |$)", header, re.M):
         yield f"constant {name} = {value}"
     for name in re.findall(r"^#define (FAL_\w+_INIT)", header, re.M):
         yield f"macro {name}"

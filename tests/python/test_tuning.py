@@ -53,6 +53,19 @@ def test_each_call_tunes_once_and_adds_once(device, monkeypatch, capfd):
         assert searches(capfd) == 1
 
 
+@pytest.mark.parametrize("moved", ["x", "w", "out"])
+def test_prepare_serves_the_call_if_one_array_is_misaligned(device, moved, monkeypatch, capfd):
+    monkeypatch.setenv("FALTUNG_LOG", "1")
+    shapes = {"x": (2, 16, 40), "w": (16, 16, 3), "out": (2, 16, 40)}
+    arrays = {name: integers(device, *shape) for name, shape in shapes.items()}
+    arrays[moved] = integers(device, arrays[moved].numel() + 1)[1:].view(shapes[moved])
+    call = functools.partial(faltung.conv, **arrays, padding=1, tune=True)
+    faltung.prepare([call])
+    assert searches(capfd) == 1
+    call()
+    assert searches(capfd) == 0
+
+
 def test_prepare_tunes_and_writes_nothing(device):
     x, w = integers(device, 2, 16, 40), integers(device, 16, 16, 5)
     out = integers(device, 2, 16, 36)

@@ -29,8 +29,6 @@ static const Signature signatures[OPERATION_COUNT] = {
     [GER] = {FAL_GER, {INPUT, NAME_x}, {WEIGHT, NAME_y}, OUTPUT, NAME_NONE},
 };
 
-enum { ENOUGH_ALIGNMENT = 16 }; /* bytes; what every framework's new arrays have */
-
 static bool has_layer(fal_pass pass)
 {
     return pass == FAL_FORWARD || pass == FAL_INPUT_GRAD || pass == FAL_WEIGHT_GRAD;
@@ -206,9 +204,6 @@ static const fal_tensor *tensor_of(const Call *call, Role role)
 
 static void make_request(Call *call, fal_pass pass)
 {
-    uintptr_t addresses = ENOUGH_ALIGNMENT;
-    for (Role role = 0; role < ROLE_COUNT; role++)
-        addresses |= (uintptr_t)call->views[role].tensor.data;
     call->options.addend = tensor_of(call, ADDEND);
     fal_request *request = &call->request;
     request->pass = pass;
@@ -218,7 +213,7 @@ static void make_request(Call *call, fal_pass pass)
     request->bias = tensor_of(call, BIAS);
     request->output = tensor_of(call, OUTPUT);
     request->options = &call->options;
-    request->alignment = addresses & -addresses;
+    request->alignment = FAL_ALIGNMENT_AS_GIVEN;
 }
 
 bool fal_py_call_open(Call *call, PyObject *operation, PyObject *arguments, PyObject *framework)
