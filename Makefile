@@ -3,7 +3,7 @@
 # make test-fuzz      feeds problems, tuning files and cache entries to libFuzzer, FUZZ_RUNS each
 # make test-large     takes every engine past 2^31 and 2^32; it needs up to 20 GB
 # make test-soak      checks SOAK_COUNT random problems and configs on DEVICE
-# make test-sanitize  runs a short soak on the GPU under compute-sanitizer
+# make test-sanitize  runs every GPU engine under compute-sanitizer's memcheck and racecheck
 # make test-threads   runs the C tests that use threads under ThreadSanitizer
 # make test-arm       builds the CPU's C tests for 64-bit Arm, and runs them under qemu-user
 # make test-models    converts pretrained models, which it downloads, and trains MONAI's U-Net
@@ -22,6 +22,7 @@ FUZZ_RUNS ?= 4000
 SEED ?= 1
 DEVICE ?= $(if $(has_gpu),cuda,cpu)
 SOAK_COUNT ?= $(if $(filter cpu,$(DEVICE)),100000,3000)
+SANITIZE_COUNT ?= 200
 
 ifdef PYTHON
 provide :=
@@ -101,13 +102,12 @@ test-large: test-tools package
 test-soak: test-tools package
 	$(with_package) $(PYTHON) -m tests.conformance.soak $(DEVICE) $(SOAK_COUNT) --seed $(SEED)
 
-# racecheck gets the kernels of sm_80, which use neither Hopper's copy engine nor its warpgroups.
-sanitizer = $(with_package) PYTORCH_NO_CUDA_MEMORY_CACHING=1 \
-    compute-sanitizer --error-exitcode 1 --kernel-name kns=fal_
+# Only our own kernels are watched. The padding keeps an overrun out of the next allocation.
+sanitize = $(with_package) compute-sanitizer --error-exitcode 1 --kernel-name kns=fal_ $(1) \
+    $(PYTHON) -m tests.conformance.sanitize $(SANITIZE_COUNT) --seed $(SEED)
 test-sanitize: test-tools package
-	$(sanitizer) --tool memcheck $(PYTHON) -m tests.conformance.soak cuda 200 --seed $(SEED)
-	FALTUNG_CUDA_ARCH=sm_80 $(sanitizer) --tool racecheck \
-	    $(PYTHON) -m tests.conformance.soak cuda 100 --seed $(SEED) --products 1e6
+	$(call sanitize,--tool memcheck --padding 256)
+	$(call sanitize,--tool racecheck)
 
 test-models: package
 	@$(call provide,build,models)

@@ -79,6 +79,29 @@ def usual():
     return [layer.but(cin=cin, x=order, w=order, y=order) for cin in (32, 64) for order in ORDERS]
 
 
+def for_every_engine():
+    """Each engine serves one of these. All their tensors are whole multiples of 16 bytes."""
+    lines = [
+        "n=2 cin=40 cout=24 size=5x10x24 taps=3 padding=1 dtype=bfloat16",
+        "n=2 cin=24 cout=24 groups=24 size=13x24 taps=7 padding=3 dtype=float16",
+        "n=2 cin=24 cout=40 size=13x24 taps=3 padding=1 precision=tf32",
+        "n=2 cin=24 cout=40 size=13x24 taps=3 padding=1",
+    ]
+    layers = [Case.parse(f"forward {line} via=plan") for line in lines]
+    return [layer.but(x=order, w=order, y=order) for layer in layers for order in ORDERS]
+
+
+def ragged():
+    """Layers whose tensors end within any vector."""
+    lines = [
+        "n=3 cin=21 cout=19 size=7x13 taps=3 padding=1 dtype=bfloat16",
+        "n=3 cin=21 cout=19 size=7x13 taps=3 stride=2 dtype=float16 x=last y=last w=last",
+        "n=1 cin=7 cout=7 groups=7 size=9x15 taps=5 padding=2 dtype=bfloat16",
+        "n=1 cin=3 cout=5 size=3x9x15 taps=3 padding=1",
+    ]
+    return [Case.parse(f"forward {line} via=plan") for line in lines]
+
+
 def _draw_dense(rng, index):
     rank = (3, 2, 3, 2, 3, 1, 3)[index % 7]
     scale = (0, 1, 1, 2, 1)[index % 5]  # about one tile, several, or more than a GPU runs at once

@@ -49,7 +49,7 @@ def draw_case(rng, products):
 
 def draw_algorithm(trial, engines):
     """Any engine that serves the case, and any of its configs. No choice depends on the others."""
-    listed = [(engine, config) for engine, config in trial.candidates() if engine in engines]
+    listed = trial.candidates(engines)
     if not listed:
         return None
     engine = max(dict(listed), key=lambda name: random.Random(f"{trial.case} {name}").random())
@@ -76,6 +76,11 @@ def soak(device, numbers, seed, engines, products=None):
             yield algorithm, complaint and harness.report(trial, algorithm, complaint)
 
 
+def summary(mismatches, runs, seconds):
+    shares = ", ".join(f"{engine} {count}" for engine, count in runs.items())
+    return f"{mismatches} mismatches in {sum(runs.values())} runs, {seconds:.0f} s: {shares}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=["cpu", "cuda", "sim"])
@@ -97,9 +102,7 @@ def main():
         if complaint:
             mismatches += 1
             print(f"python -m tests.conformance {complaint}", flush=True)
-    shares = ", ".join(f"{engine} {count}" for engine, count in runs.items())
-    seconds = time.monotonic() - start
-    print(f"{mismatches} mismatches in {sum(runs.values())} problems, {seconds:.0f} s: {shares}")
+    print(summary(mismatches, runs, time.monotonic() - start))
     return mismatches > 0
 
 

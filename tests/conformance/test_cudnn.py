@@ -52,8 +52,18 @@ TRAPS = [
 
 @pytest.mark.parametrize("line", TRAPS, ids=["transform", "infinity", "grouped", "pointwise"])
 def test_every_offer_keeps_the_contract(line):
-    trial = Trial(Case.parse(line), "cuda")
+    check_every_offer(Case.parse(line))
+
+
+@pytest.mark.parametrize("role", "xwy")
+def test_the_offers_hold_if_one_tensor_is_misaligned(role):
+    layer = Case(n=2, cin=3, cout=7, size=(17,), taps=3, padding="causal", transposed=True)
+    check_every_offer(layer.but(dtype="bfloat16", **{role: "first+misaligned"}))
+
+
+def check_every_offer(case):
+    trial = Trial(case, "cuda")
     trial.fill()
-    names = [f"{engine}:{config}" for engine, config in trial.candidates() if engine == "cudnn"]
+    names = [f"{engine}:{config}" for engine, config in trial.candidates(["cudnn"])]
     assert names
     assert {name: complaint_about(trial, name) for name in names} == dict.fromkeys(names)

@@ -39,7 +39,7 @@ def parsed(lines):
 
 
 def configs(trial):
-    return [f"gemm:{config}" for engine, config in trial.candidates() if engine == "gemm"]
+    return [f"gemm:{config}" for _, config in trial.candidates(["gemm"])]
 
 
 def workspace(case, device, algorithm):

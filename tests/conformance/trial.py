@@ -118,14 +118,14 @@ class Trial:
     def request(self, algorithm):
         return native.request(self.case, self.tensors, algorithm)
 
-    def candidates(self):
-        """The (engine, config) pairs that serve the case, best first."""
+    def candidates(self, engines=None):
+        """The (engine, config) pairs that serve the case, best first; of `engines` or of all."""
         if self.out.view.numel() == 0:
             return []
         found = self._explain("auto")
-        for engine in OPT_IN & set(engines_of(self.device)) - set(dict(found)):
+        for engine in OPT_IN & set(engines or engines_of(self.device)) - set(dict(found)):
             found += [pair for pair in self._explain(engine) if pair[0] == engine]
-        return found
+        return [pair for pair in found if not engines or pair[0] in engines]
 
     def _explain(self, algorithm):
         if self.case.via == "plan":

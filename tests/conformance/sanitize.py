@@ -1,0 +1,122 @@
+"""Runs every GPU engine for compute-sanitizer to watch, and checks the results.
+
+Each tensor and workspace has an allocation of its own with no guards, so that memcheck reports the
+first byte past it. PyTorch stays on the host, where the sanitizer does not slow it down.
+"""
+
+import argparse
+import contextlib
+import ctypes
+import functools
+import random
+import sys
+import time
+from ctypes import byref, c_size_t, c_uint64, c_void_p
+from types import SimpleNamespace
+
+import torch
+
+from . import families, harness, native, soak
+from .memory import POISON
+from .trial import DeviceLostError, Trial, engines_of
+
+ALIGNMENT = 16  # the most that a request promises
+
+
+@functools.cache
+def _driver():
+    native.context("cuda")
+    driver, context = ctypes.CDLL("libcuda.so.1"), c_void_p()
+    assert driver.cuDevicePrimaryCtxRetain(byref(context), 0) == 0
+    assert driver.cuCtxSetCurrent(context) == 0
+    return driver
+
+
+def _call(name, *arguments):
+    if result := getattr(_driver(), name)(*arguments):
+        raise DeviceLostError(f"{name} gave error {result}")
+
+
+@contextlib.contextmanager
+def _allocated(count):
+    """Poisoned bytes on the GPU."""
+    address = c_uint64()
+    _call("cuMemAlloc_v2", byref(address), c_size_t(max(count, 1)))
+    try:
+        _call("cuMemsetD8_v2", address, POISON, c_size_t(count))
+        yield SimpleNamespace(pointer=address.value, count=count)
+    finally:
+        _driver().cuMemFree_v2(address)
+
+
+@contextlib.contextmanager
+def _mirrored(placed):
+    """A copy of a host tensor on the GPU, which is copied back at the end."""
+    start, count = placed.span
+    skipped = start % ALIGNMENT
+    with _allocated(skipped + count) as block:
+        copy = block.pointer + skipped
+        _call("cuMemcpyHtoD_v2", c_uint64(copy), c_void_p(start), c_size_t(count))
+        yield SimpleNamespace(pointer=copy + placed.pointer - start if count else 0)
+        _call("cuMemcpyDtoH_v2", c_void_p(start), c_uint64(copy), c_size_t(count))
+
+
+class MirroredTrial(Trial):
+    """Keeps its tensors on the host, and copies them to the GPU for a single run."""
+
+    def __init__(self, case):
+        super().__init__(case.but(via="plan"), "cpu")
+        self.device = "cuda"
+
+    def _plan_runs(self, algorithm):
+        self.restore()
+        with contextlib.ExitStack() as stack:
+            hold = stack.enter_context
+            plan = hold(native.Plan(self.device, self.request(algorithm)))
+            copies = {role: hold(_mirrored(placed)) for role, placed in self.tensors.items()}
+            plan.run(native.buffers(copies, hold(_allocated(plan.workspace))))
+            _call("cuCtxSynchronize")
+        yield "the run", self.out.read()
+
+
+def draw_jobs(count, seed, engines):
+    """Every engine that serves a case runs a random config, and on the set layers its best too."""
+    rng = random.Random(seed)
+    layers = families.in_passes(families.for_every_engine() + families.ragged())
+    for case in layers + [soak.draw_case(rng, products=1e7) for _ in range(count)]:
+        trial, algorithms = MirroredTrial(case), []
+        candidates = trial.candidates(engines)
+        for engine in dict(candidates):
+            listed = [f"{engine}:{config}" for name, config in candidates if name == engine]
+            algorithms += listed[:1] if case in layers else []
+            algorithms.append(random.Random(f"{seed} {case}").choice(listed))
+        if algorithms:
+            yield trial, list(dict.fromkeys(algorithms))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int, help="random problems, after the set layers")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--engines", nargs="+", help="only these")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    engines = arguments.engines or engines_of("cuda")
+
+    start, runs, mismatches = time.monotonic(), dict.fromkeys(engines, 0), 0
+    jobs = list(draw_jobs(arguments.count, arguments.seed, engines))
+    harness.compile_all(jobs, "cuda")
+    for trial, algorithms in jobs:
+        trial.fill()
+        for algorithm in algorithms:
+            print(harness.report(trial, algorithm, "runs"), flush=True)  # above what is found
+            runs[algorithm.partition(":")[0]] += 1
+            if complaint := trial.complaint(algorithm):
+                mismatches += 1
+                print(f"MISMATCH: {complaint}", flush=True)
+    print(soak.summary(mismatches, runs, time.monotonic() - start))
+    return mismatches > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
