@@ -5,9 +5,11 @@ first byte past it. PyTorch stays on the host, where the sanitizer does not slow
 """
 
 import argparse
+import collections
 import contextlib
 import ctypes
 import functools
+import itertools
 import random
 import sys
 import time
@@ -17,10 +19,16 @@ from types import SimpleNamespace
 import torch
 
 from . import families, harness, native, soak
+from .case import HALF_TYPES
 from .memory import POISON
-from .trial import DeviceLostError, Trial, engines_of
+from .trial import VENDORS, DeviceLostError, Trial, engines_of
 
+BATCH = 10  # cases whose kernels compile together
 ALIGNMENT = 16  # the most that a request promises
+
+# More dense layers than in the soak, since only those reach Hopper's own kernels.
+FAMILIES = {families.small: 2, families.grouped: 1, families.dense: 3}
+PRODUCTS = 2e8
 
 
 @functools.cache
@@ -79,19 +87,35 @@ class MirroredTrial(Trial):
         yield "the run", self.out.read()
 
 
-def draw_jobs(count, seed, engines):
-    """Every engine that serves a case runs a random config, and on the set layers its best too."""
+def draw_cases(count, seed):
     rng = random.Random(seed)
     layers = families.in_passes(families.for_every_engine() + families.ragged())
-    for case in layers + [soak.draw_case(rng, products=1e7) for _ in range(count)]:
+    return layers + [soak.draw_case(rng, PRODUCTS, FAMILIES) for _ in range(count)]
+
+
+def draw_jobs(cases, engines):
+    """Each engine runs its best config, and the one with most settings that it has not yet run."""
+    seen = collections.defaultdict(set)
+    for case in cases:
         trial, algorithms = MirroredTrial(case), []
         candidates = trial.candidates(engines)
         for engine in dict(candidates):
-            listed = [f"{engine}:{config}" for name, config in candidates if name == engine]
-            algorithms += listed[:1] if case in layers else []
-            algorithms.append(random.Random(f"{seed} {case}").choice(listed))
+            tried = seen[engine, case.compute, case.dtype in HALF_TYPES]
+            listed = [config for name, config in candidates if name == engine]
+            tried.update(listed[0].split(","))
+            newest = max(listed, key=lambda config: len(set(config.split(",")) - tried))
+            tried.update(newest.split(","))
+            algorithms += [f"{engine}:{config}" for config in dict.fromkeys([listed[0], newest])]
         if algorithms:
-            yield trial, list(dict.fromkeys(algorithms))
+            yield trial, algorithms
+
+
+def compiled(jobs):
+    """Not the vendors' engines: the sanitizer hangs if cuFFT plans beside other threads."""
+    while batch := list(itertools.islice(jobs, BATCH)):
+        own = [(t, [a for a in names if a.partition(":")[0] not in VENDORS]) for t, names in batch]
+        harness.compile_all(own, "cuda")
+        yield from batch
 
 
 def main():
@@ -99,14 +123,14 @@ def main():
     parser.add_argument("count", type=int, help="random problems, after the set layers")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--engines", nargs="+", help="only these")
+    parser.add_argument("--without", nargs="+", default=[], help="all engines but these")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    engines = arguments.engines or engines_of("cuda")
+    engines = [e for e in arguments.engines or engines_of("cuda") if e not in arguments.without]
 
     start, runs, mismatches = time.monotonic(), dict.fromkeys(engines, 0), 0
-    jobs = list(draw_jobs(arguments.count, arguments.seed, engines))
-    harness.compile_all(jobs, "cuda")
-    for trial, algorithms in jobs:
+    jobs = draw_jobs(draw_cases(arguments.count, arguments.seed), engines)
+    for trial, algorithms in compiled(jobs):
         trial.fill()
         for algorithm in algorithms:
             print(harness.report(trial, algorithm, "runs"), flush=True)  # above what is found

@@ -24,9 +24,9 @@ BATCH = 100  # problems whose kernels compile together
 FAMILIES = {families.small: 16, families.grouped: 1, families.dense: 3}
 
 
-def draw_case(rng, products):
+def draw_case(rng, products, weights=FAMILIES):
     while True:
-        (family,) = rng.choices(list(FAMILIES), list(FAMILIES.values()))
+        (family,) = rng.choices(list(weights), list(weights.values()))
         case = families.one(family, rng)
         if case.products < products:
             break
