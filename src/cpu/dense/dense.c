@@ -2,6 +2,7 @@
 
 #include "cpu/cpu.h"
 #include "cpu/dense/job.h"
+#include "cpu/pages.h"
 
 #include <math.h>
 
@@ -221,6 +222,7 @@ fal_status fal_dense_run(const Prepared *plan, const Operands *operands)
     else if (schedule->method.ahead)
         move_filters(plan, operands, run.filters);
 
+    fal_cpu_map_result(plan, operands, schedule->work);
     fal_cpu_spread(plan, schedule->work, schedule->method.stacked ? run_on_stack : run_in_workspace,
                    &run);
     if (schedule->splits > 1) {

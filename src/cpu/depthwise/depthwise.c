@@ -2,6 +2,7 @@
 #include "cpu/cpu.h"
 #include "cpu/depthwise/fold.h"
 #include "cpu/depthwise/task.h"
+#include "cpu/pages.h"
 
 enum {
     MAX_PLANES = 16,     /* each costs a copy of the source, which wider groups had better share */
@@ -111,6 +112,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     const State *state = plan->state;
     char *workspace = operands->workspace;
     workspace += -(uintptr_t)workspace % SCRATCH_ALIGNMENT;
+    fal_cpu_map_result(plan, operands, state->main.work);
     if (plan->problem->pass == FAL_WEIGHT_GRAD) {
         fal_depthwise_correlate(plan, &(Run){&state->main, operands, workspace});
     } else if (!needs_fold(plan->problem)) {
