@@ -1,4 +1,4 @@
-/* Faltung: convolution in 1D, 2D and 3D, forward and gradients, on NVIDIA GPUs and CPUs.
+/* Faltung: convolution and normalisation in 1D to 3D, with gradients, on NVIDIA GPUs and CPUs.
  *
  * docs/contract.md says what each call computes, refuses and promises. In short:
  *
@@ -201,11 +201,13 @@ typedef enum fal_padding {
     FAL_PADDING_CAUSAL = 5,   /* reach - 1 before the first spatial axis; SAME on the others */
 } fal_padding;
 
+/* Padding may exceed the size, and the pattern then repeats. */
 typedef enum fal_padding_mode {
-    FAL_PAD_ZEROS = 0,
-    FAL_PAD_REFLECT = 1,
-    FAL_PAD_REPLICATE = 2,
-    FAL_PAD_CIRCULAR = 3,
+    FAL_PAD_ZEROS = 0,     /* 0 0 | a b c | 0 0, or the layer's padding_value */
+    FAL_PAD_REFLECT = 1,   /* c b | a b c | b a */
+    FAL_PAD_REPLICATE = 2, /* a a | a b c | c c */
+    FAL_PAD_CIRCULAR = 3,  /* b c | a b c | a b */
+    FAL_PAD_SYMMETRIC = 4, /* b a | a b c | c b */
 } fal_padding_mode;
 
 /* A layer. Its weights are (out channels, in channels / groups, taps...) or, if it is transposed,
@@ -224,12 +226,18 @@ typedef struct fal_conv {
     fal_padding_mode padding_mode;
     int transposed;
     int flip; /* reverse the taps: true convolution instead of cross-correlation */
+
+    /* A transposed layer takes none of the rest. */
+    int64_t upsample[FAL_MAX_AXES]; /* 2 repeats each input, before padding; 0 and 1 do not */
+    double padding_value;           /* what FAL_PAD_ZEROS pads with */
+    int skip_zero_taps; /* in the forward pass, a tap whose weight is 0 is not in the window */
+    int reserved;       /* must be 0 */
 } fal_conv;
 
 /* clang-format off */
 #define FAL_CONV_INIT                                                                              \
     {sizeof(fal_conv), {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}, {0, 0, 0}, 1,                   \
-     FAL_PADDING_EXPLICIT, FAL_PAD_ZEROS, 0, 0}
+     FAL_PADDING_EXPLICIT, FAL_PAD_ZEROS, 0, 0, {0, 0, 0}, 0.0, 0, 0}
 /* clang-format on */
 
 /* Each describes one tensor of a layer from the other two: type, shape, dense strides and a NULL
@@ -254,6 +262,10 @@ typedef enum fal_activation {
     FAL_ACTIVATION_LEAKY_RELU = 2,
     FAL_ACTIVATION_SILU = 3,
     FAL_ACTIVATION_GELU = 4, /* the erf form */
+    FAL_ACTIVATION_GELU_TANH = 5,
+    /* These take `activation_weight`, which is `a` here. */
+    FAL_ACTIVATION_PRELU = 6, /* x if it is positive, and otherwise a x */
+    FAL_ACTIVATION_SNAKE = 7, /* x + sin(a x)^2 / (a + 1e-9) */
 } fal_activation;
 
 typedef enum fal_precision {
@@ -265,15 +277,15 @@ typedef enum fal_precision {
 /* The larger of 256 MiB and the size of the call's three tensors together. */
 #define FAL_WORKSPACE_DEFAULT SIZE_MAX
 
-/* Every call writes activation(alpha * sum + bias + beta * addend). Wherever options are passed,
- * NULL stands for FAL_OPTIONS_INIT. */
+/* A convolution writes activation(alpha * scale * sum + bias + beta * addend). Wherever options are
+ * passed, NULL stands for FAL_OPTIONS_INIT. */
 typedef struct fal_options {
     size_t size;
     double alpha;
     double beta;               /* with 0, the addend is never read */
     const fal_tensor *addend;  /* of the result's shape and type; NULL is the result itself */
     double negative_slope;     /* of FAL_ACTIVATION_LEAKY_RELU */
-    fal_activation activation; /* the forward pass only */
+    fal_activation activation; /* the forward pass and norms only */
     fal_precision precision;
     /* NULL or "auto" lets the planner choose. Otherwise an engine's name, or "engine:config" with
      * a config that fal_explain lists. Configs may differ from one version to the next. */
@@ -292,12 +304,17 @@ typedef struct fal_options {
      * ignored, and a call whose workspace cannot be allocated fails. */
     int deterministic;
     int reserved; /* must be 0 */
+
+    /* For the forward pass, and each may be NULL. The first two have the types that a bias may. */
+    const fal_tensor *scale;             /* (channels) */
+    const fal_tensor *activation_weight; /* (channels) or (1) */
+    const fal_tensor *moments; /* gets those of the result as it is stored; see fal_moments */
 } fal_options;
 
 /* clang-format off */
 #define FAL_OPTIONS_INIT                                                                           \
     {sizeof(fal_options), 1.0, 0.0, NULL, 0.01, FAL_ACTIVATION_NONE, FAL_PRECISION_DEFAULT, NULL,  \
-     FAL_WORKSPACE_DEFAULT, NULL, NULL, 0, 0, 0, 0}
+     FAL_WORKSPACE_DEFAULT, NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL}
 /* clang-format on */
 
 /* These find or make a plan, allocate its workspace and run it. The last tensor is the result.
@@ -332,6 +349,79 @@ FAL_API fal_status fal_gemv(fal_context *context, const fal_tensor *a, const fal
 FAL_API fal_status fal_ger(fal_context *context, const fal_tensor *x, const fal_tensor *y,
                            const fal_tensor *a, const fal_options *options);
 
+/* ---- Norms ----------------------------------------------------------------------------------- */
+
+/* What shares one mean and variance. */
+typedef enum fal_norm_kind {
+    FAL_NORM_NONE = 0,     /* nothing is normalised */
+    FAL_NORM_BATCH = 1,    /* a channel of all samples */
+    FAL_NORM_GROUP = 2,    /* a group of channels of one sample */
+    FAL_NORM_INSTANCE = 3, /* a channel of one sample */
+    FAL_NORM_LAYER = 4,    /* the channels of one pixel */
+    FAL_NORM_RMS = 5,      /* the same, divided by their root mean square and not centred */
+} fal_norm_kind;
+
+/* output = activation(norm(input) * weight + bias + addend), on tensors of (batch, channel) and up
+ * to 3 spatial axes. The input and output have one type, or one has float32 and the other 16 bits.
+ * Tensors of (channels) have either of those types, or float32 beside 16 bits.
+ *
+ * The options give the activation with its slope or weight, and the addend, which has the output's
+ * type and is added if it is there. Their `moments`, if given, are the input's, and save batch,
+ * group and instance norms a pass over it. A norm takes no alpha, beta or scale. */
+typedef struct fal_norm {
+    size_t size;
+    fal_norm_kind kind;
+    int frozen;     /* a batch norm uses its running statistics, and only reads them */
+    int64_t groups; /* of a group norm, and otherwise 1 */
+    double epsilon;
+    double momentum; /* the share of this batch in the new running statistics */
+    /* Means and then biased variances: dense (2, channels) for a batch norm that is not frozen,
+     * and (2, batch, groups or channels) for a group or instance norm, in float32, or in float64
+     * beside that. The forward pass writes them if they are given, and the backward pass needs
+     * them. Other norms have none. */
+    const fal_tensor *statistics;
+    /* (channels), both or neither, for a batch norm. Unless that is frozen, the forward pass
+     * updates them, with the unbiased variance. */
+    const fal_tensor *running_mean;
+    const fal_tensor *running_variance;
+} fal_norm;
+
+/* What the backward pass writes, each with the shape of the tensor that it belongs to. The first
+ * two have that tensor's type too. Those that are NULL are not computed. */
+typedef struct fal_norm_grads {
+    size_t size;
+    const fal_tensor *input;
+    const fal_tensor *addend;
+    const fal_tensor *weight;
+    const fal_tensor *bias;
+    const fal_tensor *activation_weight;
+} fal_norm_grads;
+
+/* clang-format off */
+#define FAL_NORM_INIT {sizeof(fal_norm), FAL_NORM_NONE, 0, 1, 1e-5, 0.1, NULL, NULL, NULL}
+#define FAL_NORM_GRADS_INIT {sizeof(fal_norm_grads), NULL, NULL, NULL, NULL, NULL}
+/* clang-format on */
+
+/* `weight` and `bias` may be NULL, and a NULL `norm` stands for FAL_NORM_INIT. The output may be
+ * exactly the input or the addend. */
+FAL_API fal_status fal_norm_forward(fal_context *context, const fal_norm *norm,
+                                    const fal_tensor *input, const fal_tensor *weight,
+                                    const fal_tensor *bias, const fal_tensor *output,
+                                    const fal_options *options);
+
+/* Takes the forward pass's arguments, and works the activation out again from them. The gradient
+ * of the input or that of the addend may be exactly `output_grad`. */
+FAL_API fal_status fal_norm_backward(fal_context *context, const fal_norm *norm,
+                                     const fal_tensor *input, const fal_tensor *weight,
+                                     const fal_tensor *bias, const fal_tensor *output_grad,
+                                     const fal_norm_grads *grads, const fal_options *options);
+
+/* The mean and then the biased variance of each channel over its pixels. `moments` is dense, of
+ * shape (2, batch, channels) or, to take all samples together, (2, 1, channels). Its type is
+ * float32, or float64 beside that. */
+FAL_API fal_status fal_moments(fal_context *context, const fal_tensor *input,
+                               const fal_tensor *moments, const fal_options *options);
+
 /* ---- Plans ----------------------------------------------------------------------------------- */
 
 /* One problem with its engine chosen and its kernels compiled. It never changes, and a run of it
@@ -348,6 +438,9 @@ typedef enum fal_pass {
     FAL_GEMM = 4,
     FAL_GEMV = 5,
     FAL_GER = 6,
+    FAL_NORM_FORWARD = 7,  /* writes `output` from `input`, by `norm` */
+    FAL_NORM_BACKWARD = 8, /* writes `grads`; `output` is the output's gradient */
+    FAL_MOMENTS = 9,       /* writes those of `input` to `output` */
 } fal_pass;
 
 /* Describes the dense result of FAL_GEMM, FAL_GEMV or FAL_GER, with a NULL pointer. */
@@ -372,10 +465,13 @@ typedef struct fal_request {
     const fal_options *options;
     /* Bytes, a power of two, that all pointers will be multiples of; or FAL_ALIGNMENT_AS_GIVEN. */
     size_t alignment;
+    const fal_norm *norm;
+    const fal_norm_grads *grads;
 } fal_request;
 
 /* clang-format off */
-#define FAL_REQUEST_INIT {sizeof(fal_request), FAL_FORWARD, NULL, NULL, NULL, NULL, NULL, NULL, 16}
+#define FAL_REQUEST_INIT                                                                           \
+    {sizeof(fal_request), FAL_FORWARD, NULL, NULL, NULL, NULL, NULL, NULL, 16, NULL, NULL}
 /* clang-format on */
 
 /* The memory of one run, named as in the request. */
@@ -385,14 +481,29 @@ typedef struct fal_buffers {
     void *weight;
     void *bias;
     void *output;
-    const void *addend;        /* needed if the plan's options had one and beta was not 0 */
+    const void *addend;        /* needed if the plan's options had one that is read */
     const void *packed_weight; /* from fal_plan_pack_weights; if given, `weight` is ignored */
     void *workspace;           /* aligned to 16 bytes, and used by one run at a time */
     size_t workspace_bytes;
+
+    /* Those of the options, of the norm and of its gradients. */
+    const void *scale;
+    const void *activation_weight;
+    void *moments;
+    void *statistics;
+    void *running_mean;
+    void *running_variance;
+    void *input_grad;
+    void *addend_grad;
+    void *weight_grad;
+    void *bias_grad;
+    void *activation_weight_grad;
 } fal_buffers;
 
 /* clang-format off */
-#define FAL_BUFFERS_INIT {sizeof(fal_buffers), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0}
+#define FAL_BUFFERS_INIT                                                                           \
+    {sizeof(fal_buffers), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0,                             \
+     NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 FAL_API fal_status fal_plan_create(fal_context *context, const fal_request *request,

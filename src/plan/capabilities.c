@@ -39,9 +39,20 @@ const char *fal_missing_capability(const Capabilities *can, const Problem *probl
         {CAN_BIAS, problem->layouts[BIAS].type, "it takes no bias"},
         {CAN_ADDEND, problem->layouts[ADDEND].type, "it takes no addend"},
         {CAN_ACTIVATION, problem->activation, "it takes no activation"},
+        {CAN_CHANNEL_SCALE, problem->layouts[SCALE].type, "it takes no scale"},
+        {CAN_ACTIVATION_WEIGHT, problem->layouts[ACTIVATION_WEIGHT].type,
+         "it takes no activation weight"},
+        {CAN_MOMENTS, problem->layouts[MOMENTS].type, "it gives no moments"},
+        {CAN_UPSAMPLE, has_upsampling(problem), "it does not upsample"},
+        {CAN_SYMMETRIC_PADDING, problem->padding_mode == FAL_PAD_SYMMETRIC,
+         "it has no symmetric padding"},
+        {CAN_WIDE_PADDING, fal_has_wide_padding(problem), "the padding is wider than the input"},
+        {CAN_PADDING_VALUE, problem->padding_filled, "it takes no padding value"},
+        {CAN_SKIP_ZERO_TAPS, problem->skips_zero_taps, "it does not skip zero taps"},
     };
+    const unsigned implied = is_norm_problem(problem) ? ~(unsigned)CAN_ALL_TYPES : 0;
     for (int i = 0; i < COUNT_OF(needs); i++)
-        if (needs[i].needed && !(can->features & needs[i].feature))
+        if (needs[i].needed && !((can->features | implied) & needs[i].feature))
             return needs[i].reason;
     return NULL;
 }

@@ -23,6 +23,15 @@ typedef enum {
     CAN_BIAS = 1 << 12,
     CAN_ADDEND = 1 << 13,
     CAN_ACTIVATION = 1 << 14,
+    CAN_CHANNEL_SCALE = 1 << 15,
+    CAN_ACTIVATION_WEIGHT = 1 << 16,
+    CAN_MOMENTS = 1 << 17, /* without it, a second plan works them out from the result */
+
+    CAN_UPSAMPLE = 1 << 18,
+    CAN_SYMMETRIC_PADDING = 1 << 19,
+    CAN_WIDE_PADDING = 1 << 20, /* see fal_has_wide_padding */
+    CAN_PADDING_VALUE = 1 << 21,
+    CAN_SKIP_ZERO_TAPS = 1 << 22,
 } Feature;
 
 /* A new feature joins one of these sets only if all who name the set get it by shared code. */
@@ -38,7 +47,8 @@ typedef struct {
     int min_arch, max_arch; /* compute capabilities, such as 80; 0 is no bound */
 } Capabilities;
 
-/* The first thing that the problem needs and the engine lacks, as a constant string, or NULL. */
+/* The first thing that the problem needs and the engine lacks, as a constant string, or NULL.
+ * A norm's problem needs only its type. */
 const char *fal_missing_capability(const Capabilities *can, const Problem *problem, int arch);
 
 #endif

@@ -20,6 +20,9 @@ typedef struct {
     double seconds;   /* the cost model's estimate, packing included; engines compete by it */
     size_t packed;    /* bytes of packed weights, or 0 if runs read the weights as they are */
     size_t workspace; /* bytes, besides the packed weights */
+    /* A second plan is to work the problem's moments out from the result. The planner adds its time
+     * and workspace, and `prepare` and `run` get the problem without them. */
+    bool leaves_moments;
 } Candidate;
 
 /* Collects an engine's best candidates that fit the caller's workspace limit. */
@@ -91,7 +94,7 @@ typedef struct {
         return names;                                                                              \
     }
 
-enum { PASSES = FAL_BIAS_GRAD + 1 };
+enum { PASSES = FAL_MOMENTS + 1 };
 
 typedef struct {
     const char *name;

@@ -128,6 +128,8 @@ static void lower_geometry(const Layer *layer, Problem *problem)
     problem->out_channels =
         (transposed ? layer->in_channels : layer->out_channels) / problem->groups;
 
+    for (int a = 0; a < AXES; a++)
+        problem->upsample[a] = 1;
     const int missing = AXES - layer->axis_count;
     for (int a = 0; a < missing; a++)
         problem->axes[a] = (Axis){1, 1, .taps = 1, .stride = 1, .dilation = 1};

@@ -3,18 +3,97 @@
 #include "base/integers.h"
 
 _Static_assert(sizeof(Layout) == 2 * sizeof(int32_t) + DIMS * sizeof(int64_t) &&
-                   sizeof(Problem) == 6 * sizeof(int32_t) + 5 * sizeof(int64_t) +
-                                          AXES * sizeof(Axis) + ROLES * sizeof(Layout),
+                   sizeof(Problem) == 10 * sizeof(int32_t) + 8 * sizeof(bool) +
+                                          4 * sizeof(int64_t) + AXES * sizeof(Axis) +
+                                          ROLES * sizeof(Layout),
                "problems are compared as memory, so they must have no padding bytes");
 
 Problem fal_without_epilogue(const Problem *problem)
 {
-    Problem bare = *problem;
-    bare.scaled = false;
+    Problem bare = fal_without_moments(problem);
+    bare.scaled = bare.shared_activation_weight = false;
     bare.activation = FAL_ACTIVATION_NONE;
     bare.layouts[BIAS] = bare.layouts[ADDEND] = (Layout){0};
+    bare.layouts[SCALE] = bare.layouts[ACTIVATION_WEIGHT] = (Layout){0};
     bare.layouts[result_role(problem)].type = sum_type(problem);
     return bare;
+}
+
+Problem fal_without_moments(const Problem *problem)
+{
+    Problem plain = *problem;
+    plain.batch_moments = false;
+    plain.layouts[MOMENTS] = (Layout){0};
+    return plain;
+}
+
+static Axis pointwise_axis(int64_t size)
+{
+    return (Axis){size, size, .taps = 1, .stride = 1, .dilation = 1};
+}
+
+Problem fal_moments_of_result(const Problem *problem)
+{
+    const Role result = result_role(problem);
+    int64_t shape[DIMS];
+    fal_problem_shape(problem, result, shape);
+    Problem moments = {
+        .pass = FAL_MOMENTS,
+        .type = problem->type,
+        .threads = problem->threads,
+        .upsample = {1, 1, 1},
+        .batch_moments = problem->batch_moments,
+        .batch = problem->batch,
+        .groups = 1,
+        .in_channels = shape[CHANNEL],
+        .out_channels = shape[CHANNEL],
+        .layouts = {[INPUT] = problem->layouts[result], [MOMENTS] = problem->layouts[MOMENTS]},
+    };
+    for (int a = 0; a < AXES; a++)
+        moments.axes[a] = pointwise_axis(shape[SPATIAL + a]);
+    fal_merge_pixels(&moments);
+    return moments;
+}
+
+void fal_merge_pixels(Problem *problem)
+{
+    static const Role images[] = {INPUT, OUTPUT, ADDEND, INPUT_GRAD, ADDEND_GRAD};
+    int inner = AXES; /* the outermost axis that has been filled */
+    for (int a = AXES - 1; a >= 0; a--) {
+        const int64_t size = problem->axes[a].input;
+        if (size == 1)
+            continue;
+        problem->axes[a] = pointwise_axis(1);
+        bool nested = inner < AXES;
+        for (int i = 0; i < COUNT_OF(images) && nested; i++) {
+            const int64_t *strides = problem->layouts[images[i]].strides + SPATIAL;
+            nested = strides[a] == strides[inner] * problem->axes[inner].input;
+        }
+        inner -= !nested;
+        problem->axes[inner] = pointwise_axis(problem->axes[inner].input * size);
+        for (int i = 0; i < COUNT_OF(images); i++) {
+            int64_t *strides = problem->layouts[images[i]].strides + SPATIAL;
+            const int64_t stride = strides[a];
+            strides[a] = 0;
+            if (!nested)
+                strides[inner] = stride;
+        }
+    }
+}
+
+bool fal_has_wide_padding(const Problem *problem)
+{
+    const fal_padding_mode mode = problem->padding_mode;
+    if (mode == FAL_PAD_ZEROS || mode == FAL_PAD_REPLICATE)
+        return false;
+    for (int a = 0; a < AXES; a++) {
+        const Axis *axis = &problem->axes[a];
+        const int64_t size = upsampled_size(problem, a);
+        const int64_t after = axis_span(axis) - axis->before - size;
+        if (max64(axis->before, after) > size - (mode == FAL_PAD_REFLECT))
+            return true;
+    }
+    return false;
 }
 
 void fal_problem_shape(const Problem *problem, Role role, int64_t shape[DIMS])

@@ -1,6 +1,6 @@
 /* The checked, canonical form of a call: all that an engine gets to know.
  *
- * Every problem is a pass of one ordinary convolution with three spatial axes,
+ * A problem is a pass of one ordinary convolution with three spatial axes,
  *
  *     output[n, k, o] = sum over c and t of
  *                       weight[k, c, t] * input[n, c, o * stride + t * dilation - before]
@@ -10,6 +10,10 @@
  * size 1, `flip` has become negative weight strides, and a transposed layer has had its input and
  * output exchanged. So any pass may have a bias and an activation, and neither size along an axis
  * follows from the other.
+ *
+ * Or it is a pass of a norm, or FAL_MOMENTS. Its axes are then pointwise, and merged into the
+ * innermost wherever all its tensors allow. Both channel counts are those of a group, the precision
+ * is the default, and the input is never empty.
  */
 #ifndef FAL_PROBLEM_PROBLEM_H
 #define FAL_PROBLEM_PROBLEM_H
@@ -19,10 +23,30 @@
 enum { AXES = 3, DEPTH = 0, HEIGHT = 1, WIDTH = 2 };
 
 /* The dimensions of the input and output. Those of the weight are (output channel, input channel
- * within the group, taps...), and the bias has only strides[CHANNEL]. */
+ * within the group, taps...), and a per-channel tensor has only strides[CHANNEL]. */
 enum { DIMS = 2 + AXES, BATCH = 0, CHANNEL = 1, SPATIAL = 2 };
 
-typedef enum { INPUT, WEIGHT, OUTPUT, BIAS, ADDEND, ROLES } Role;
+typedef enum {
+    INPUT,
+    WEIGHT, /* a norm has none */
+    OUTPUT, /* in a norm's backward pass, its gradient */
+    BIAS,
+    ADDEND,
+    SCALE, /* a norm's weight */
+    ACTIVATION_WEIGHT,
+    /* These two are dense, with all means before all biased variances, and have the accumulators'
+     * type. The strides in their layouts are 0. */
+    MOMENTS,    /* (2, moment_samples, channels), of a convolution's result or of the input */
+    STATISTICS, /* (2, channels) in a batch norm, and (2, batch, groups) in a group norm */
+    RUNNING_MEAN,
+    RUNNING_VARIANCE,
+    INPUT_GRAD,
+    ADDEND_GRAD,
+    SCALE_GRAD,
+    BIAS_GRAD,
+    ACTIVATION_WEIGHT_GRAD,
+    ROLES
+} Role;
 
 enum { MAX_ALIGNMENT = 16 }; /* bytes; no engine gains from more */
 
@@ -49,12 +73,20 @@ typedef struct {
  * dilation 1, one output has stride 1, and the mode is zeros if no window leaves the input. */
 typedef struct {
     fal_pass pass;
-    fal_type type; /* of the tensors that are multiplied */
+    fal_type type; /* of the tensors that are multiplied; in a norm, the narrower of its two */
     fal_padding_mode padding_mode;
     fal_activation activation;
     fal_precision precision;
-    int32_t threads; /* that a run may use on the host */
-    int64_t scaled;  /* whether alpha is other than 1 */
+    fal_norm_kind norm;     /* an instance norm is a group norm, and other kinds have one group */
+    int32_t threads;        /* that a run may use on the host */
+    int32_t upsample[AXES]; /* 1, or 2 to repeat each input; Axis.input is the size as stored */
+    bool scaled;            /* alpha is other than 1 */
+    bool frozen;            /* a batch norm goes by its running statistics */
+    bool batch_moments;     /* MOMENTS takes all samples together, and there are several */
+    bool shared_activation_weight; /* one value, with stride 0, serves several channels */
+    bool padding_filled;           /* the mode is zeros, but padding_value is not 0 */
+    bool skips_zero_taps;
+    bool unused[2];
     int64_t batch, groups;
     int64_t in_channels, out_channels; /* per group */
     Axis axes[AXES];
@@ -65,15 +97,48 @@ typedef struct {
 typedef struct {
     void *data[ROLES]; /* the elements at index 0; the addend may be the result */
     double alpha, beta, negative_slope;
+    double padding_value; /* as the caller gave it, not yet rounded to the problem's type */
+    double epsilon, momentum;
     const void *packed; /* the weights, if the candidate packs them; data[WEIGHT] is then unset */
     void *workspace;
     fal_stream stream;
 } Operands;
 
-/* The tensor that the pass writes. */
+/* Whether the problem is no convolution, but a norm's pass or FAL_MOMENTS. */
+static inline bool is_norm_problem(const Problem *problem)
+{
+    return problem->pass >= FAL_NORM_FORWARD;
+}
+
+/* The tensor that a convolution's pass writes. */
 static inline Role result_role(const Problem *problem)
 {
     return problem->pass == FAL_FORWARD ? OUTPUT : problem->pass == FAL_INPUT_GRAD ? INPUT : WEIGHT;
+}
+
+/* Whether such a tensor has one value for each channel. */
+static inline bool is_per_channel(Role role)
+{
+    return role == BIAS || role == SCALE || role == ACTIVATION_WEIGHT || role == RUNNING_MEAN ||
+           role == RUNNING_VARIANCE || role >= SCALE_GRAD;
+}
+
+/* The size of the middle axis of MOMENTS. */
+static inline int64_t moment_samples(const Problem *problem)
+{
+    return problem->batch_moments ? 1 : problem->batch;
+}
+
+static inline bool has_upsampling(const Problem *problem)
+{
+    const int32_t *upsample = problem->upsample;
+    return upsample[DEPTH] > 1 || upsample[HEIGHT] > 1 || upsample[WIDTH] > 1;
+}
+
+/* The size of the input along an axis as the windows see it, without padding. */
+static inline int64_t upsampled_size(const Problem *problem, int axis)
+{
+    return problem->axes[axis].input * (problem->upsample[axis] > 1 ? problem->upsample[axis] : 1);
 }
 
 /* The tensor that a forward pass or an input gradient reads beside the weight. */
@@ -116,7 +181,7 @@ static inline int64_t axis_span(const Axis *axis)
     return (axis->output - 1) * axis->stride + axis_reach(axis);
 }
 
-/* Whether some window reaches into the padding. */
+/* Whether some window reaches into the padding, along an axis that is not upsampled. */
 static inline bool axis_is_padded(const Axis *axis)
 {
     return axis->before > 0 || axis_span(axis) > axis->input;
@@ -132,13 +197,24 @@ static inline bool axis_is_unit(const Axis *axis)
 static inline bool has_epilogue(const Problem *problem)
 {
     return problem->scaled || problem->layouts[BIAS].type || problem->layouts[ADDEND].type ||
-           problem->activation != FAL_ACTIVATION_NONE;
+           problem->layouts[SCALE].type || problem->activation != FAL_ACTIVATION_NONE;
 }
 
 /* The problem of a first stage, which leaves its bare accumulators for a second. */
 Problem fal_without_epilogue(const Problem *problem);
 
-/* The sizes of the input, weight or output, with the channels of all groups. */
+/* A convolution's problem that gives no moments, and the FAL_MOMENTS problem of its result. */
+Problem fal_without_moments(const Problem *problem);
+Problem fal_moments_of_result(const Problem *problem);
+
+/* Merges the spatial axes of a norm's problem into the innermost, wherever its tensors allow. */
+void fal_merge_pixels(Problem *problem);
+
+/* Whether a window passes the first mirror image or period of the input. */
+bool fal_has_wide_padding(const Problem *problem);
+
+/* The sizes of the input, weight or output, with the channels of all groups. Any other role gives
+ * those of the output. */
 void fal_problem_shape(const Problem *problem, Role role, int64_t shape[DIMS]);
 
 /* The taps of one filter, and the elements of the whole weight. */

@@ -31,7 +31,8 @@ static void propose_packing(const Problem *problem, const Device *device, Shortl
     const size_t packed = result_role(problem) == WEIGHT ? 0 : FAKE_PACKED;
     for (int tile = FAKE_CONFIGS - 1; tile >= 0; tile--) {
         const int rank = tile / 2;
-        fal_shortlist_add(shortlist, &(Candidate){{{tile, -1}}, 1 + rank, packed, FAKE_WORKSPACE});
+        fal_shortlist_add(
+            shortlist, &(Candidate){{{tile, -1}}, 1 + rank, packed, .workspace = FAKE_WORKSPACE});
     }
 }
 

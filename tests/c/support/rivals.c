@@ -54,7 +54,8 @@ static void propose_tiled(const Problem *problem, const Device *device, Shortlis
     (void)problem, (void)device;
     for (int tile = 0; tile < TILES; tile++)
         if (!(rivals.unproposed >> tile & 1))
-            fal_shortlist_add(shortlist, &(Candidate){{{tile}}, UNIT * (1 + 0.01 * tile), 0, 0});
+            fal_shortlist_add(shortlist,
+                              &(Candidate){{{tile}}, .seconds = UNIT * (1 + 0.01 * tile)});
 }
 
 /* The next tile is a close second. */

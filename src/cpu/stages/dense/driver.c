@@ -69,7 +69,8 @@ double fal_dense_propose(const Problem *problem, const Device *device, const Met
     const Shape shape = fal_dense_shape(*problem);
     const Machine machine = describe_machine(problem, device);
     Tiling tiling;
-    Candidate candidate = {*config, fal_tiling_search(&shape, &machine, method, &tiling), 0, 0};
+    Candidate candidate = {*config,
+                           .seconds = fal_tiling_search(&shape, &machine, method, &tiling)};
     if (isinf(candidate.seconds) || candidate.seconds == known)
         return known;
     const int64_t workspace = divide_workspace(&tiling).end;

@@ -16,7 +16,7 @@ static void propose_config(const void *user, const PortableConfig *config)
         fal_shortlist_add(search->shortlist,
                           &(Candidate){config->config,
                                        fal_portable_forward_seconds(&search->pass, &tiling),
-                                       tiling.packed, search->pass.workspace});
+                                       tiling.packed, .workspace = search->pass.workspace});
 }
 
 /* A block of channels is whole steps, or all of a few channels. */
