@@ -19,8 +19,31 @@ OPERANDS = {
 RESULT = {"forward": "y", "input_grad": "x", "weight_grad": "w", "bias_grad": "bias"}
 
 
+class Line:
+    """A dataclass, spelt as its pass, and then the fields that differ from their defaults."""
+
+    def but(self, **changes):
+        return dataclasses.replace(self, **changes)
+
+    def __str__(self):
+        changed = [
+            f"{field.name}={_spell(getattr(self, field.name))}"
+            for field in dataclasses.fields(self)[1:]
+            if _spell(getattr(self, field.name)) != _spell(field.default)
+        ]
+        return " ".join([self.compute, *changed])
+
+    @classmethod
+    def parse(cls, line):
+        compute, *words = line.split()
+        fields = {name: _read(text) for name, text in (word.split("=") for word in words)}
+        if isinstance(fields.get("size"), int):
+            fields["size"] = (fields["size"],)
+        return cls(compute, **fields)
+
+
 @dataclasses.dataclass(frozen=True)
-class Case:
+class Case(Line):
     compute: str = "forward"
     n: int | None = 1  # None leaves the batch axis out
     cin: int = 1
@@ -58,26 +81,11 @@ class Case:
     seed: int = 0
     via: str = "python"  # or "plan": the C interface, with the caller's workspace
 
-    def but(self, **changes):
-        return dataclasses.replace(self, **changes)
-
-    def __str__(self):
-        changed = [
-            f"{field.name}={_spell(getattr(self, field.name))}"
-            for field in dataclasses.fields(self)[1:]
-            if _spell(getattr(self, field.name)) != _spell(field.default)
-        ]
-        return " ".join([self.compute, *changed])
-
     @classmethod
     def parse(cls, line):
-        compute, *words = line.split()
-        fields = {name: _read(text) for name, text in (word.split("=") for word in words)}
-        if isinstance(fields["size"], int):
-            fields["size"] = (fields["size"],)
-        if isinstance(fields.get("padding"), tuple) and isinstance(fields["padding"][0], int):
-            fields["padding"] = (fields["padding"],)
-        return cls(compute, **fields)
+        case = super().parse(line)
+        one_pair = isinstance(case.padding, tuple) and isinstance(case.padding[0], int)
+        return case.but(padding=(case.padding,)) if one_pair else case
 
     @property
     def result(self):

@@ -57,6 +57,23 @@ class Options(ctypes.Structure):
         (c_size_t, "workspace_limit"),
         (c_void_p, "stream allocator"),
         (c_int, "tune fast_transforms deterministic reserved"),
+        (POINTER(Tensor), "scale activation_weight moments"),
+    )
+
+
+class Norm(ctypes.Structure):
+    _fields_ = _fields(
+        (c_size_t, "size"),
+        (c_int, "kind frozen"),
+        (c_int64, "groups"),
+        (c_double, "epsilon momentum"),
+        (POINTER(Tensor), "statistics running_mean running_variance"),
+    )
+
+
+class NormGrads(ctypes.Structure):
+    _fields_ = _fields(
+        (c_size_t, "size"), (POINTER(Tensor), "input addend weight bias activation_weight")
     )
 
 
@@ -68,6 +85,8 @@ class Request(ctypes.Structure):
         (POINTER(Tensor), "input weight bias output"),
         (POINTER(Options), "options"),
         (c_size_t, "alignment"),
+        (POINTER(Norm), "norm"),
+        (POINTER(NormGrads), "grads"),
     )
 
 
@@ -76,6 +95,8 @@ class Buffers(ctypes.Structure):
         (c_size_t, "size"),
         (c_void_p, "input weight bias output addend packed_weight workspace"),
         (c_size_t, "workspace_bytes"),
+        (c_void_p, "scale activation_weight moments statistics running_mean running_variance"),
+        (c_void_p, "input_grad addend_grad weight_grad bias_grad activation_weight_grad"),
     )
 
 

@@ -4,6 +4,7 @@ A mismatch prints the command that runs it again.
 """
 
 import argparse
+import itertools
 import random
 import sys
 import time
@@ -17,9 +18,11 @@ from . import families, harness
 from .case import PASSES, TYPES
 from .data import FOR_LOCAL_ENGINES
 from .memory import VIEWS
-from .trial import DeviceLostError, Trial, engines_of
+from .norms.soak import soak as soak_norms
+from .trial import NORM, DeviceLostError, Trial, engines_of
 
 BATCH = 100  # problems whose kernels compile together
+NORM_SHARE = 0.2  # of the problems, where other engines run too
 
 AS_USERS_HAVE_IT = sorted(FOR_LOCAL_ENGINES)
 
@@ -97,11 +100,16 @@ def main():
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     PyTorch.context = Framework.context  # the engines keep their threads, from the library's pool
-    engines = arguments.engines or engines_of(arguments.device)
+    engines = arguments.engines or [*engines_of(arguments.device), NORM]
     numbers = range(arguments.first, arguments.first + arguments.count)
+    others = [engine for engine in engines if engine != NORM]
+    norms = round(len(numbers) * (NORM_SHARE if others else 1)) if NORM in engines else 0
 
     start, runs, mismatches = time.monotonic(), dict.fromkeys(engines, 0), 0
-    outcomes = soak(arguments.device, numbers, arguments.seed, engines, arguments.products)
+    outcomes = itertools.chain(
+        soak(arguments.device, numbers[norms:], arguments.seed, others, arguments.products),
+        zip(itertools.repeat(NORM), soak_norms(arguments.device, numbers[:norms], arguments.seed)),
+    )
     for algorithm, complaint in outcomes:
         runs[algorithm.partition(":")[0]] += 1
         if complaint:

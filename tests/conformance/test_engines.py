@@ -14,7 +14,7 @@ from .harness import affordable
 from .test_dense import LAYERS
 from .test_floats import KINDS, ORDINARY
 from .test_wide_depthwise import SMALL
-from .trial import OPT_IN, Trial
+from .trial import NORM, OPT_IN, Trial, engines_of
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120")
 HOPPER_ONLY = {"halo", "implicit"}
@@ -29,7 +29,7 @@ def test_every_engine_serves_every_pass(device):
         if affordable(case, device)
         for engine, _ in Trial(case, device).candidates()
     }
-    engines = set(faltung.algorithms(device))
+    engines = set(engines_of(device))
     if re.search(r"sm_7\d", faltung.info(device)):
         engines -= {"tiled", "banded"}
     if device != "cpu" and "architecture: sm_90" not in faltung.info(device):
@@ -52,7 +52,7 @@ def requests_by_engine(architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_gpu_engine_serves_every_pass(architecture):
-    engines = set(native.algorithms(architecture)) - OPT_IN
+    engines = set(native.algorithms(architecture)) - OPT_IN - {NORM}
     engines -= set() if architecture == "sm_90" else HOPPER_ONLY
     assert set(requests_by_engine(architecture)) >= {
         (engine, p) for engine in engines for p in PASSES

@@ -34,15 +34,19 @@ NONLOCAL = {"fft", "winograd", "cudnn"}
 # The GPU's engines that call a vendor's library, whose kernels the simulator cannot run.
 VENDORS = {"cudnn", "fft", "gemm"}
 
+# The engine of norms and moments, which have their own cases in norms/.
+NORM = "norm"
+
 
 class DeviceLostError(Exception):
     """A kernel faulted or hangs, so this process can run no more."""
 
 
 def engines_of(device):
+    """Those that convolve."""
     if device == "sim":
-        return [name for name in native.algorithms(device) if name not in VENDORS]
-    return faltung.algorithms(device)
+        return [name for name in native.algorithms(device) if name not in {*VENDORS, NORM}]
+    return [name for name in faltung.algorithms(device) if name != NORM]
 
 
 def wait(device):
@@ -165,6 +169,9 @@ class Trial:
             found += [pair for pair in self._explain(engine) if pair[0] == engine]
         found = [pair for pair in found if self.suits(pair[0])]
         return [pair for pair in found if not engines or pair[0] in engines]
+
+    def algorithms(self):
+        return [":".join(pair) for pair in self.candidates()]
 
     def _explain(self, algorithm):
         if self.case.via == "plan":
