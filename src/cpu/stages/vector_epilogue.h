@@ -39,7 +39,7 @@ INLINE Vector vec_epilogue(const Epilogue *epilogue, Vector acc, Vector bias, Ve
     acc = epilogue->has_bias ? vec_fma(acc, alpha, bias) : acc * alpha;
     if (epilogue->has_addend)
         acc = vec_fma(addend, vec_broadcast(epilogue->beta), acc);
-    return vec_activate(epilogue->activation, epilogue->negative_slope, acc);
+    return vec_activate(acc, epilogue->activation, vec_broadcast(epilogue->negative_slope));
 }
 
 #endif

@@ -37,7 +37,8 @@ static bool offer(Search *search, const TiledConfig *config, TiledTiling *tiling
         config->spread ? 0 : 1 + (int)min64(ilogb(config->outputs[WIDTH] - 1) - 2, WIDTH_KINDS - 2);
     Candidate *best = &search->best[kind];
     if (best->packed == 0 || seconds < best->seconds)
-        *best = (Candidate){config->config, seconds, tiling->packed, search->pass.workspace};
+        *best = (Candidate){config->config, seconds, tiling->packed,
+                            .workspace = search->pass.workspace};
     search->found++;
     return true;
 }
