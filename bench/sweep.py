@@ -23,6 +23,7 @@ from faltung.bench.cells import LAYOUTS, PASSES, Cell, Settings
 
 KINDS = {
     "bfloat16": ("bfloat16", "default"),
+    "float16": ("float16", "default"),
     "tf32": ("float32", "tf32"),
     "float32": ("float32", "default"),
     "float64": ("float64", "default"),

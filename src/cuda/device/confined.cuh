@@ -109,9 +109,6 @@ INLINE Fragment map_pairs(Fragment fragment)
 template <class A, class B>
 INLINE void mma_sync_confined(float (&acc)[4], const A &a, const B &b)
 {
-    if (__all_sync(ALL_LANES, isnan(acc[0]) && isnan(acc[1]) && isnan(acc[2]) && isnan(acc[3])))
-        return;
-
     // A structural zero can only do harm by making a new NaN.
     float next[4] = {acc[0], acc[1], acc[2], acc[3]};
     mma_sync(next, a, b);

@@ -239,9 +239,9 @@ INLINE bool met_non_finite(Accumulators &acc)
 
 // Runs the pipeline over all of the block's work tiles. A work tile in it cannot be repeated, so a
 // warp that meets a non-finite element stores no more, and notes the tile in `unstored`. A second
-// pass, which is `confined`, stores from there on.
-INLINE void run_pipeline(const Params &p, const PixelRows &rows, Stage &stage, bool confined,
-                         u32 &unstored)
+// pass, which is CONFINED, stores from there on.
+template <bool CONFINED>
+INLINE void run_pipeline(const Params &p, const PixelRows &rows, Stage &stage, u32 &unstored)
 {
     StageLoader loader(p, stage);
     NO_UNROLL
@@ -259,15 +259,15 @@ INLINE void run_pipeline(const Params &p, const PixelRows &rows, Stage &stage, b
         NO_UNROLL
         for (int stages = WorkTile(p, index).stages(p); stages > 0; stages--) {
             stage.await();
-            if (__builtin_expect(confined, false))
+            if constexpr (CONFINED)
                 confine_non_finite(acc, rows, stage);
             add_stage(acc, rows.in(stage.tile()), shared_at<KQuad>(stage.panel()), loader.loads());
             loader.advance();
             stage.advance();
         }
-        if (STRUCTURAL_ZEROS && !confined && met_non_finite(acc))
+        if (STRUCTURAL_ZEROS && !CONFINED && met_non_finite(acc))
             unstored = min(unstored, index);
-        if (!STRUCTURAL_ZEROS || confined == (index >= unstored))
+        if (!STRUCTURAL_ZEROS || CONFINED == (index >= unstored))
             store_work_tile(p, WorkTile(p, opaque(index)), acc);
     }
     if constexpr (ARCH >= 80)
@@ -282,10 +282,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     grid_dependency_wait();
     Stage stage;
     u32 unstored = p.work_tiles;
-    NO_UNROLL
-    for (bool confined = false;; confined = true) {
-        run_pipeline(p, rows, stage, confined, unstored);
-        if (!STRUCTURAL_ZEROS || confined || !__syncthreads_or(unstored < p.work_tiles))
-            return;
-    }
+    run_pipeline<false>(p, rows, stage, unstored);
+    if constexpr (STRUCTURAL_ZEROS)
+        if (__syncthreads_or(unstored < p.work_tiles))
+            run_pipeline<true>(p, rows, stage, unstored);
 }

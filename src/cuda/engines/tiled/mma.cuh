@@ -110,7 +110,8 @@ struct Fragment {
     template <bool CONFINED>
     INLINE void multiply(float (&acc)[MMAS_N][4], const StepWeights &step) const
     {
-        UNROLL_UNLESS_CONFINED(MMAS_N)
+        // Rolled up, the loop would put the weights in local memory: few are worth the code.
+        PRAGMA(unroll(CONFINED && MMAS_N > 2 ? 1 : MMAS_N))
         for (int n = 0; n < MMAS_N; n++) {
             const u32 *words = step.words + n * STEP_CELLS;
             if constexpr (CELLS == 2)
