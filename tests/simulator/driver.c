@@ -313,6 +313,14 @@ static bool starts_early(const CUlaunchConfig *config)
     return false;
 }
 
+static int cluster_blocks(const Program *program, const CUlaunchConfig *config)
+{
+    for (const CUlaunchAttribute *at = config->attrs; at < config->attrs + config->numAttrs; at++)
+        if (at->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            return (int)at->value.clusterDim.x;
+    return program->cluster_blocks ? program->cluster_blocks : 1;
+}
+
 static void start(Program *program, const CUlaunchConfig *config, void **arguments)
 {
     const u32 blocks = config->gridDimX;
@@ -327,7 +335,8 @@ static void start(Program *program, const CUlaunchConfig *config, void **argumen
         fault("%s asks for too much shared memory: %u bytes", kernel->name, shared_bytes);
     for (int i = 0; i < kernel->argument_count; i++)
         memcpy((void *)kernel->arguments[i].address, arguments[i], kernel->arguments[i].bytes);
-    launch(program, (int)blocks, (int)threads, shared_bytes, starts_early(config));
+    launch(program, (int)blocks, cluster_blocks(program, config), (int)threads, shared_bytes,
+           starts_early(config));
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,

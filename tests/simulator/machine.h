@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { WARP = 32, MAX_THREADS = 1024, MAX_SHARED = 227 << 10, BARRIERS = 16, MAX_CLUSTER = 4 };
+enum { WARP = 32, MAX_THREADS = 1024, MAX_SHARED = 227 << 10, BARRIERS = 16, MAX_CLUSTER = 8 };
 enum { PIECE = 16 };          /* the bytes that a swizzle keeps together */
 enum { RANK_SHIFT = 24 };     /* the bits above hold 1 + the rank of a block that mapa has named */
 enum { TF32_DROPS = 0x1FFF }; /* of a float's bits */
@@ -166,7 +166,8 @@ void count_reading(size_t bytes);            /* of shared memory, without confli
 void report_counters(int blocks, int threads);
 
 /* schedule.c. Whether a launch succeeds or faults, end_launch must follow. */
-void launch(Program *program, int blocks, int threads, size_t dynamic_bytes, bool early);
+void launch(Program *program, int blocks, int cluster_blocks, int threads, size_t dynamic_bytes,
+            bool early);
 void end_launch(void);
 
 #endif

@@ -164,11 +164,12 @@ static void run_cluster(int first, int threads, bool reversed)
     }
 }
 
-void launch(Program *program, int blocks, int threads, size_t dynamic_bytes, bool early)
+void launch(Program *program, int blocks, int cluster_blocks, int threads, size_t dynamic_bytes,
+            bool early)
 {
     cluster.starts_early = early;
     cluster.follows_caller &= early;
-    const int size = program->cluster_blocks ? program->cluster_blocks : 1;
+    const int size = cluster_blocks;
     if (size > MAX_CLUSTER || blocks % size)
         fault("%d blocks make no clusters of %d", blocks, size);
     const char *counting = getenv("FALTUNG_SIM_COUNTERS");

@@ -63,6 +63,7 @@
     X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                   \
     X(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 115)                                             \
     X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                          \
+    X(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 4)                                                    \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                    \
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                                            \
     X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                                              \
@@ -101,6 +102,9 @@
         unsigned id;                                                                               \
         union {                                                                                    \
             int programmaticStreamSerializationAllowed;                                            \
+            struct {                                                                               \
+                unsigned x, y, z;                                                                  \
+            } clusterDim;                                                                          \
             uint64_t room[8];                                                                      \
         } value;                                                                                   \
     }

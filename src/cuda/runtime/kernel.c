@@ -189,11 +189,15 @@ void fal_kernel_follow_caller(void)
     follows_caller = true;
 }
 
-fal_status fal_kernel_launch(const Kernel *kernel, Grid grid, void **arguments, fal_stream stream)
+fal_status fal_kernel_launch_clusters(const Kernel *kernel, Grid grid, int cluster_blocks,
+                                      void **arguments, fal_stream stream)
 {
     const bool is_early = kernel->starts_early && !(kernel->source.loads_bias && follows_caller);
     follows_caller = follows_caller && is_early;
-    CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+    CUlaunchAttribute attributes[] = {
+        {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}},
+        {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {.clusterDim = {(unsigned)cluster_blocks, 1, 1}}},
+    };
     const CUlaunchConfig config = {
         .gridDimX = (unsigned)min64(grid.blocks, MAX_BLOCKS),
         .gridDimY = 1,
@@ -203,10 +207,15 @@ fal_status fal_kernel_launch(const Kernel *kernel, Grid grid, void **arguments, 
         .blockDimZ = 1,
         .sharedMemBytes = (unsigned)kernel->source.shared_bytes,
         .hStream = stream,
-        .attrs = &early,
-        .numAttrs = is_early,
+        .attrs = attributes + !is_early,
+        .numAttrs = is_early + (cluster_blocks > 1),
     };
     return DRIVER(cuLaunchKernelEx, &config, kernel->function, arguments, NULL);
+}
+
+fal_status fal_kernel_launch(const Kernel *kernel, Grid grid, void **arguments, fal_stream stream)
+{
+    return fal_kernel_launch_clusters(kernel, grid, 1, arguments, stream);
 }
 
 fal_status fal_kernel_cache_create(KernelCache **cache)

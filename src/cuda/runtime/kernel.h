@@ -34,4 +34,9 @@ void fal_kernel_follow_caller(void);
 
 fal_status fal_kernel_launch(const Kernel *kernel, Grid grid, void **arguments, fal_stream stream);
 
+/* The same in clusters of neighbouring blocks, from sm_90 on, for a kernel that does not fix their
+ * size itself. */
+fal_status fal_kernel_launch_clusters(const Kernel *kernel, Grid grid, int cluster_blocks,
+                                      void **arguments, fal_stream stream);
+
 #endif

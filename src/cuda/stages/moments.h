@@ -1,0 +1,28 @@
+/* The last step of all statistics: merging partial moments in a fixed order. */
+#ifndef FAL_CUDA_STAGES_MOMENTS_H
+#define FAL_CUDA_STAGES_MOMENTS_H
+
+#include "cuda/runtime/kernel.h"
+#include "cuda/stages/moments_params.h"
+
+/* The bytes of three planes. */
+size_t fal_partial_planes_bytes(const Problem *problem, const PartialPlanes *planes);
+
+/* How many neighbouring totals a block of MERGE_THREADS takes, if each has `parts` x `group`
+ * entries. */
+int fal_merge_width(int64_t parts, int64_t group);
+
+/* What the merge adds to the kernel before it. */
+double fal_merge_seconds(const Chip *chip, const PartialPlanes *planes, int64_t group);
+
+/* Its TYPE is the problem's only if running statistics need that. */
+Source fal_merge_moments_source(const Problem *problem);
+
+/* For a convolution's epilogue: merges the partials of each channel into `moments`. */
+fal_status fal_merge_moments_launch(const Kernel *kernel, PartialPlanes partials, void *moments,
+                                    fal_stream stream);
+
+/* The same for any sets. It fills in the width and the number of sets. */
+fal_status fal_merge_sets_launch(const Kernel *kernel, MergeParams params, fal_stream stream);
+
+#endif
