@@ -12,6 +12,9 @@ BIAS_GRAD: Final[int]
 GEMM: Final[int]
 GEMV: Final[int]
 GER: Final[int]
+NORM: Final[int]
+NORM_GRAD: Final[int]
+CHANNEL_MOMENTS: Final[int]
 
 class UnsupportedError(RuntimeError): ...
 

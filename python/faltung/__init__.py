@@ -1,10 +1,11 @@
-"""Convolution in 1D, 2D and 3D, forward and gradients, on NVIDIA GPUs and CPUs."""
+"""Convolution and normalisation in 1D to 3D, with gradients, on NVIDIA GPUs and CPUs."""
 
 from ._C import VERSION as _VERSION
 from ._C import UnsupportedError
 from ._conv import bias_grad, conv, conv_input_grad, conv_transpose, conv_weight_grad
 from ._devices import algorithms, devices, get_num_threads, info, set_num_threads
 from ._matrix import gemm, gemv, ger
+from ._norm import NormGrads, moments, norm, norm_grad
 from ._plans import Candidate, Explanation, explain, prepare
 
 __version__ = _VERSION
@@ -12,6 +13,7 @@ __version__ = _VERSION
 __all__ = [
     "Candidate",
     "Explanation",
+    "NormGrads",
     "UnsupportedError",
     "algorithms",
     "bias_grad",
@@ -26,6 +28,9 @@ __all__ = [
     "ger",
     "get_num_threads",
     "info",
+    "moments",
+    "norm",
+    "norm_grad",
     "prepare",
     "set_num_threads",
 ]

@@ -1,4 +1,4 @@
-"""The computing calls.
+"""The passes of a convolution.
 
 Each hands its arguments on by name, and the extension reads them (csrc/arguments.c). A new option
 is a parameter here and a line there.
@@ -25,13 +25,19 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: str = "zeros",
+    padding_value: float = 0,
+    upsample: PerAxis = 1,
     flip: bool = False,
+    skip_zero_taps: bool = False,
     activation: str | None = None,
     negative_slope: float = 0.01,
+    activation_weight: Array | None = None,
+    scale: Array | None = None,
     alpha: float = 1,
     beta: float | None = None,
     addend: Array | None = None,
     out: Array | None = None,
+    moments: Array | None = None,
     algorithm: str | None = None,
     precision: str = "default",
     fast_transforms: bool = False,
@@ -40,7 +46,7 @@ def conv(
     workspace_limit: int | None = None,
     stream: object = None,
 ) -> Array:
-    """Returns activation(alpha * (x correlated with w) + bias + beta * addend).
+    """Returns activation(alpha * scale * (x correlated with w) + bias + beta * addend).
 
     Args:
         x: (batch, channels, spatial...) with 1 to 3 spatial axes. The batch axis may be missing.
@@ -50,12 +56,19 @@ def conv(
         padding: An int; one int or (before, after) pair per axis; or "valid", "full", "half",
             "same" or "causal".
         groups: How many independent groups the channels form.
-        padding_mode: "zeros", "reflect", "replicate" or "circular".
+        padding_mode: "zeros", "reflect", "replicate", "circular" or "symmetric".
+        padding_value: What "zeros" pads with.
+        upsample: 1, or 2 to repeat each input before the padding; for all axes, or one per axis.
         flip: Reverses the taps, which gives true convolution.
-        activation: None, "relu", "leaky_relu" (with `negative_slope`), "silu" or "gelu".
+        skip_zero_taps: A tap whose weight is 0 is not in the window, and so meets no NaN.
+        activation: None, "relu", "leaky_relu" (with `negative_slope`), "silu", "gelu", "gelu_tanh",
+            "prelu" or "snake".
+        activation_weight: Of "prelu" and "snake": (out channels,) or (1,), typed like the bias.
+        scale: (out channels,), typed like the bias.
         beta: By default 1 if `addend` is given, and otherwise 0.
         addend: Of the result's shape and type; by default `out`. With `beta` 0 it is never read.
         out: Where to write the result. It is returned.
+        moments: Where to write the result's moments, as `faltung.moments` would give them.
         algorithm: An engine's name, or "engine:config". By default the planner chooses.
         precision: "default", "tf32" or "strict".
         fast_transforms: Allows FFTs and Winograd transforms, which can be several times as fast,
@@ -89,10 +102,13 @@ def conv_transpose(
     flip: bool = False,
     activation: str | None = None,
     negative_slope: float = 0.01,
+    activation_weight: Array | None = None,
+    scale: Array | None = None,
     alpha: float = 1,
     beta: float | None = None,
     addend: Array | None = None,
     out: Array | None = None,
+    moments: Array | None = None,
     algorithm: str | None = None,
     precision: str = "default",
     fast_transforms: bool = False,
@@ -122,6 +138,8 @@ def conv_input_grad(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: str = "zeros",
+    padding_value: float = 0,
+    upsample: PerAxis = 1,
     flip: bool = False,
     alpha: float = 1,
     beta: float | None = None,
@@ -157,6 +175,8 @@ def conv_weight_grad(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: str = "zeros",
+    padding_value: float = 0,
+    upsample: PerAxis = 1,
     flip: bool = False,
     alpha: float = 1,
     beta: float | None = None,

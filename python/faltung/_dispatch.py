@@ -5,22 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from ._arrays import ARRAYS
 from ._frameworks import Arguments, Framework, framework_of
 
 
 def run(operation: int, arguments: Arguments) -> Any:
-    framework, device = resolve(arguments)
+    framework, device = resolve(operation, arguments)
     return framework.run(framework.context(device), operation, arguments)
 
 
-def resolve(arguments: Arguments) -> tuple[Framework, str]:
+def resolve(operation: int, arguments: Arguments) -> tuple[Framework, str]:
     """Finds the one framework and device of a call, and makes `stream` and `dtype` plain values."""
-    first = "x" if "x" in arguments else "dy" if "dy" in arguments else "a"
+    names = ARRAYS[operation]
+    first = names[0]
     array = arguments[first]
     kind = type(array)
     framework = framework_of(first, array)
     device = framework.device(array)
-    for name in ("w", "dy", "a", "b", "y", "bias", "addend", "out"):
+    for name in names:
         array = arguments.get(name)
         if array is None or name == first:
             continue

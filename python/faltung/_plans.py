@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from . import _C, _conv, _matrix
+from . import _C, _conv, _matrix, _norm
 from ._dispatch import resolve
 from ._frameworks import Arguments, Framework
 from ._frameworks.base import first_array
@@ -23,6 +23,9 @@ _OPERATIONS: dict[Callable[..., object], int] = {
     _matrix.gemm: _C.GEMM,
     _matrix.gemv: _C.GEMV,
     _matrix.ger: _C.GER,
+    _norm.norm: _C.NORM,
+    _norm.norm_grad: _C.NORM_GRAD,
+    _norm.moments: _C.CHANNEL_MOMENTS,
 }
 
 _signature = functools.cache(inspect.signature)
@@ -160,5 +163,7 @@ def _bind(partial: functools.partial[Any]) -> "tuple[_C.Context, _Call]":
     bound = _signature(partial.func).bind(*partial.args, **partial.keywords)
     bound.apply_defaults()
     arguments = dict(bound.arguments)
-    framework, device = resolve(arguments)
+    if operation == _C.NORM_GRAD:
+        _norm.spread_out(arguments)
+    framework, device = resolve(operation, arguments)
     return framework.context(device), (operation, arguments, framework)

@@ -64,11 +64,6 @@ static fal_status find_plan(fal_context *context, Call *call, Tuning tuning, Ope
     }
 }
 
-static void *data_of(const fal_tensor *tensor)
-{
-    return tensor ? tensor->data : NULL;
-}
-
 /* The request leaves `alignment` at 0, which is FAL_ALIGNMENT_AS_GIVEN. */
 static fal_status compute(fal_context *context, const fal_request *request)
 {
@@ -78,11 +73,8 @@ static fal_status compute(fal_context *context, const fal_request *request)
     TRY(fal_order_lower(context, request, true, &options, &order));
     Call *call = &order.call;
 
-    void *const pointers[ROLES] = {data_of(request->input), data_of(request->weight),
-                                   data_of(request->output), data_of(request->bias),
-                                   data_of(options.addend)};
     Operands operands;
-    TRY(fal_bind(call, pointers, NULL, &operands));
+    TRY(fal_bind(call, NULL, NULL, &operands));
     operands.stream = options.stream;
     order.tuning.operands = &operands;
     if (call_is_empty(call)) {
@@ -154,6 +146,48 @@ fal_status fal_bias_grad(fal_context *context, const fal_tensor *output_grad,
         .output = output_grad,
         .options = options,
     };
+    return compute(context, &request);
+}
+
+fal_status fal_norm_forward(fal_context *context, const fal_norm *norm, const fal_tensor *input,
+                            const fal_tensor *weight, const fal_tensor *bias,
+                            const fal_tensor *output, const fal_options *options)
+{
+    const fal_request request = {
+        .pass = FAL_NORM_FORWARD,
+        .norm = norm,
+        .input = input,
+        .weight = weight,
+        .bias = bias,
+        .output = output,
+        .options = options,
+    };
+    return compute(context, &request);
+}
+
+fal_status fal_norm_backward(fal_context *context, const fal_norm *norm, const fal_tensor *input,
+                             const fal_tensor *weight, const fal_tensor *bias,
+                             const fal_tensor *output_grad, const fal_norm_grads *grads,
+                             const fal_options *options)
+{
+    const fal_request request = {
+        .pass = FAL_NORM_BACKWARD,
+        .norm = norm,
+        .input = input,
+        .weight = weight,
+        .bias = bias,
+        .output = output_grad,
+        .grads = grads,
+        .options = options,
+    };
+    return compute(context, &request);
+}
+
+fal_status fal_moments(fal_context *context, const fal_tensor *input, const fal_tensor *moments,
+                       const fal_options *options)
+{
+    const fal_request request = {
+        .pass = FAL_MOMENTS, .input = input, .output = moments, .options = options};
     return compute(context, &request);
 }
 

@@ -34,7 +34,7 @@ fal_status fal_explain(fal_context *context, const fal_request *request,
     const Engine *named = NULL;
     TRY(fal_order_read(context, request, &order));
     TRY(fal_planner_find_engine(device, order.call.goal.algorithm, &named));
-    if (call_is_empty(&order.call))
+    if (!call_needs_engine(&order.call))
         return FAL_OK;
     open_engines(device, &order.call.goal.problem);
     if (order.tuning.wanted) {

@@ -4,6 +4,7 @@
 #include "base/gate.h"
 #include "base/hash.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -138,7 +139,11 @@ fal_status fal_plan_cache_get(PlanCache *cache, Device *device, const Call *call
 {
     const Goal *goal = &call->goal;
     const uint64_t seed = fal_hash(goal->limit, goal->algorithm, strlen(goal->algorithm));
-    const uint64_t hash = fal_hash(seed, &goal->problem, sizeof(Problem));
+    /* Most problems have only the first few roles, and hashing the rest would take as long again.
+     */
+    const size_t roles = CHAR_BIT * sizeof(Roles) - (size_t)__builtin_clz(call->tensors);
+    const uint64_t hash =
+        fal_hash(seed, &goal->problem, offsetof(Problem, layouts) + roles * sizeof(Layout));
 
     Entry *entry = NULL;
     for (fal_plan *stale = NULL;; stale = *plan) {

@@ -96,17 +96,18 @@ static fal_status bind_blocks(const fal_plan *plan, const fal_buffers *buffers, 
     const Block packed = {"packed_weight", operands->packed,
                           operands->packed ? candidate->packed : 0};
     const Block workspace = {"workspace", buffers->workspace,
-                             operands->packed ? candidate->workspace : fal_plan_workspace(plan)};
+                             operands->packed ? candidate_workspace(candidate)
+                                              : fal_plan_workspace(plan)};
     if (buffers->workspace_bytes < workspace.bytes)
         return FAIL(FAL_INVALID_VALUE, "workspace_bytes is %zu, but must be at least %zu",
                     buffers->workspace_bytes, workspace.bytes);
     TRY(fal_check_block(workspace));
     TRY(fal_check_block(packed));
     TRY(fal_check_blocks_apart(workspace, packed));
-    for (Role role = 0; role < ROLES; role++)
+    FOR_EACH_ROLE (role, plan->call.tensors)
         TRY(fal_check_block_apart(workspace, &plan->call, role, operands->data[role]));
-    const Role result = result_role(&plan->call.goal.problem);
-    TRY(fal_check_block_apart(packed, &plan->call, result, operands->data[result]));
+    FOR_EACH_ROLE (result, plan->call.results)
+        TRY(fal_check_block_apart(packed, &plan->call, result, operands->data[result]));
     operands->workspace = workspace.bytes > 0 ? buffers->workspace : NULL;
     return FAL_OK;
 }
@@ -118,8 +119,24 @@ fal_status fal_plan_run(const fal_plan *plan, const fal_buffers *buffers, fal_st
     TRY(fal_read_buffers(buffers, &read));
     if (read.packed_weight)
         TRY(require_packing(plan, "packed_weight"));
-    void *const pointers[ROLES] = {read.input, read.weight, read.output, read.bias,
-                                   (void *)read.addend};
+    void *const pointers[ROLES] = {
+        [INPUT] = read.input,
+        [WEIGHT] = read.weight,
+        [OUTPUT] = read.output,
+        [BIAS] = read.bias,
+        [ADDEND] = (void *)read.addend,
+        [SCALE] = (void *)read.scale,
+        [ACTIVATION_WEIGHT] = (void *)read.activation_weight,
+        [MOMENTS] = read.moments,
+        [STATISTICS] = read.statistics,
+        [RUNNING_MEAN] = read.running_mean,
+        [RUNNING_VARIANCE] = read.running_variance,
+        [INPUT_GRAD] = read.input_grad,
+        [ADDEND_GRAD] = read.addend_grad,
+        [SCALE_GRAD] = read.weight_grad,
+        [BIAS_GRAD] = read.bias_grad,
+        [ACTIVATION_WEIGHT_GRAD] = read.activation_weight_grad,
+    };
     Operands operands;
     TRY(fal_bind(&plan->call, pointers, read.packed_weight, &operands));
     if (call_is_empty(&plan->call))

@@ -75,7 +75,7 @@ static fal_status refuse_strides(const fal_conv *conv, int axis_count, const cha
     return FAL_OK;
 }
 
-/* The input size that gives `size` outputs; below 1 if there is none. */
+/* The size of the upsampled input that gives `size` outputs; below 1 if there is none. */
 static int64_t solve_input(const fal_conv *conv, int a, int64_t size, int64_t reach)
 {
     const int64_t stride = conv->stride[a];
@@ -111,11 +111,13 @@ fal_status fal_conv_input_shape(const fal_conv *conv, const fal_tensor *output,
         const int d = result.rank - axis_count + a;
         int64_t reach = 0;
         TRY(fal_layer_reach(&read, a, weight->shape[SPATIAL + a], &reach));
-        result.shape[d] = solve_input(&read, a, output->shape[d], reach);
-        if (result.shape[d] < 1)
+        const int64_t upsampled = solve_input(&read, a, output->shape[d], reach);
+        result.shape[d] = upsampled / upsampling(&read, a);
+        if (upsampled < 1 || upsampled % upsampling(&read, a) != 0)
             return FAIL(FAL_INVALID_VALUE,
-                        "output has shape %s, but with weight of shape %s and this stride and "
-                        "padding, no input gives size %" PRId64 " on spatial axis %d",
+                        "output has shape %s, but with weight of shape %s and this stride, "
+                        "upsampling and padding, no input gives size %" PRId64
+                        " on spatial axis %d",
                         SHAPE_TEXT(output), SHAPE_TEXT(weight), output->shape[d], a);
     }
 
@@ -181,7 +183,8 @@ fal_status fal_conv_weight_shape(const fal_conv *conv, const fal_tensor *input,
     result.shape[0] = (read.transposed ? input : output)->shape[CHANNEL];
     result.shape[1] = channels / read.groups;
     for (int d = SPATIAL; d < result.rank; d++) {
-        result.shape[d] = solve_taps(&read, d - SPATIAL, input->shape[d], output->shape[d]);
+        const int64_t upsampled = input->shape[d] * upsampling(&read, d - SPATIAL);
+        result.shape[d] = solve_taps(&read, d - SPATIAL, upsampled, output->shape[d]);
         if (result.shape[d] < 1)
             return FAIL(FAL_INVALID_VALUE,
                         "output has shape %s, but with input of shape %s and this dilation and "

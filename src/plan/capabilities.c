@@ -18,6 +18,9 @@ const char *fal_missing_capability(const Capabilities *can, const Problem *probl
     const bool tf32 = problem->precision == FAL_PRECISION_TF32;
     const bool empty =
         problem->batch == 0 || problem->in_channels == 0 || problem->out_channels == 0;
+    const Role result = result_role(problem);
+    const bool widens = result != WEIGHT && problem->layouts[result].type == FAL_FLOAT32 &&
+                        problem->type != FAL_FLOAT32;
     const struct {
         Feature feature;
         bool needed;
@@ -49,6 +52,7 @@ const char *fal_missing_capability(const Capabilities *can, const Problem *probl
         {CAN_WIDE_PADDING, fal_has_wide_padding(problem), "the padding is wider than the input"},
         {CAN_PADDING_VALUE, problem->padding_filled, "it takes no padding value"},
         {CAN_SKIP_ZERO_TAPS, problem->skips_zero_taps, "it does not skip zero taps"},
+        {CAN_WIDE_RESULT, widens, "its result has the operands' type"},
     };
     const unsigned implied = is_norm_problem(problem) ? ~(unsigned)CAN_ALL_TYPES : 0;
     for (int i = 0; i < COUNT_OF(needs); i++)

@@ -32,6 +32,7 @@ typedef enum {
     CAN_WIDE_PADDING = 1 << 20, /* see fal_has_wide_padding */
     CAN_PADDING_VALUE = 1 << 21,
     CAN_SKIP_ZERO_TAPS = 1 << 22,
+    CAN_WIDE_RESULT = 1 << 23, /* a float32 image from 16-bit operands, for a nested plan */
 } Feature;
 
 /* A new feature joins one of these sets only if all who name the set get it by shared code. */

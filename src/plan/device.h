@@ -45,7 +45,7 @@ typedef struct {
     fal_status (*event_seconds)(fal_event start, fal_event end, double *seconds);
 } DeviceOps;
 
-enum { MAX_ENGINES = 12 };
+enum { MAX_ENGINES = 16 };
 
 typedef struct Registry Registry;
 

@@ -20,9 +20,12 @@ typedef struct {
     double seconds;   /* the cost model's estimate, packing included; engines compete by it */
     size_t packed;    /* bytes of packed weights, or 0 if runs read the weights as they are */
     size_t workspace; /* bytes, besides the packed weights */
-    /* A second plan is to work the problem's moments out from the result. The planner adds its time
-     * and workspace, and `prepare` and `run` get the problem without them. */
+
+    /* The planner sets these. It asks an engine for a convolution without its moments, which are
+     * then left to a second plan, and asks again with them if the engine takes that. `prepare` and
+     * `run` get the problem that the candidate was proposed for. */
     bool leaves_moments;
+    size_t moments_workspace; /* bytes of that plan, which reuses the workspace */
 } Candidate;
 
 /* Collects an engine's best candidates that fit the caller's workspace limit. */
@@ -49,6 +52,7 @@ typedef struct {
     Device *device;
     void *state;  /* the engine's own: `state_size` bytes, zeroed before `prepare` */
     void *shared; /* what the engine's `open` gave */
+    size_t limit; /* of the workspace, under which the candidate was proposed */
 } Prepared;
 
 /* What an engine needs beyond its device, such as a vendor's library and its handles. */

@@ -10,6 +10,62 @@
 
 enum { STATE_ALIGNMENT = 128 }; /* enough for any vector type or tensor map */
 
+static fal_status make_step(Device *device, const Problem *problem, size_t limit, fal_plan **step)
+{
+    const Call call = {.goal = {*problem, limit, .algorithm = "auto"}, .repeats = 1};
+    Choice choice;
+    if (!fal_planner_choose_step(device, problem, limit, &choice))
+        return fal_planner_refuse(device, &call.goal, "a step of it has no candidate");
+    return fal_plan_make(device, &call, &choice, step);
+}
+
+/* The bias gradient of no samples, which writes zeros to a result of the norm. */
+static Problem clearing_problem(const Problem *norm, Role role)
+{
+    const Layout *result = &norm->layouts[role];
+    const int64_t channels = norm->groups * norm->out_channels;
+    const bool single = role == ACTIVATION_WEIGHT_GRAD && norm->shared_activation_weight;
+    Problem problem = {
+        .pass = FAL_BIAS_GRAD,
+        .type = result->type,
+        .threads = norm->threads,
+        .upsample = {1, 1, 1},
+        .groups = 1,
+        .in_channels = 1,
+        .out_channels = role == STATISTICS ? 2 * channels
+                        : single           ? 1
+                                           : channels,
+        .layouts[OUTPUT] = {result->type, MAX_ALIGNMENT, {0}},
+        .layouts[WEIGHT] = {result->type,
+                            result->alignment,
+                            {role == STATISTICS ? 1 : result->strides[CHANNEL]}},
+    };
+    for (int a = 0; a < AXES; a++)
+        problem.axes[a] = (Axis){1, 1, .taps = 1, .stride = 1, .dilation = 1};
+    return problem;
+}
+
+static fal_status prepare(fal_plan *plan)
+{
+    const Problem *problem = &plan->call.goal.problem;
+    const Candidate *candidate = &plan->choice.candidate;
+    const Implementation *pass = plan->implementation;
+    Device *device = plan->prepared.device;
+    if (!pass) {
+        FOR_EACH_ROLE (role, plan->call.results) {
+            const Problem clearing = clearing_problem(problem, role);
+            TRY(make_step(device, &clearing, 0, &plan->clearing[role]));
+        }
+        return FAL_OK;
+    }
+    if (pass->prepare)
+        TRY(pass->prepare(&plan->prepared));
+    if (!candidate->leaves_moments)
+        return FAL_OK;
+    const Problem second = fal_moments_of_result(problem);
+    return make_step(device, &second, candidate_workspace(candidate), &plan->moments);
+}
+
 fal_status fal_plan_make(Device *device, const Call *call, const Choice *choice, fal_plan **plan)
 {
     const Implementation *pass =
@@ -29,11 +85,14 @@ fal_status fal_plan_make(Device *device, const Call *call, const Choice *choice,
     made->call.goal.algorithm = NULL;
     made->choice = *choice;
     made->implementation = pass;
-    made->prepared = (Prepared){&made->call.goal.problem, &made->choice.candidate, device,
-                                (char *)made + head, shared};
+    made->problem = choice->candidate.leaves_moments ? fal_without_moments(&call->goal.problem)
+                                                     : call->goal.problem;
+    made->prepared =
+        (Prepared){&made->problem, &made->choice.candidate, device, (char *)made + head,
+                   shared,         call->goal.limit};
     atomic_init(&made->references, 1);
 
-    const fal_status status = pass && pass->prepare ? pass->prepare(&made->prepared) : FAL_OK;
+    const fal_status status = prepare(made);
     if (status == FAL_OK)
         *plan = made;
     else
@@ -47,5 +106,8 @@ void fal_plan_drop(fal_plan *plan)
         return;
     if (plan->implementation && plan->implementation->release)
         plan->implementation->release(&plan->prepared);
+    fal_plan_drop(plan->moments);
+    for (Role role = 0; role < ROLES; role++)
+        fal_plan_drop(plan->clearing[role]);
     free(plan);
 }

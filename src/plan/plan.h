@@ -9,9 +9,14 @@
 
 struct fal_plan {
     Call call;                            /* that it was made for, without the algorithm's name */
-    Choice choice;                        /* without an engine if the result is empty */
+    Choice choice;                        /* without an engine unless the call needs one */
     const Implementation *implementation; /* of the pass, by that engine */
+    Problem problem;                      /* as the engine gets it */
     Prepared prepared;
+
+    /* Plans that are steps of this one, or NULL. */
+    fal_plan *moments;         /* works them out from the result, where the candidate leaves them */
+    fal_plan *clearing[ROLES]; /* each writes zeros to one result of a norm without samples */
 
     atomic_int references;
     atomic_bool captured; /* it is on the device's list, which holds a reference */
@@ -50,6 +55,10 @@ static inline fal_plan *share_plan(fal_plan *plan)
     atomic_fetch_add_explicit(&plan->references, 1, memory_order_relaxed);
     return plan;
 }
+
+/* Packs and runs once, with no checks and the device entered, as an engine does with a plan that it
+ * has nested in its own. */
+fal_status fal_plan_queue(const fal_plan *plan, const Operands *operands);
 
 /* Runs a plan for a call with the plan's problem and a result that is not empty. The operands are
  * bound and have their workspace. If they lack packed weights, it packs them there. */

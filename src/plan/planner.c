@@ -15,7 +15,8 @@ size_t fal_candidate_bytes(const Candidate *candidate)
 {
     if (candidate->packed > MAX_EXTENT || candidate->workspace > MAX_EXTENT)
         return SIZE_MAX;
-    return (size_t)round_up((int64_t)candidate->packed, MAX_ALIGNMENT) + candidate->workspace;
+    return (size_t)round_up((int64_t)candidate->packed, MAX_ALIGNMENT) +
+           candidate_workspace(candidate);
 }
 
 void fal_choice_name(const Choice *choice, const Problem *problem, char *name, size_t capacity)
@@ -64,6 +65,11 @@ void fal_shortlist_add(Shortlist *shortlist, const Candidate *candidate)
     whole.seconds += shortlist->surcharge.seconds;
     if (whole.workspace <= MAX_EXTENT)
         whole.workspace += shortlist->surcharge.workspace;
+    if (shortlist->moments) {
+        whole.leaves_moments = true;
+        whole.seconds += shortlist->moments->seconds;
+        whole.moments_workspace = shortlist->moments->workspace;
+    }
     if ((shortlist->only && memcmp(shortlist->only, &whole.config, sizeof(Config)) != 0) ||
         !affords(shortlist, fal_candidate_bytes(&whole)))
         return;
@@ -93,13 +99,57 @@ bool fal_planner_bars(const Engine *engine, const Goal *goal)
     return engine->nonlocal && !goal->fast_transforms && !names_engine(goal->algorithm, engine);
 }
 
-const char *fal_engine_declines(const Engine *engine, const Problem *problem, const Device *device)
+static const char *declines_whole(const Engine *engine, const Problem *problem,
+                                  const Device *device)
 {
     const Implementation *pass = engine->passes[problem->pass];
     if (!pass)
         return "it does not have this pass";
     const char *missing = fal_missing_capability(&pass->can, problem, device->arch);
     return missing || !pass->check_limits ? missing : pass->check_limits(problem, device);
+}
+
+static bool gives_moments(const Problem *problem)
+{
+    return problem->layouts[MOMENTS].type && !is_norm_problem(problem);
+}
+
+const char *fal_engine_declines(const Engine *engine, const Problem *problem, const Device *device)
+{
+    const char *reason = declines_whole(engine, problem, device);
+    if (!reason || !gives_moments(problem))
+        return reason;
+    const Problem plain = fal_without_moments(problem);
+    return declines_whole(engine, &plain, device);
+}
+
+/* Collects the candidates that leave the moments of the goal's problem to a second plan. */
+static void propose_without_moments(const Device *device, const Engine *engine, const Goal *goal,
+                                    Shortlist *shortlist)
+{
+    const Problem plain = fal_without_moments(&goal->problem);
+    const Problem second = fal_moments_of_result(&goal->problem);
+    Choice step;
+    if (declines_whole(engine, &plain, device) ||
+        !fal_planner_choose_step(device, &second, goal->limit, &step))
+        return;
+    shortlist->moments = &step.candidate;
+    engine->passes[plain.pass]->propose(&plain, device, shortlist);
+    shortlist->moments = NULL;
+    shortlist->surcharge = (Candidate){0};
+}
+
+/* Asks an engine that does not decline the goal's problem. */
+static void propose(const Device *device, const Engine *engine, const Goal *goal,
+                    Shortlist *shortlist)
+{
+    const Problem *problem = &goal->problem;
+    if (gives_moments(problem)) {
+        propose_without_moments(device, engine, goal, shortlist);
+        if (declines_whole(engine, problem, device))
+            return;
+    }
+    engine->passes[problem->pass]->propose(problem, device, shortlist);
 }
 
 /* Why the engine cannot be asked, or NULL. */
@@ -124,7 +174,7 @@ void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goa
     if (!reason)
         reason = fal_engine_declines(engine, &goal->problem, device);
     if (!reason)
-        engine->passes[goal->problem.pass]->propose(&goal->problem, device, shortlist);
+        propose(device, engine, goal, shortlist);
     if (shortlist->count > 0)
         return;
 
@@ -138,6 +188,24 @@ void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goa
         reason = only ? "that is not one of its configs for this problem"
                       : "it has no config for this problem and workspace_limit";
     snprintf(shortlist->declined, sizeof shortlist->declined, "%s", reason);
+}
+
+bool fal_planner_choose_step(const Device *device, const Problem *problem, size_t limit,
+                             Choice *choice)
+{
+    const Goal goal = {*problem, limit, .algorithm = "auto"};
+    *choice = (Choice){0};
+    for (const Engine *const *row = device->engines; *row; row++) {
+        /* An engine that has to be opened may prove absent. */
+        if (!(*row)->passes[problem->pass] || (*row)->open)
+            continue;
+        Shortlist shortlist;
+        fal_planner_ask(device, *row, &goal, NULL, &shortlist);
+        if (shortlist.count > 0 &&
+            (!choice->engine || shortlist.best[0].seconds < choice->candidate.seconds))
+            *choice = (Choice){*row, shortlist.best[0]};
+    }
+    return choice->engine != NULL;
 }
 
 fal_status fal_planner_find_engine(const Device *device, const char *algorithm,
@@ -217,10 +285,10 @@ static fal_status fill_ranking(const Device *device, const Goal *goal, Ranking *
 {
     const Engine *named = NULL;
     TRY(fal_planner_named_engine(device, goal, &named));
-    Shortlist shortlist;
+    Shortlist shortlist = {.declined = "none has this pass"};
     ranking->count = 0;
     for (const Engine *const *row = device->engines; *row; row++) {
-        if (named && *row != named)
+        if (named ? *row != named : !(*row)->passes[goal->problem.pass])
             continue;
         fal_planner_ask(device, *row, goal, NULL, &shortlist);
         TRY(narrow(device, *row, goal, &shortlist));

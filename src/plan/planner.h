@@ -12,7 +12,8 @@ struct Shortlist {
     const Config *only; /* if not NULL, other configs are passed over */
     void *shared;
     Candidate surcharge;
-    size_t least_refused; /* the smallest need above the limit, or 0 */
+    const Candidate *moments; /* of the second plan, while the engine is asked without them */
+    size_t least_refused;     /* the smallest need above the limit, or 0 */
     int count;
     Candidate best[MAX_CANDIDATES]; /* by estimate, and then in the order of their proposal */
     char declined[512];             /* why, if `count` is 0 */
@@ -37,18 +38,32 @@ static inline const char *const *config_names_of(const Engine *engine, const Pro
 /* Writes "engine:config". */
 void fal_choice_name(const Choice *choice, const Problem *problem, char *name, size_t capacity);
 
+/* The bytes of a run that is given packed weights, or has none. */
+static inline size_t candidate_workspace(const Candidate *candidate)
+{
+    return candidate->workspace > candidate->moments_workspace ? candidate->workspace
+                                                               : candidate->moments_workspace;
+}
+
 /* The bytes of a run that packs its own weights. Those come first in its workspace. */
 size_t fal_candidate_bytes(const Candidate *candidate);
 
 /* Whether the engine is nonlocal, and the goal does not allow that. */
 bool fal_planner_bars(const Engine *engine, const Goal *goal);
 
-/* Why the engine does not take the problem, as a constant string, or NULL. */
+/* Why the engine does not take the problem, even with a convolution's moments left to a second
+ * plan: a constant string, or NULL. */
 const char *fal_engine_declines(const Engine *engine, const Problem *problem, const Device *device);
 
 /* Fills the shortlist with the engine's answer, whichever algorithm the goal names. */
 void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goal,
                      const Config *only, Shortlist *shortlist);
+
+/* The best candidate of all engines for a problem that is a step of another. False if there is
+ * none.
+ */
+bool fal_planner_choose_step(const Device *device, const Problem *problem, size_t limit,
+                             Choice *choice);
 
 /* Gives the engine that an algorithm names, which is NULL for "auto". */
 fal_status fal_planner_find_engine(const Device *device, const char *algorithm,

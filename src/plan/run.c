@@ -25,36 +25,64 @@ static fal_status after_queueing(const fal_plan *plan, fal_stream stream, fal_st
     return status;
 }
 
-static fal_status pack_and_run(const fal_plan *plan, Operands operands)
+static fal_status pack_and_run(const fal_plan *plan, const Operands *given)
 {
     const Implementation *pass = plan->implementation;
     const Candidate *candidate = &plan->choice.candidate;
-    if (candidate->packed > 0 && !operands.packed) {
-        char *packed = operands.workspace;
-        TRY(pass->pack(&plan->prepared, operands.data[WEIGHT], packed, operands.stream));
-        operands.data[WEIGHT] = NULL;
-        operands.packed = packed;
-        operands.workspace = packed + (fal_candidate_bytes(candidate) - candidate->workspace);
-    }
+    if (candidate->packed == 0 || given->packed)
+        return pass->run(&plan->prepared, given);
+
+    char *packed = given->workspace;
+    TRY(pass->pack(&plan->prepared, given->data[WEIGHT], packed, given->stream));
+    Operands operands = *given;
+    operands.data[WEIGHT] = NULL;
+    operands.packed = packed;
+    operands.workspace = packed + (fal_candidate_bytes(candidate) - candidate_workspace(candidate));
     return pass->run(&plan->prepared, &operands);
+}
+
+static fal_status clear_results(const fal_plan *plan, const Operands *operands)
+{
+    FOR_EACH_ROLE (role, plan->call.results) {
+        const Operands step = {
+            .data[WEIGHT] = operands->data[role], .alpha = 1, .stream = operands->stream};
+        TRY(pack_and_run(plan->clearing[role], &step));
+    }
+    return FAL_OK;
+}
+
+fal_status fal_plan_queue(const fal_plan *plan, const Operands *operands)
+{
+    if (!plan->implementation)
+        return clear_results(plan, operands);
+    TRY(pack_and_run(plan, operands));
+    if (!plan->moments)
+        return FAL_OK;
+    const Operands step = {
+        .data[INPUT] = operands->data[result_role(&plan->problem)],
+        .data[MOMENTS] = operands->data[MOMENTS],
+        .alpha = 1,
+        .workspace = plan_workspace(plan->moments) > 0 ? operands->workspace : NULL,
+        .stream = operands->stream,
+    };
+    return pack_and_run(plan->moments, &step);
 }
 
 static fal_status repeat(const fal_plan *plan, const Call *call, Operands operands)
 {
     for (int64_t done = 1; done < call->repeats; done++) {
-        TRY(pack_and_run(plan, operands));
-        for (Role role = 0; role < ROLES; role++)
-            if (operands.data[role])
-                operands.data[role] = (char *)operands.data[role] + call->arguments[role].step;
+        TRY(fal_plan_queue(plan, &operands));
+        FOR_EACH_ROLE (role, call->tensors)
+            operands.data[role] = (char *)operands.data[role] + call->arguments[role].step;
     }
-    return pack_and_run(plan, operands);
+    return fal_plan_queue(plan, &operands);
 }
 
 fal_status fal_plan_execute_entered(const fal_plan *plan, const Call *call,
                                     const Operands *operands)
 {
     Device *device = plan->prepared.device;
-    for (Role role = 0; role < ROLES; role++)
+    FOR_EACH_ROLE (role, call->tensors)
         TRY(fal_check_reach(device, call->arguments[role].name, operands->data[role]));
     TRY(fal_check_reach(device, "packed_weight", operands->packed));
     return after_queueing(plan, operands->stream, repeat(plan, call, *operands));

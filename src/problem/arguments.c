@@ -54,8 +54,10 @@ fal_status fal_read_conv(const fal_conv *given, fal_conv *conv)
 {
     *conv = (fal_conv)FAL_CONV_INIT;
     TRY(read_sized(SIZED("conv", fal_conv, FAL_CONV_INIT, flip), given, conv));
+    if (conv->reserved != 0)
+        return FAIL(FAL_INVALID_VALUE, "conv.reserved is %d, but must be 0", conv->reserved);
     TRY(check_enum("padding", (int)conv->padding, FAL_PADDING_CAUSAL, "fal_padding"));
-    return check_enum("padding_mode", (int)conv->padding_mode, FAL_PAD_CIRCULAR,
+    return check_enum("padding_mode", (int)conv->padding_mode, FAL_PAD_SYMMETRIC,
                       "fal_padding_mode");
 }
 
@@ -67,6 +69,21 @@ fal_status fal_read_options(const fal_options *given, fal_options *options)
         return FAIL(FAL_INVALID_VALUE, "options.reserved is %d, but must be 0", options->reserved);
     TRY(check_enum("activation", (int)options->activation, ACTIVATION_COUNT - 1, "fal_activation"));
     return check_enum("precision", (int)options->precision, FAL_PRECISION_STRICT, "fal_precision");
+}
+
+fal_status fal_read_norm(const fal_norm *given, fal_norm *norm)
+{
+    *norm = (fal_norm)FAL_NORM_INIT;
+    TRY(read_sized(SIZED("norm", fal_norm, FAL_NORM_INIT, running_variance), given, norm));
+    return check_enum("kind", (int)norm->kind, FAL_NORM_RMS, "fal_norm_kind");
+}
+
+fal_status fal_read_norm_grads(const fal_norm_grads *grads, fal_norm_grads *copy)
+{
+    REQUIRE(grads);
+    *copy = (fal_norm_grads)FAL_NORM_GRADS_INIT;
+    return read_sized(SIZED("grads", fal_norm_grads, FAL_NORM_GRADS_INIT, activation_weight), grads,
+                      copy);
 }
 
 fal_status fal_read_context_options(const fal_context_options *given, fal_context_options *options)
@@ -100,7 +117,7 @@ fal_status fal_read_request(const fal_request *request, fal_request *copy)
         return FAIL(FAL_INVALID_VALUE,
                     "alignment is %zu, but must be a power of two or FAL_ALIGNMENT_AS_GIVEN",
                     copy->alignment);
-    return check_enum("pass", (int)copy->pass, FAL_GER, "fal_pass");
+    return check_enum("pass", (int)copy->pass, FAL_MOMENTS, "fal_pass");
 }
 
 fal_status fal_read_buffers(const fal_buffers *buffers, fal_buffers *copy)

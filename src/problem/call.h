@@ -18,25 +18,66 @@ typedef struct {
 typedef struct {
     const char *name; /* as the caller knows it; NULL if it is absent or empty */
     Role source;      /* the caller's pointer, by the names of fal_buffers */
+    void *requested;  /* that pointer in the request, which only a one-call function follows */
     int64_t shift;    /* bytes from there to the element that engines know as the first */
     int64_t low;      /* bytes from there to the lowest element */
     int64_t span;     /* bytes from the lowest element to the end of the highest */
     int64_t step;     /* bytes from one of the call's repeats to the next */
 } Argument;
 
+/* A set of roles. Most calls have three of the many, so loops go over the set. */
+typedef uint32_t Roles;
+
+#define ROLE(role) ((Roles)1 << (role))
+#define FOR_EACH_ROLE(role, set)                                                                   \
+    for (Roles role##s_left = (set), role;                                                         \
+         role##s_left && (role = (Roles)__builtin_ctz(role##s_left), true);                        \
+         role##s_left &= role##s_left - 1)
+
 typedef struct {
     Goal goal;
     Argument arguments[ROLES];
-    double alpha, beta, negative_slope;
+    Roles tensors; /* that have elements */
+    Roles results; /* those of them that are written */
+    double alpha, beta, negative_slope, padding_value, epsilon, momentum;
     int64_t repeats; /* runs of the problem; above 1 only for some batches of matrices */
     bool is_matrix;  /* so the problem's weight need not be the caller's */
 } Call;
 
-/* With an empty result there is nothing to do, and the problem is not fit for an engine. */
+/* With empty results there is nothing to do. */
 static inline bool call_is_empty(const Call *call)
 {
-    return !call->arguments[result_role(&call->goal.problem)].name;
+    return call->results == 0;
 }
+
+/* Whether the problem is fit for an engine. That of an empty call is not, nor a norm's without
+ * samples, whose results are all zeros. */
+static inline bool call_needs_engine(const Call *call)
+{
+    const Problem *problem = &call->goal.problem;
+    return !call_is_empty(call) && !(is_norm_problem(problem) && problem->batch == 0);
+}
+
+/* Starts a call that has no tensors yet, with what all passes take from the options. */
+void fal_call_start(const fal_options *options, Call *call);
+
+/* The workspace limit of a problem that has none in its options. */
+size_t fal_default_limit(const Problem *problem);
+
+/* Sets the workspace limit, once the problem is complete. */
+void fal_call_set_limit(const fal_options *options, Call *call);
+
+/* A checked tensor on its way into a call. */
+typedef struct {
+    Named named;      /* its tensor may be NULL */
+    Role source;      /* as in Argument */
+    int axis_count;   /* the last so many axes are spatial */
+    bool flipped;     /* along those */
+    size_t alignment; /* as in fal_request */
+} Placement;
+
+/* Gives the call its layout and argument for one role. */
+void fal_call_add(const Placement *placement, Role role, Call *call);
 
 /* The elements of a tensor that is not empty, the lowest of them at `start`. */
 Region fal_call_region(const Call *call, Role role, uintptr_t start);

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 
 static const char *const padding_names[] = {"explicit", "valid", "full", "half", "same", "causal"};
-static const char *const mode_names[] = {"zeros", "reflect", "replicate", "circular"};
+static const char *const mode_names[] = {"zeros", "reflect", "replicate", "circular", "symmetric"};
 
 /* ---- Tensors --------------------------------------------------------------------------------- */
 
@@ -82,6 +82,25 @@ static fal_status check_padding(const fal_conv *conv, int count)
         return FAIL(FAL_INVALID_VALUE,
                     "padding_mode is \"%s\", but must be \"zeros\" in a transposed convolution",
                     mode_names[conv->padding_mode]);
+    if (conv->padding_value != 0 && conv->transposed)
+        return FAIL(FAL_INVALID_VALUE,
+                    "padding_value is %g, but must be 0 in a transposed convolution",
+                    conv->padding_value);
+    if (conv->padding_value != 0 && conv->padding_mode != FAL_PAD_ZEROS)
+        return FAIL(FAL_INVALID_VALUE,
+                    "padding_value is %g, but must be 0 beside padding_mode \"%s\"",
+                    conv->padding_value, mode_names[conv->padding_mode]);
+    return FAL_OK;
+}
+
+static fal_status check_upsampling(const fal_conv *conv, int count)
+{
+    const int64_t most = conv->transposed ? 1 : 2;
+    for (int a = 0; a < count; a++)
+        if (conv->upsample[a] < 0 || conv->upsample[a] > most)
+            return FAIL(FAL_INVALID_VALUE, "upsample is %s, but must be %s",
+                        fal_tuple(conv->upsample, count).text,
+                        conv->transposed ? "1 in a transposed convolution" : "1 or 2 on each axis");
     return FAL_OK;
 }
 
@@ -119,6 +138,10 @@ fal_status fal_layer_read_conv(const fal_conv *given, int axis_count, fal_conv *
     TRY(check_at_least("stride", conv->stride, axis_count, 1));
     TRY(check_at_least("dilation", conv->dilation, axis_count, 1));
     TRY(check_padding(conv, axis_count));
+    TRY(check_upsampling(conv, axis_count));
+    if (conv->skip_zero_taps && conv->transposed)
+        return FAIL(FAL_INVALID_VALUE,
+                    "skip_zero_taps is set, but must not be in a transposed convolution");
     return check_output_padding(conv, axis_count);
 }
 
@@ -161,27 +184,12 @@ static Padding forward_padding(const fal_conv *conv, int a, int64_t size, int64_
     return (Padding){total / 2, total - total / 2};
 }
 
-static fal_status check_mode(const fal_conv *conv, int a, Padding padding, Named input,
-                             int64_t size)
-{
-    const fal_padding_mode mode = conv->padding_mode;
-    const int64_t most = mode == FAL_PAD_REFLECT ? size - 1 : size;
-    if ((mode != FAL_PAD_REFLECT && mode != FAL_PAD_CIRCULAR) ||
-        max64(padding.before, padding.after) <= most)
-        return FAL_OK;
-    return FAIL(FAL_INVALID_VALUE,
-                "padding is (%" PRId64 ", %" PRId64 ") on spatial axis %d, but with padding_mode "
-                "\"%s\" and %s of shape %s it must be at most %" PRId64,
-                padding.before, padding.after, a, mode_names[mode], input.name,
-                SHAPE_TEXT(input.tensor), most);
-}
-
 /* These two complete an axis that has its input size. */
 static fal_status size_forward(const fal_conv *conv, int a, int64_t reach, Named input, Axis *axis)
 {
-    const Padding padding = forward_padding(conv, a, axis->input, reach);
-    TRY(check_mode(conv, a, padding, input, axis->input));
-    const int64_t padded = axis->input + padding.before + padding.after;
+    const int64_t size = axis->input * upsampling(conv, a);
+    const Padding padding = forward_padding(conv, a, size, reach);
+    const int64_t padded = size + padding.before + padding.after;
     if (padded > MAX_EXTENT)
         return FAIL(FAL_INVALID_VALUE,
                     "padding is (%" PRId64 ", %" PRId64 ") on spatial axis %d, where the padded "

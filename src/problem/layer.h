@@ -38,6 +38,12 @@ fal_status fal_layer_match(const fal_conv *conv, Named input, Named weight, Name
 /* The input positions that a window of `taps` spans along an axis. */
 fal_status fal_layer_reach(const fal_conv *conv, int axis, int64_t taps, int64_t *reach);
 
+/* How many times each input is repeated along an axis. */
+static inline int64_t upsampling(const fal_conv *conv, int axis)
+{
+    return conv->upsample[axis] > 1 ? conv->upsample[axis] : 1;
+}
+
 /* Whether the padding along an axis is what it takes to keep the size, stride aside. */
 static inline bool keeps_size(const fal_conv *conv)
 {

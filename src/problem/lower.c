@@ -1,18 +1,15 @@
 #include "problem/lower.h"
 
 #include "base/error.h"
-#include "base/integers.h"
+#include "problem/channels.h"
 #include "problem/layer.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
-
-static const int64_t least_default_limit = INT64_C(256) << 20;
+enum { LAYER_ROLES = MOMENTS + 1 };
 
 /* What the one-call functions call their tensors. Requests use the forward pass's names. */
-static const char *const names[][ROLES] = {
-    [FAL_FORWARD] = {"input", "weight", "output", "bias", "addend"},
+static const char *const names[][LAYER_ROLES] = {
+    [FAL_FORWARD] = {"input", "weight", "output", "bias", "addend", "scale", "activation_weight",
+                     "moments"},
     [FAL_INPUT_GRAD] = {"input_grad", "weight", "output_grad", NULL, "addend"},
     [FAL_WEIGHT_GRAD] = {"input", "weight_grad", "output_grad", NULL, "addend"},
     [FAL_BIAS_GRAD] = {NULL, NULL, "output_grad", "bias_grad", "addend"},
@@ -30,7 +27,7 @@ typedef struct {
     const fal_request *request;
     const fal_options *options;
     bool one_call;
-    Named tensors[ROLES]; /* with NULL for those that the pass does not use */
+    Named tensors[LAYER_ROLES]; /* with NULL for those that the pass does not use */
     Layer layer;
 } Lowering;
 
@@ -39,10 +36,17 @@ typedef struct {
 static fal_status gather_tensors(Lowering *lowering)
 {
     const fal_request *request = lowering->request;
-    const fal_tensor *given[ROLES] = {request->input, request->weight, request->output,
-                                      request->bias, lowering->options->addend};
-    for (Role role = 0; role < ROLES; role++) {
-        const bool optional = role >= BIAS && role != results[request->pass];
+    const fal_options *options = lowering->options;
+    const fal_tensor *given[LAYER_ROLES] = {request->input,
+                                            request->weight,
+                                            request->output,
+                                            request->bias,
+                                            options->addend,
+                                            options->scale,
+                                            options->activation_weight,
+                                            options->moments};
+    for (int role = 0; role < LAYER_ROLES; role++) {
+        const bool optional = role >= BIAS && role != (int)results[request->pass];
         const bool used = names[request->pass][role] && (given[role] || !optional);
         Named *named = &lowering->tensors[role];
         named->name = names[lowering->one_call ? request->pass : FAL_FORWARD][role];
@@ -64,10 +68,10 @@ static fal_status check_types(const Lowering *lowering)
 {
     const Named *tensors = lowering->tensors;
     const Role result = results[lowering->request->pass];
-    for (Role role = INPUT; role <= BIAS; role++)
+    for (Role role = INPUT; role <= OUTPUT; role++)
         if (tensors[role].tensor)
             TRY(fal_tensor_check_type(tensors[role], first_operand(lowering),
-                                      role == BIAS || (role == WEIGHT && result == WEIGHT)));
+                                      role == WEIGHT && result == WEIGHT));
     return FAL_OK;
 }
 
@@ -105,15 +109,17 @@ static fal_status check_shapes(Lowering *lowering)
                                        : fal_layer_match(request->conv, tensors[INPUT],
                                                          tensors[WEIGHT], tensors[OUTPUT], layer));
 
-    const fal_tensor *bias = tensors[BIAS].tensor;
-    if (bias && (bias->rank != 1 || bias->shape[0] != layer->out_channels))
-        return FAIL(FAL_INVALID_VALUE,
-                    "%s has shape %s, but must be (%" PRId64 "), one value for each channel of %s",
-                    tensors[BIAS].name, SHAPE_TEXT(bias), layer->out_channels,
-                    tensors[OUTPUT].name);
+    const Channels channels = {tensors[OUTPUT].name, layer->batch, layer->out_channels,
+                               first_operand(lowering)};
+    TRY(fal_check_per_channel(tensors[BIAS], &channels));
     if (tensors[ADDEND].tensor)
         TRY(fal_tensor_check_like(tensors[ADDEND], tensors[results[request->pass]]));
-    return FAL_OK;
+    if (request->pass != FAL_FORWARD)
+        return fal_refuse_forward_options(lowering->options, "a gradient");
+    TRY(fal_check_per_channel(tensors[SCALE], &channels));
+    TRY(fal_check_activation_weight(lowering->options->activation, tensors[ACTIVATION_WEIGHT],
+                                    &channels));
+    return fal_check_moments(tensors[MOMENTS], &channels);
 }
 
 /* ---- Lowering -------------------------------------------------------------------------------- */
@@ -128,11 +134,8 @@ static void lower_geometry(const Layer *layer, Problem *problem)
     problem->out_channels =
         (transposed ? layer->in_channels : layer->out_channels) / problem->groups;
 
-    for (int a = 0; a < AXES; a++)
-        problem->upsample[a] = 1;
     const int missing = AXES - layer->axis_count;
-    for (int a = 0; a < missing; a++)
-        problem->axes[a] = (Axis){1, 1, .taps = 1, .stride = 1, .dilation = 1};
+    bool padded = false;
     for (int a = missing; a < AXES; a++) {
         const Axis *given = &layer->axes[a - missing];
         Axis *axis = &problem->axes[a];
@@ -145,72 +148,48 @@ static void lower_geometry(const Layer *layer, Problem *problem)
             axis->dilation = 1;
         if (axis->output == 1)
             axis->stride = 1;
-        /* The padding mode matters only if a window leaves the input. */
-        if (axis_is_padded(axis))
-            problem->padding_mode = layer->conv.padding_mode;
+        problem->upsample[a] = (int32_t)upsampling(&layer->conv, a - missing);
+        padded |= axis->before > 0 || axis_span(axis) > upsampled_size(problem, a);
     }
-}
-
-/* The problem's dimension for axis `d` of the tensor in `role`. */
-static int place_axis(const fal_tensor *tensor, int d, Role role, const Layer *layer)
-{
-    if (tensor->rank == 1)
-        return role == BIAS ? CHANNEL : 0; /* the bias gradient is a weight */
-    const int from_end = tensor->rank - d;
-    return from_end <= layer->axis_count ? DIMS - from_end : SPATIAL + layer->axis_count - from_end;
-}
-
-static int32_t find_alignment(const Lowering *lowering, const Argument *argument, int64_t element)
-{
-    const size_t promised = lowering->request->alignment;
-    const void *given = lowering->tensors[argument->source].tensor->data;
-    const uintptr_t base = promised == FAL_ALIGNMENT_AS_GIVEN ? (uintptr_t)given : promised;
-    const uintptr_t bits = base | (uintptr_t)argument->shift | MAX_ALIGNMENT;
-    return (int32_t)max64((int64_t)(bits & -bits), element);
+    /* What the padding holds matters only if a window leaves the input. */
+    problem->padding_mode = padded ? layer->conv.padding_mode : FAL_PAD_ZEROS;
+    problem->padding_filled =
+        padded && layer->conv.padding_value != 0 && problem->pass != FAL_INPUT_GRAD;
+    problem->skips_zero_taps = layer->conv.skip_zero_taps && problem->pass == FAL_FORWARD;
 }
 
 /* Puts the caller's tensor `source` into the problem's `role`. */
 static void lower_tensor(const Lowering *lowering, Role source, Role role, Call *call)
 {
-    const fal_tensor *tensor = lowering->tensors[source].tensor;
-    if (!tensor)
+    if (!lowering->tensors[source].tensor)
         return;
-    Problem *problem = &call->goal.problem;
-    Layout *layout = &problem->layouts[role];
-    layout->type = tensor->type;
-    layout->alignment = MAX_ALIGNMENT;
-    if (fal_tensor_elements(tensor) == 0)
-        return;
-
-    const int64_t element = (int64_t)fal_type_size(tensor->type);
-    const bool is_weight = (role == ADDEND ? result_role(problem) : role) == WEIGHT;
-    Argument *argument = &call->arguments[role];
-    *argument = (Argument){lowering->tensors[source].name, source, .span = element};
-    for (int d = 0; d < tensor->rank; d++) {
-        if (tensor->shape[d] == 1)
-            continue;
-        const int dimension = place_axis(tensor, d, role, &lowering->layer);
-        const bool flipped = is_weight && lowering->layer.conv.flip && dimension >= SPATIAL;
-        const int64_t to_last = (tensor->shape[d] - 1) * element * tensor->strides[d];
-        layout->strides[dimension] = flipped ? -tensor->strides[d] : tensor->strides[d];
-        argument->shift += flipped ? to_last : 0;
-        argument->low += min64(to_last, 0);
-        argument->span += llabs(to_last);
-    }
-    layout->alignment = find_alignment(lowering, argument, element);
+    const bool is_weight = (role == ADDEND ? result_role(&call->goal.problem) : role) == WEIGHT;
+    const Layer *layer = &lowering->layer;
+    fal_call_add(&(Placement){lowering->tensors[source], source, layer->axis_count,
+                              is_weight && layer->conv.flip, lowering->request->alignment},
+                 role, call);
 }
 
 static void lower_tensors(const Lowering *lowering, Call *call)
 {
     const fal_pass pass = lowering->request->pass;
-    const bool transposed = lowering->layer.conv.transposed;
-    lower_tensor(lowering, INPUT, transposed ? OUTPUT : INPUT, call);
-    lower_tensor(lowering, OUTPUT, transposed ? INPUT : OUTPUT, call);
+    const Named *tensors = lowering->tensors;
+    const Layer *layer = &lowering->layer;
+    lower_tensor(lowering, INPUT, layer->conv.transposed ? OUTPUT : INPUT, call);
+    lower_tensor(lowering, OUTPUT, layer->conv.transposed ? INPUT : OUTPUT, call);
     lower_tensor(lowering, WEIGHT, WEIGHT, call);
     lower_tensor(lowering, BIAS, pass == FAL_BIAS_GRAD ? WEIGHT : BIAS, call);
     if (lowering->options->beta != 0)
-        lower_tensor(lowering, lowering->tensors[ADDEND].tensor ? ADDEND : results[pass], ADDEND,
-                     call);
+        lower_tensor(lowering, tensors[ADDEND].tensor ? ADDEND : results[pass], ADDEND, call);
+    for (Role role = SCALE; role <= MOMENTS; role++)
+        lower_tensor(lowering, role, role, call);
+
+    Problem *problem = &call->goal.problem;
+    const fal_tensor *slopes = tensors[ACTIVATION_WEIGHT].tensor;
+    const fal_tensor *moments = tensors[MOMENTS].tensor;
+    problem->shared_activation_weight = slopes && slopes->shape[0] < layer->out_channels;
+    problem->batch_moments = moments && moments->shape[1] < layer->batch;
+    call->results = call->tensors & (ROLE(result_role(problem)) | ROLE(MOMENTS));
 }
 
 static fal_pass lower_pass(fal_pass pass, bool transposed)
@@ -220,25 +199,6 @@ static fal_pass lower_pass(fal_pass pass, bool transposed)
     return transposed && pass == FAL_INPUT_GRAD ? FAL_FORWARD : pass;
 }
 
-size_t fal_default_limit(int64_t bytes)
-{
-    return (size_t)min64(max64(bytes, least_default_limit), MAX_EXTENT);
-}
-
-static void lower_limit(const Lowering *lowering, Goal *goal)
-{
-    int64_t bytes = 0;
-    for (Role role = INPUT; role <= OUTPUT; role++) {
-        const fal_tensor *tensor = lowering->tensors[role].tensor;
-        if (tensor)
-            bytes += fal_tensor_elements(tensor) * (int64_t)fal_type_size(tensor->type);
-    }
-    const size_t usual = fal_default_limit(bytes);
-    const size_t given = lowering->options->workspace_limit;
-    goal->limit = given == FAL_WORKSPACE_DEFAULT ? usual : given < MAX_EXTENT ? given : MAX_EXTENT;
-    goal->default_limit = goal->limit == usual;
-}
-
 fal_status fal_lower_layer(const fal_request *request, const fal_options *options, bool one_call,
                            Call *call)
 {
@@ -246,30 +206,17 @@ fal_status fal_lower_layer(const fal_request *request, const fal_options *option
     TRY(gather_tensors(&lowering));
     TRY(check_types(&lowering));
     TRY(check_shapes(&lowering));
-    if (options->activation != FAL_ACTIVATION_NONE && request->pass != FAL_FORWARD)
-        return FAIL(FAL_INVALID_VALUE,
-                    "activation is %d, but must be FAL_ACTIVATION_NONE in a gradient",
-                    (int)options->activation);
 
-    memset(call, 0, sizeof *call);
-    call->repeats = 1;
-    call->alpha = options->alpha;
-    call->beta = options->beta;
-    call->negative_slope = options->negative_slope;
-    lower_limit(&lowering, &call->goal);
-    call->goal.algorithm = options->algorithm ? options->algorithm : "auto";
-    call->goal.fast_transforms = options->fast_transforms;
-    call->goal.deterministic = options->deterministic;
-
+    fal_call_start(options, call);
     Problem *problem = &call->goal.problem;
     problem->pass = lower_pass(request->pass, lowering.layer.conv.transposed);
-    problem->scaled = options->alpha != 1;
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): every pass has that operand */
     problem->type = first_operand(&lowering).tensor->type;
-    problem->activation = options->activation;
     if (options->precision != FAL_PRECISION_TF32 || problem->type == FAL_FLOAT32)
         problem->precision = options->precision;
     lower_geometry(&lowering.layer, problem);
+    call->padding_value = problem->padding_filled ? lowering.layer.conv.padding_value : 0;
     lower_tensors(&lowering, call);
+    fal_call_set_limit(options, call);
     return fal_check_distinct(lowering.tensors[results[request->pass]]);
 }

@@ -1,4 +1,4 @@
-/* From the caller's request for a pass of a layer, or a matrix product, to a Call. */
+/* From the caller's request for a pass of a layer or a norm, or a matrix product, to a Call. */
 #ifndef FAL_PROBLEM_LOWER_H
 #define FAL_PROBLEM_LOWER_H
 
@@ -14,7 +14,10 @@ fal_status fal_lower_layer(const fal_request *request, const fal_options *option
 fal_status fal_lower_matrices(const fal_request *request, const fal_options *options, bool one_call,
                               Call *call);
 
-/* The workspace limit of a call whose three tensors have these bytes together. */
-size_t fal_default_limit(int64_t bytes);
+/* As fal_lower_layer, for the passes of a norm, and for FAL_MOMENTS. */
+fal_status fal_lower_norm(const fal_request *request, const fal_options *options, bool one_call,
+                          Call *call);
+fal_status fal_lower_moments(const fal_request *request, const fal_options *options, bool one_call,
+                             Call *call);
 
 #endif

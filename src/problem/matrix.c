@@ -7,6 +7,7 @@
  * of one product. */
 #include "base/integers.h"
 #include "problem/arguments.h"
+#include "problem/channels.h"
 #include "problem/lower.h"
 
 #include <inttypes.h>
@@ -267,15 +268,11 @@ fal_status fal_lower_matrices(const fal_request *request, const fal_options *opt
         tensors[i] = (Named){names[pass][i], given[i]};
     TRY(check_operands(pass, tensors[A], tensors[B]));
     TRY(check_result(pass, tensors));
-    if (options->activation != FAL_ACTIVATION_NONE)
-        return FAIL(FAL_INVALID_VALUE,
-                    "activation is %d, but must be FAL_ACTIVATION_NONE in a matrix product",
-                    (int)options->activation);
+    TRY(fal_refuse_forward_options(options, "a matrix product"));
     if (request->bias)
         return FAIL(FAL_INVALID_VALUE, "bias is given, but must be NULL in a matrix product");
     if (fal_tensor_elements(given[C]) == 0) {
-        memset(call, 0, sizeof *call);
-        call->goal.algorithm = options->algorithm ? options->algorithm : "auto";
+        fal_call_start(options, call);
         return FAL_OK;
     }
 

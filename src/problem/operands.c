@@ -54,21 +54,32 @@ static fal_status refuse_overlap(Overlap overlap, const char *first, const char 
                 first, second);
 }
 
-static fal_status check_apart_from_result(const Call *call, Role role, void *const data[ROLES])
+/* The operand that a result may overwrite, if it is exactly that. */
+static bool may_overwrite(const Problem *problem, Role result, Role role)
 {
-    const Problem *problem = &call->goal.problem;
-    const Role result = result_role(problem);
-    if (role == result || !data[role] || !data[result])
-        return FAL_OK;
+    if (problem->pass == FAL_NORM_BACKWARD)
+        return role == OUTPUT && (result == INPUT_GRAD || result == ADDEND_GRAD);
+    if (problem->pass == FAL_NORM_FORWARD)
+        return result == OUTPUT && (role == INPUT || role == ADDEND);
+    return role == ADDEND && result == result_role(problem);
+}
+
+static bool are_one_tensor(const Call *call, Role a, Role b, void *const data[ROLES])
+{
+    const Layout *layouts = call->goal.problem.layouts;
+    return data[a] == data[b] && layouts[a].type == layouts[b].type &&
+           call->arguments[a].step == call->arguments[b].step &&
+           memcmp(layouts[a].strides, layouts[b].strides, sizeof layouts[a].strides) == 0;
+}
+
+static fal_status check_apart(const Call *call, Role result, Role role, void *const data[ROLES])
+{
     const uintptr_t start = lowest_address(call, role, data[role]);
     const uintptr_t result_start = lowest_address(call, result, data[result]);
     if (!spans_meet(start, (size_t)call->arguments[role].span, result_start,
-                    (size_t)call->arguments[result].span))
-        return FAL_OK;
-    if (role == ADDEND && data[role] == data[result] &&
-        call->arguments[role].step == call->arguments[result].step &&
-        memcmp(problem->layouts[role].strides, problem->layouts[result].strides,
-               sizeof problem->layouts[role].strides) == 0)
+                    (size_t)call->arguments[result].span) ||
+        (may_overwrite(&call->goal.problem, result, role) &&
+         are_one_tensor(call, result, role, data)))
         return FAL_OK;
 
     const Region region = fal_call_region(call, role, start);
@@ -77,21 +88,34 @@ static fal_status check_apart_from_result(const Call *call, Role role, void *con
                           call->arguments[role].name);
 }
 
-fal_status fal_bind(const Call *call, void *const pointers[ROLES], const void *packed,
-                    Operands *operands)
+Operands fal_unbound_operands(const Call *call)
 {
-    *operands = (Operands){
+    return (Operands){
         .alpha = call->alpha,
         .beta = call->beta,
         .negative_slope = call->negative_slope,
-        .packed = packed,
+        .padding_value = call->padding_value,
+        .epsilon = call->epsilon,
+        .momentum = call->momentum,
     };
-    for (Role role = 0; role < ROLES; role++)
-        if (role != WEIGHT || !packed)
-            TRY(fal_bind_tensor(call, role, pointers[call->arguments[role].source],
-                                &operands->data[role]));
-    for (Role role = 0; role < ROLES; role++)
-        TRY(check_apart_from_result(call, role, operands->data));
+}
+
+fal_status fal_bind(const Call *call, void *const pointers[ROLES], const void *packed,
+                    Operands *operands)
+{
+    *operands = fal_unbound_operands(call);
+    operands->packed = packed;
+    Roles tensors = call->tensors & ~(packed ? ROLE(WEIGHT) : 0);
+    FOR_EACH_ROLE (role, tensors) {
+        const Argument *argument = &call->arguments[role];
+        TRY(fal_bind_tensor(call, role, pointers ? pointers[argument->source] : argument->requested,
+                            &operands->data[role]));
+    }
+    FOR_EACH_ROLE (result, call->results & tensors) {
+        tensors &= ~ROLE(result);
+        FOR_EACH_ROLE (role, tensors)
+            TRY(check_apart(call, result, role, operands->data));
+    }
     return FAL_OK;
 }
 

@@ -15,8 +15,12 @@ typedef struct {
  * absent or empty. */
 fal_status fal_bind_tensor(const Call *call, Role role, const void *pointer, void **data);
 
-/* Binds the caller's pointers, by the names of fal_buffers, and checks that the result overlaps no
- * other tensor. With `packed`, the weight is left out. The workspace and stream are left NULL. */
+/* The call's scalars, with all pointers NULL. */
+Operands fal_unbound_operands(const Call *call);
+
+/* Binds the caller's pointers, by the names of fal_buffers, or for NULL those of the request. No
+ * result may overlap another tensor. With `packed`, the weight is left out. The workspace and
+ * stream are left NULL. */
 fal_status fal_bind(const Call *call, void *const pointers[ROLES], const void *packed,
                     Operands *operands);
 

@@ -22,6 +22,11 @@ size_t fal_type_size(fal_type type)
     return (unsigned)type < COUNT_OF(types) ? types[type].size : 0;
 }
 
+const char *fal_type_name(fal_type type)
+{
+    return types[type].name;
+}
+
 Tuple fal_tuple(const int64_t *values, int count)
 {
     Tuple tuple = {"("};
@@ -108,13 +113,18 @@ fal_status fal_tensor_check_type(Named named, Named model, bool may_widen)
                 types[type].name, types[wanted].name, model.name, widens ? ", or float32" : "");
 }
 
-fal_status fal_tensor_check_like(Named named, Named model)
+fal_status fal_tensor_check_shape(Named named, Named model)
 {
-    TRY(fal_tensor_check_type(named, model, false));
     if (fal_tensor_same_shape(named.tensor, model.tensor))
         return FAL_OK;
     return FAIL(FAL_INVALID_VALUE, "%s has shape %s, but must be %s, like %s", named.name,
                 SHAPE_TEXT(named.tensor), SHAPE_TEXT(model.tensor), model.name);
+}
+
+fal_status fal_tensor_check_like(Named named, Named model)
+{
+    TRY(fal_tensor_check_type(named, model, false));
+    return fal_tensor_check_shape(named, model);
 }
 
 int64_t fal_tensor_elements(const fal_tensor *tensor)

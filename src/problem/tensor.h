@@ -13,6 +13,9 @@ typedef struct {
     const fal_tensor *tensor;
 } Named;
 
+/* Such as "float32", for a known type. */
+const char *fal_type_name(fal_type type);
+
 /* Refuses NULL, an unknown type, a rank or size that no tensor has, and extents that overflow. */
 fal_status fal_tensor_check(Named named);
 
@@ -20,7 +23,8 @@ fal_status fal_tensor_check(Named named);
  */
 fal_status fal_tensor_check_type(Named named, Named model, bool may_widen);
 
-/* Refuses a type or shape other than the model's. */
+/* Refuse a shape other than the model's, and a type or shape. */
+fal_status fal_tensor_check_shape(Named named, Named model);
 fal_status fal_tensor_check_like(Named named, Named model);
 
 /* The functions below take checked tensors. */

@@ -67,7 +67,7 @@ static fal_status advance(Device *device, Order *order, bool may_search)
     const Goal *goal = &order->call.goal;
     const Engine *named = NULL;
     TRY(fal_planner_find_engine(device, goal->algorithm, &named));
-    if (call_is_empty(&order->call))
+    if (!call_needs_engine(&order->call))
         return fal_plan_make(device, &order->call, &(Choice){0}, &order->plan);
 
     Attempt attempt = {.device = device, .order = order};

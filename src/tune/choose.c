@@ -17,7 +17,7 @@ void fal_look_up(const Device *device, const Goal *goal, bool afresh, Lookup *lo
     fal_key_of(device, goal, &lookup->key);
     lookup->record.stamp = 0;
     lookup->record.text[0] = '\0';
-    if (!names_config(goal) && !goal->deterministic)
+    if (!names_config(goal) && !goal->deterministic && !is_norm_problem(&goal->problem))
         fal_results_find(&lookup->key, afresh, &lookup->record);
 }
 

@@ -14,8 +14,8 @@ typedef struct {
     unsigned revision; /* of the results, from before they were asked */
 } Lookup;
 
-/* A goal that is deterministic or spells out its config has no record. `afresh` is that of
- * fal_results_find. */
+/* A goal that is a norm's, is deterministic or spells out its config has no record. `afresh` is
+ * that of fal_results_find. */
 void fal_look_up(const Device *device, const Goal *goal, bool afresh, Lookup *lookup);
 
 /* Takes a candidate, or passes it over with FAL_UNSUPPORTED. */

@@ -12,9 +12,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const passes[] = {"forward", "input_grad", "weight_grad", "bias_grad"};
+static const char *const passes[] = {
+    "forward",       "input_grad", "weight_grad", "bias_grad", [FAL_NORM_FORWARD] = "norm_forward",
+    "norm_backward", "moments"};
 static const char *const types[] = {"none", "float64", "float32", "float16", "bfloat16"};
-static const char *const modes[] = {"zeros", "reflect", "replicate", "circular"};
+static const char *const modes[] = {"zeros", "reflect", "replicate", "circular", "symmetric"};
 static const char *const activations[] = {"none", ACTIVATION_NAMES};
 static const char *const precisions[] = {"default", "tf32", "strict"};
 _Static_assert(COUNT_OF(activations) == ACTIVATION_COUNT, "an activation has no name");
@@ -81,12 +83,15 @@ static void print_geometry(const Problem *problem, Key *key)
     static const char *const names[AXES] = {"depth", "height", "width"};
     for (int a = 0; a < AXES; a++) {
         const Axis *axis = &problem->axes[a];
-        if (axis->input == 1 && axis->output == 1 && axis->taps == 1)
+        if (upsampled_size(problem, a) == 1 && axis->output == 1 && axis->taps == 1)
             continue;
-        const double growth = (double)axis->output * (double)axis->stride / (double)axis->input;
+        const double growth =
+            (double)axis->output * (double)axis->stride / (double)upsampled_size(problem, a);
         print(key, " %s=%" PRId64 ",t%" PRId64 ",s%" PRId64 ",d%" PRId64 ",g%ld", names[a],
               fal_bucket_end(problem->pass == FAL_INPUT_GRAD ? axis->output : axis->input),
               axis->taps, axis->stride, axis->dilation, lround(log2(growth)));
+        if (problem->upsample[a] > 1)
+            print(key, ",u%" PRId32, problem->upsample[a]);
     }
 }
 
@@ -154,6 +159,24 @@ static void print_layouts(const Problem *problem, Key *key)
     print(key, " aligned=%s", !operands ? "no" : result ? "yes" : "operands");
 }
 
+/* The options that most problems lack. */
+static void print_extras(const Problem *problem, Key *key)
+{
+    const Layout *layouts = problem->layouts;
+    if (problem->scaled)
+        print(key, " scaled=yes");
+    if (layouts[SCALE].type)
+        print(key, " scale=%s", types[layouts[SCALE].type]);
+    if (layouts[MOMENTS].type)
+        print(key, " moments=%s", problem->batch_moments ? "batch" : "sample");
+    if (fal_has_wide_padding(problem))
+        print(key, " wide_padding=yes");
+    if (problem->padding_filled)
+        print(key, " padding_value=yes");
+    if (problem->skips_zero_taps)
+        print(key, " skip_zero_taps=yes");
+}
+
 void fal_key_of(const Device *device, const Goal *goal, Key *key)
 {
     const Problem *problem = &goal->problem;
@@ -165,8 +188,7 @@ void fal_key_of(const Device *device, const Goal *goal, Key *key)
     print(key, " bias=%s padding=%s activation=%s precision=%s", types[problem->layouts[BIAS].type],
           modes[problem->padding_mode], activations[problem->activation],
           precisions[problem->precision]);
-    if (problem->scaled)
-        print(key, " scaled=yes");
+    print_extras(problem, key);
     if (!goal->default_limit)
         print(key, " workspace=%zu", goal->limit);
 }

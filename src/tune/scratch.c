@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/integers.h"
+#include "problem/operands.h"
 
 #include <string.h>
 
@@ -52,7 +53,7 @@ static bool adds_in_place(const Call *call, const Tuning *tuning)
 /* The bytes of scratch that a tensor takes, with room to align it. */
 static int64_t room_for(const Call *call, const Tuning *tuning, Role role)
 {
-    const bool is_result = role == result_role(&call->goal.problem);
+    const bool is_result = call->results & ROLE(role);
     if (!call->arguments[role].name || (tuning->operands && !is_result) ||
         (role == ADDEND && adds_in_place(call, tuning)))
         return 0;
@@ -86,11 +87,9 @@ static fal_status check_room(Device *device, int64_t bytes)
 fal_status fal_scratch_open(Device *device, const Call *call, const Tuning *tuning,
                             size_t workspace, Scratch *scratch)
 {
-    *scratch = (Scratch){.operands = {.alpha = call->alpha,
-                                      .beta = call->beta,
-                                      .negative_slope = call->negative_slope,
-                                      .stream = tuning->stream}};
+    *scratch = (Scratch){.operands = fal_unbound_operands(call)};
     Operands *operands = &scratch->operands;
+    operands->stream = tuning->stream;
     if (tuning->operands) {
         TRY(check_reach(device, call, tuning->operands));
         memcpy((void *)operands->data, (const void *)tuning->operands->data, sizeof operands->data);

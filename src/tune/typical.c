@@ -4,7 +4,6 @@
 #include "base/hash.h"
 #include "base/integers.h"
 #include "plan/registry.h"
-#include "problem/lower.h"
 #include "tune/choose.h"
 
 #include <stdlib.h>
@@ -29,7 +28,8 @@ static bool is_long_signal(const Problem *problem)
     const int64_t length = problem->pass == FAL_INPUT_GRAD ? width->output : width->input;
     return length > FINE_BUCKETS_END && length < INT32_MAX &&
            max64(axis_reach(width), width->before) < width->input / SHORT_REACH &&
-           width->output < 2 * width->input / width->stride && width->stride < FINE_BUCKETS_END;
+           width->output < 2 * upsampled_size(problem, WIDTH) / width->stride &&
+           width->stride < FINE_BUCKETS_END;
 }
 
 /* Makes a tensor dense again around its new length, with the same order of dimensions. Returns
@@ -68,8 +68,10 @@ static bool make_typical(const Problem *problem, Problem *typical)
     const int64_t middle = fal_bucket_end(length_of(problem, backward ? OUTPUT : INPUT)) / 2;
     *typical = *problem;
     Axis *width = &typical->axes[WIDTH];
-    width->input = typical_length(problem, INPUT, backward ? middle * stride : middle);
-    width->output = typical_length(problem, OUTPUT, backward ? middle : ceil_div(middle, stride));
+    const int64_t repeats = upsampled_size(problem, WIDTH) / width->input;
+    width->input = typical_length(problem, INPUT, backward ? middle * stride / repeats : middle);
+    width->output =
+        typical_length(problem, OUTPUT, backward ? middle : ceil_div(middle * repeats, stride));
 
     Layout *layouts = typical->layouts;
     const bool adds = layouts[ADDEND].type && result_role(problem) != WEIGHT;
@@ -86,11 +88,11 @@ bool fal_typical_choice(const Device *device, const Goal *goal, Choice *choice)
     } remembered[REMEMBERED];
 
     Goal typical = *goal;
-    if (!device->compiles || names_config(goal) || !is_long_signal(&goal->problem) ||
-        !make_typical(&goal->problem, &typical.problem))
+    if (!device->compiles || names_config(goal) || is_norm_problem(&goal->problem) ||
+        !is_long_signal(&goal->problem) || !make_typical(&goal->problem, &typical.problem))
         return false;
     if (goal->default_limit)
-        typical.limit = fal_default_limit((int64_t)fal_problem_bytes(&typical.problem));
+        typical.limit = fal_default_limit(&typical.problem);
 
     Key key;
     fal_key_of(device, &typical, &key);

@@ -5,9 +5,9 @@ import contextlib
 from typing import Any, TypeAlias
 
 from .. import _C
+from .._arrays import Arguments as Arguments
 from .._devices import context_of
 
-Arguments: TypeAlias = dict[str, Any]  # those of one call, by name
 Integers: TypeAlias = tuple[int, ...]
 
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from .. import _C
+from .._arrays import written
 from .base import Arguments, Framework, Integers
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -52,8 +53,10 @@ class Jax(Framework):
             raise
 
     def run(self, context: "_C.Context", operation: int, arguments: Arguments) -> Any:
-        if arguments.get("out") is not None:
-            raise ValueError("out is a JAX array, which is read-only; use the returned array")
+        for name in written(operation, arguments):
+            if arguments.get(name) is not None:
+                remedy = "use the returned array" if name == "out" else "the call cannot write it"
+                raise ValueError(f"{name} is a JAX array, which is read-only; {remedy}")
         return super().run(context, operation, arguments)
 
 

@@ -6,10 +6,9 @@ import torch
 from torch.autograd import forward_ad
 
 from .. import _C
+from .._arrays import ARRAYS, written
 from .._devices import context_of, cpu_on_torch_threads
 from .base import Arguments, Framework, Integers, first_array
-
-_OPERANDS = "x", "w", "dy", "a", "b", "y", "bias", "addend"
 
 _device_names: dict[torch.device, str] = {}
 
@@ -55,32 +54,37 @@ class PyTorch(Framework):
         if handle is not None:
             with torch.cuda.stream(_stream(handle, first_array(arguments).device)):
                 return self.run(context, operation, arguments | {"stream": None})
-        _check_nothing_records(arguments)
-        # DLPack can't say that a view is negated, or is one of autograd's zeros without memory.
-        # The conjugate bit comes only with complex types.
-        for name in _OPERANDS:
-            tensor = arguments.get(name)
-            if tensor is not None and (tensor.is_neg() or tensor._is_zerotensor()):
+        tensors = {
+            name: tensor
+            for name in ARRAYS[operation]
+            if (tensor := arguments.get(name)) is not None
+        }
+        _check_nothing_records(tensors)
+        results = written(operation, arguments)
+        changed = []
+        for name, tensor in tensors.items():
+            # DLPack can't say that a view is negated, or is one of autograd's zeros without memory.
+            # The conjugate bit comes only with complex types.
+            lazy = tensor.is_neg() or tensor._is_zerotensor()
+            if name in results:
+                if lazy:
+                    kind = "negated view" if tensor.is_neg() else "zeroed tensor"
+                    raise ValueError(f"{name} is a lazily {kind}; it must hold its values itself")
+                changed.append(tensor)
+            elif lazy:
                 arguments[name] = tensor.detach().clone()
-        out = arguments.get("out")
-        if out is not None and (out.is_neg() or out._is_zerotensor()):
-            kind = "negated view" if out.is_neg() else "zeroed tensor"
-            raise ValueError(f"out is a lazily {kind}; it must hold its values itself")
         result = _C.run(context, operation, arguments, self, None)
-        if out is not None:
-            torch._C._increment_version((out,))
+        if changed:
+            torch._C._increment_version(changed)
         return result
 
 
-def _check_nothing_records(arguments: Arguments) -> None:
+def _check_nothing_records(tensors: Arguments) -> None:
     """These calls bypass PyTorch's dispatcher, so autograd and the tracer would miss them."""
     if torch._C._is_tracing():
         raise ValueError("torch.jit.trace cannot record this call; use faltung.torch")
     backward, forward = torch.is_grad_enabled(), forward_ad._current_level >= 0
-    for name in (*_OPERANDS, "out") if backward or forward else ():
-        tensor = arguments.get(name)
-        if tensor is None:
-            continue
+    for name, tensor in tensors.items() if backward or forward else ():
         if backward and tensor.requires_grad:
             raise ValueError(
                 f"{name} requires grad, but this call records no gradients; use faltung.torch, "

@@ -7,8 +7,10 @@
 
 /* Names in the order of their enum; a value without a name is "". */
 static const char *const paddings[] = {"", "valid", "full", "half", "same", "causal", NULL};
-static const char *const padding_modes[] = {"zeros", "reflect", "replicate", "circular", NULL};
+static const char *const padding_modes[] = {"zeros",    "reflect",   "replicate",
+                                            "circular", "symmetric", NULL};
 static const char *const activations[] = {"", ACTIVATION_NAMES, NULL};
+static const char *const kinds[] = {"none", "batch", "group", "instance", "layer", "rms", NULL};
 static const char *const precisions[] = {"default", "tf32", "strict", NULL};
 static const char *const types[] = {"", "float64", "float32", "float16", "bfloat16", NULL};
 
@@ -207,9 +209,24 @@ static bool read_padding(PyObject *arguments, int axes, fal_conv *conv)
     return true;
 }
 
+/* The library would take a 0 for 1. */
+static bool read_upsample(PyObject *arguments, int axes, fal_conv *conv)
+{
+    for (int axis = 0; axis < axes; axis++)
+        conv->upsample[axis] = 1;
+    if (!read_per_axis(arguments, NAME_upsample, axes, conv->upsample))
+        return false;
+    for (int axis = 0; axis < axes; axis++)
+        if (conv->upsample[axis] == 0)
+            return REFUSE(PyExc_ValueError, "upsample is %R; it must be 1 or 2 on each axis",
+                          lookup(arguments, NAME_upsample));
+    return true;
+}
+
 Py_ssize_t fal_py_listed_axes(PyObject *arguments)
 {
-    static const Name names[] = {NAME_stride, NAME_dilation, NAME_padding, NAME_output_padding};
+    static const Name names[] = {NAME_stride, NAME_dilation, NAME_padding, NAME_output_padding,
+                                 NAME_upsample};
     Py_ssize_t length = -1;
     for (size_t i = 0; length < 0 && i < sizeof names / sizeof *names; i++) {
         PyObject *value = lookup(arguments, names[i]);
@@ -225,12 +242,23 @@ bool fal_py_read_layer(PyObject *arguments, int axes, fal_conv *conv)
     return read_per_axis(arguments, NAME_stride, axes, conv->stride) &&
            read_per_axis(arguments, NAME_dilation, axes, conv->dilation) &&
            read_per_axis(arguments, NAME_output_padding, axes, conv->output_padding) &&
-           read_padding(arguments, axes, conv) &&
+           read_padding(arguments, axes, conv) && read_upsample(arguments, axes, conv) &&
+           read_real(arguments, NAME_padding_value, &conv->padding_value) &&
+           fal_py_read_flag(arguments, NAME_skip_zero_taps, &conv->skip_zero_taps) &&
            to_integer(NAME_groups, lookup(arguments, NAME_groups), &conv->groups) &&
            to_choice(NAME_padding_mode, lookup(arguments, NAME_padding_mode), padding_modes,
                      &conv->padding_mode) &&
            fal_py_read_flag(arguments, NAME_transposed, &conv->transposed) &&
            fal_py_read_flag(arguments, NAME_flip, &conv->flip);
+}
+
+bool fal_py_read_norm(PyObject *arguments, fal_norm *norm)
+{
+    return to_choice(NAME_kind, fal_py_optional(arguments, NAME_kind), kinds, &norm->kind) &&
+           to_integer(NAME_groups, lookup(arguments, NAME_groups), &norm->groups) &&
+           read_real(arguments, NAME_epsilon, &norm->epsilon) &&
+           read_real(arguments, NAME_momentum, &norm->momentum) &&
+           fal_py_read_flag(arguments, NAME_frozen, &norm->frozen);
 }
 
 static bool read_workspace_limit(PyObject *arguments, size_t *limit)

@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 bool fal_py_framework(PyObject *object, Framework *framework)
@@ -18,6 +19,22 @@ bool fal_py_framework(PyObject *object, Framework *framework)
     }
     Py_DECREF(capsule);
     return true;
+}
+
+bool fal_py_clearly_channels_last(const fal_tensor *tensor, int axes)
+{
+    const int channel = tensor->rank - axes - 1;
+    if (channel < 0 || tensor->shape[channel] < 2 || tensor->strides[channel] == 0)
+        return false;
+    bool positions = false;
+    for (int axis = channel + 1; axis < tensor->rank; axis++) {
+        if (tensor->shape[axis] < 2)
+            continue;
+        if (llabs(tensor->strides[axis]) <= llabs(tensor->strides[channel]))
+            return false;
+        positions = true;
+    }
+    return positions;
 }
 
 PyObject *fal_py_integers(const int64_t *values, int count)
@@ -57,7 +74,7 @@ static bool set_type(Name name, View *view, fal_type type)
 static bool set_rank(Name name, View *view, Py_ssize_t rank)
 {
     if (rank > FAL_MAX_RANK)
-        return REFUSE(PyExc_ValueError, "%U has rank %zd; a convolution's arrays have at most %d",
+        return REFUSE(PyExc_ValueError, "%U has rank %zd; Faltung's arrays have at most %d",
                       fal_py_names[name], rank, FAL_MAX_AXES + 2);
     view->tensor.rank = (int)rank;
     return true;

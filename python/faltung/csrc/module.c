@@ -5,9 +5,23 @@
  * holds one may be waiting for the GIL in a framework's allocator.
  */
 #include "contexts.h"
+#include "norm.h"
+#include "product.h"
 #include "run.h"
 
 /* ---- Calls ----------------------------------------------------------------------------------- */
+
+/* The call must be closed even if this fails. */
+static bool open_call(Call *call, PyObject *number, PyObject *arguments, PyObject *framework)
+{
+    if (!fal_py_call_start(call, arguments, framework))
+        return false;
+    const long operation = PyLong_AsLong(number);
+    if (operation < CONV || operation > CHANNEL_MOMENTS)
+        return REFUSE(PyExc_TypeError, "the operation must be one of this module's constants");
+    return operation < NORM ? fal_py_open_product(call, operation, arguments)
+                            : fal_py_open_norm(call, operation, arguments);
+}
 
 /* (context, operation, arguments, framework, stream) */
 static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count)
@@ -20,7 +34,7 @@ static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count)
         return NULL;
     Call call;
     PyObject *result = NULL;
-    if (fal_py_call_open(&call, args[1], args[2], args[3]))
+    if (open_call(&call, args[1], args[2], args[3]))
         result = fal_py_call_run(&call, context, args[4]);
     fal_py_call_close(&call);
     return result;
@@ -34,7 +48,7 @@ static bool open_tuple(Call *call, fal_context *context, PyObject *tuple)
     PyObject *arguments = NULL;
     PyObject *framework = NULL;
     if (!PyArg_ParseTuple(tuple, "OOO", &operation, &arguments, &framework) ||
-        !fal_py_call_open(call, operation, arguments, framework))
+        !open_call(call, operation, arguments, framework))
         return false;
     PyObject *allocates = PyObject_GetAttr(framework, fal_py_names[NAME_allocates]);
     const bool opened =
@@ -144,7 +158,9 @@ static bool add_constants(PyObject *module)
            PyModule_AddIntMacro(module, CONV_WEIGHT_GRAD) == 0 &&
            PyModule_AddIntMacro(module, BIAS_GRAD) == 0 &&
            PyModule_AddIntMacro(module, GEMM) == 0 && PyModule_AddIntMacro(module, GEMV) == 0 &&
-           PyModule_AddIntMacro(module, GER) == 0;
+           PyModule_AddIntMacro(module, GER) == 0 && PyModule_AddIntMacro(module, NORM) == 0 &&
+           PyModule_AddIntMacro(module, NORM_GRAD) == 0 &&
+           PyModule_AddIntMacro(module, CHANNEL_MOMENTS) == 0;
 }
 
 PyMODINIT_FUNC PyInit__C(void)

@@ -5,9 +5,9 @@ static void ignore_candidate(void *user, const fal_candidate *candidate)
     (void)user, (void)candidate;
 }
 
-static bool allocate_result(Call *call, fal_context *context)
+static bool allocate_result(Call *call, View *result, fal_context *context)
 {
-    if (fal_py_view_new(&call->framework, call->first, &call->result->tensor, call->result))
+    if (fal_py_view_new(&call->framework, call->first, &result->tensor, result))
         return true;
     /* A wrong shape or type is the better thing to report, if that is the cause. */
     call->options.tune = 0;
@@ -65,16 +65,37 @@ static fal_status compute(fal_context *context, const fal_request *request)
                         request->options);
     case FAL_GER:
         return fal_ger(context, request->input, request->weight, request->output, request->options);
+    case FAL_NORM_FORWARD:
+        return fal_norm_forward(context, request->norm, request->input, request->weight,
+                                request->bias, request->output, request->options);
+    case FAL_NORM_BACKWARD:
+        return fal_norm_backward(context, request->norm, request->input, request->weight,
+                                 request->bias, request->output, request->grads, request->options);
+    case FAL_MOMENTS:
+        return fal_moments(context, request->input, request->output, request->options);
     default:
         return fal_bias_grad(context, request->output, request->bias, request->options);
     }
 }
 
+/* A new tuple, with None for those that were not computed. */
+static PyObject *collect_grads(const Call *call)
+{
+    PyObject *tuple = PyTuple_New(ROLE_COUNT - GRAD_OF_INPUT);
+    for (Role role = GRAD_OF_INPUT; tuple && role < ROLE_COUNT; role++) {
+        PyObject *array = call->views[role].array;
+        PyTuple_SetItem(tuple, role - GRAD_OF_INPUT, Py_NewRef(array ? array : Py_None));
+    }
+    return tuple;
+}
+
 PyObject *fal_py_call_run(Call *call, fal_context *context, PyObject *stream)
 {
-    if (!fal_py_call_lend(call, context, stream) ||
-        (!call->result->array && !allocate_result(call, context)))
+    if (!fal_py_call_lend(call, context, stream))
         return NULL;
+    for (View *view = call->views; view < call->views + ROLE_COUNT; view++)
+        if (view->is_result && !view->array && !allocate_result(call, view, context))
+            return NULL;
 
     PyThreadState *thread = PyEval_SaveThread();
     fal_status status = compute(context, &call->request);
@@ -84,5 +105,5 @@ PyObject *fal_py_call_run(Call *call, fal_context *context, PyObject *stream)
 
     if (!fal_py_workspace_close(&call->workspace) || !fal_py_check(status))
         return NULL;
-    return Py_NewRef(call->result->array);
+    return call->result ? Py_NewRef(call->result->array) : collect_grads(call);
 }

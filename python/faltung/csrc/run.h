@@ -8,7 +8,8 @@
  * fal_py_workspace_close. */
 bool fal_py_call_lend(Call *call, fal_context *context, PyObject *stream);
 
-/* Returns the result. `stream` is a handle, or None for the framework's current one. */
+/* Returns the result, or a tuple of a norm's gradients. `stream` is a handle, or None for the
+ * framework's current one. */
 PyObject *fal_py_call_run(Call *call, fal_context *context, PyObject *stream);
 
 #endif

@@ -72,7 +72,7 @@ static int check_configs(Device *device, const Engine *engine, const Sample *sam
     engine->passes[problem->pass]->propose(problem, device, &shortlist);
     int runs = 0;
     for (int i = number % step; i < shortlist.count; i += step, runs++) {
-        const Prepared plan = {problem, &shortlist.best[i], device, NULL, NULL};
+        const Prepared plan = {problem, &shortlist.best[i], .device = device};
         if (!matches_reference(sample, engine, plan, engine == &fal_cpu_direct ? 0 : SLACK))
             fail_msg(
                 "case %d differs from the reference with %s:%s on %s", number, engine->name,
@@ -139,7 +139,7 @@ static float sum_repeated(Device *device, const Problem *problem, size_t limit)
     assert_true(shortlist.count > 0);
     const Candidate *candidate = &shortlist.best[0];
     const Prepared plan = {problem, candidate, device,
-                           calloc(1, fal_cpu_direct.passes[FAL_FORWARD]->state_size), NULL};
+                           .state = calloc(1, fal_cpu_direct.passes[FAL_FORWARD]->state_size)};
     float values[] = {0.1F, 0.1F, 0.1F};
     void *packed = candidate->packed ? malloc(candidate->packed) : NULL;
     const Operands operands = {

@@ -72,7 +72,7 @@ static void check_engine(Bench *bench, Isa isa, int row, const Sample *sample, i
     engine->passes[problem->pass]->propose(problem, device, &shortlist);
     for (int i = 0; i < min64(shortlist.count, 2); i++) {
         const Candidate *candidate = &shortlist.best[i ? 1 + number % (shortlist.count - 1) : 0];
-        const Prepared plan = {problem, candidate, device, NULL, shared};
+        const Prepared plan = {problem, candidate, device, .shared = shared};
         const double slack = problem->precision == FAL_PRECISION_STRICT ? 0 : SLACK;
         if (!matches_reference(sample, engine, plan, slack))
             fail_msg("case %d differs from the reference with %s:%s on %s", number, engine->name,
@@ -88,7 +88,7 @@ static void check_configs(Device *device, const Engine *engine, const Sample *sa
     engine->passes[sample->problem.pass]->propose(&sample->problem, device, &shortlist);
     assert_true(shortlist.count > 0);
     for (int i = 0; i < shortlist.count; i++) {
-        const Prepared plan = {&sample->problem, &shortlist.best[i], device, NULL, NULL};
+        const Prepared plan = {&sample->problem, &shortlist.best[i], .device = device};
         assert_true(matches_reference(sample, engine, plan, 0));
     }
 }

@@ -58,6 +58,21 @@ static bool read_operands(PyObject *const *args, Call *call)
     return fal_torch_read_layer(args[LAYER], call->first.rank - 2, &call->layer);
 }
 
+/* The library would repeat the pattern where PyTorch's layers refuse. */
+static bool check_padding(const fal_conv *conv, const fal_tensor *input)
+{
+    const bool reflects = conv->padding_mode == FAL_PAD_REFLECT;
+    if (!reflects && conv->padding_mode != FAL_PAD_CIRCULAR)
+        return true;
+    for (int axis = 0; axis < input->rank - 2; axis++) {
+        const int64_t most = input->shape[2 + axis] - reflects;
+        if (conv->before[axis] > most || conv->after[axis] > most)
+            return fal_torch_refuse(reflects ? "reflect padding must be less than the input's size"
+                                             : "circular padding must be at most the input's size");
+    }
+    return true;
+}
+
 /* Reads all but the first operand, and gives the result its shape and strides. */
 static bool describe(PyObject *const *args, Call *call)
 {
@@ -68,6 +83,7 @@ static bool describe(PyObject *const *args, Call *call)
     }
     result->type = call->first.type;
     if (!read_operands(args, call) ||
+        (call->pass == FAL_FORWARD && !check_padding(&call->layer.conv, &call->first)) ||
         !(call->pass == FAL_FORWARD
               ? check(fal_conv_output_shape(&call->layer.conv, &call->first, &call->second, result))
               : fal_torch_read_shape(args[EXTRA], call->first.rank, result)))
