@@ -19,9 +19,8 @@ typedef struct {
 } Pages;
 
 /* The whole pages within the result. None if it has gaps, which may be meant to stay unmapped. */
-static Pages result_pages(const Problem *problem, const Operands *operands, int64_t page)
+static Pages result_pages(const Problem *problem, const Operands *operands, Role role, int64_t page)
 {
-    const Role role = result_role(problem);
     const Layout *layout = &problem->layouts[role];
     const int64_t element = (int64_t)fal_type_size(layout->type);
     int64_t shape[DIMS];
@@ -66,10 +65,12 @@ static void map_pieces(const void *argument, int64_t item, int slot)
     }
 }
 
-void fal_cpu_map_result(const Prepared *plan, const Operands *operands, Work work)
+void fal_cpu_map_tensor(const Prepared *plan, const Operands *operands, Role role, Work work)
 {
+    if (!plan->problem->layouts[role].type)
+        return;
     const int64_t page = sysconf(_SC_PAGESIZE);
-    const Pages pages = result_pages(plan->problem, operands, page);
+    const Pages pages = result_pages(plan->problem, operands, role, page);
     const int64_t pieces = (pages.end - pages.begin) / PIECE_BYTES;
 
     /* A heap grows at its end, so the last page tells most. */

@@ -6,8 +6,13 @@
 
 #include "cpu/runtime/spread.h"
 
-/* Has the system map the result, if that is large, without gaps, and new. No byte changes, and no
- * more threads are used than for `work`. Before Linux 5.14 this has no effect. */
-void fal_cpu_map_result(const Prepared *plan, const Operands *operands, Work work);
+/* Has the system map a result, if there is one that is large, without gaps, and new. No byte
+ * changes, and no more threads are used than for `work`. Before Linux 5.14 this has no effect. */
+void fal_cpu_map_tensor(const Prepared *plan, const Operands *operands, Role role, Work work);
+
+static inline void fal_cpu_map_result(const Prepared *plan, const Operands *operands, Work work)
+{
+    fal_cpu_map_tensor(plan, operands, result_role(plan->problem), work);
+}
 
 #endif

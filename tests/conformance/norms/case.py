@@ -99,7 +99,7 @@ class NormCase(Line):
                 running_mean=updates,
                 running_variance=updates,
             )
-        given = [role for role in GRADS[1:] if role in self.inputs]
+        given = [role for role in GRADS[1:] if role in ("weight", "bias", *self.inputs)]
         return self._given(**{f"{role}_grad": True for role in ["input", *given]})
 
     def _given(self, **roles):

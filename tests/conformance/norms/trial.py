@@ -1,9 +1,12 @@
 """A case's tensors on a device, and one checked run of an algorithm on them."""
 
 import contextlib
+import functools
 
 import numpy as np
 import torch
+
+import faltung
 
 from ... import simulator
 from .. import native
@@ -11,6 +14,7 @@ from ..memory import Placed, Scratch
 from ..oracle import locate
 from ..trial import wait
 from . import reference
+from .case import GRADS
 from .data import draw
 from .native import buffers, request
 
@@ -43,6 +47,23 @@ class NormTrial:
 
     def request(self, algorithm, **changes):
         return request(self.case.but(**changes), self.tensors, algorithm)
+
+    def call(self, algorithm):
+        """The case as a call of the Python interface, not yet made."""
+        case, arrays = self.case, {role: placed.view for role, placed in self.tensors.items()}
+        options = {"algorithm": algorithm, "workspace_limit": case.workspace_limit}
+        if case.compute == "moments":
+            return functools.partial(faltung.moments, arrays["x"], out=arrays["moments"], **options)
+        names = "groups", "epsilon", "frozen", "activation", "negative_slope"
+        options |= {name: getattr(case, name) for name in names}
+        options["kind"] = None if case.kind == "none" else case.kind
+        y = arrays.pop("y")
+        if case.compute == "norm_forward":
+            return functools.partial(
+                faltung.norm, **arrays, **options, momentum=case.momentum, out=y
+            )
+        out = faltung.NormGrads(*(arrays.pop(f"{role}_grad", None) for role in GRADS))
+        return functools.partial(faltung.norm_grad, **arrays, **options, dy=y, out=out)
 
     def algorithms(self):
         """Every config that explain lists, best first, and the best for a workspace limit of 0."""
@@ -92,6 +113,9 @@ class NormTrial:
 
     @contextlib.contextmanager
     def _prepared(self, algorithm):
+        if self.case.via == "python":
+            yield self.call(algorithm)
+            return
         with native.Plan(self.device, self.request(algorithm)) as plan:
             limit = self.case.workspace_limit
             assert limit is None or plan.workspace <= limit, f"needs {plan.workspace} bytes"
