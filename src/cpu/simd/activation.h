@@ -37,12 +37,13 @@ static inline Vector vec_normal_cdf(Vector x)
 
 INLINE Snake vec_sine_and_cosine(Vector angle)
 {
-    Snake snake = {0};
+    Real sine[LANES];
+    Real cosine[LANES];
     for (int i = 0; i < LANES; i++) {
-        snake.sine[i] = sin(angle[i]);
-        snake.cosine[i] = cos(angle[i]);
+        sine[i] = sin(angle[i]);
+        cosine[i] = cos(angle[i]);
     }
-    return snake;
+    return (Snake){.sine = vec_load(sine), .cosine = vec_load(cosine)};
 }
 
 #else
