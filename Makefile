@@ -85,7 +85,6 @@ test-arm:
 	    -DFALTUNG_TESTS=ON -DFALTUNG_WERROR=ON
 	$(call run_c_tests,$(BUILD)/arm,cpu_direct cpu_elements cpu_engines)
 
-# The package has faltung.jax only if JAX is there when it is built.
 test-python: test-tools package
 	$(with_package) $(PYTHON) -m pytest $(PYTEST_FLAGS)
 

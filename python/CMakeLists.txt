@@ -45,7 +45,7 @@ endfunction()
 file(GLOB torch_sources CONFIGURE_DEPENDS faltung/torch/csrc/*.c)
 add_binding(_binding faltung/torch ${torch_sources})
 
-# faltung.jax's is built where jaxlib is installed.
+# faltung.jax's needs jaxlib's header, which pip brings for the processors that JAX runs on.
 find_python_package(jaxlib)
 if(EXISTS "${jaxlib}/include/xla/ffi/api/c_api.h")
   add_binding(_xla faltung/jax faltung/jax/xla.c)

@@ -47,6 +47,14 @@ def test_pip(source, distributions, tmp_path):
     ).exists()
 
 
+@pytest.mark.parametrize("jax", ["jax", "jax==0.10.*"])
+def test_one_wheel_serves_the_newest_jax_and_the_oldest(jax, distributions, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path)
+    run(tmp_path / "bin/pip", "install", next(distributions.glob("*.whl")), jax)
+    job = "import faltung.jax; print(faltung.jax.conv([[1.0, 2, 4, 8]], [[[-1.0, 1]]]))"
+    assert run(tmp_path / "bin/python", "-c", job, cwd=tmp_path) == "[[1. 2. 4.]]\n"
+
+
 @pytest.fixture(scope="module")
 def documented(tmp_path_factory):
     """Runs the shell lines of the C manual as a new user. Gives their home and what they print."""

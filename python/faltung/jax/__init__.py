@@ -2,13 +2,17 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from .. import _shapes, _tracing
 from .._conv import Padding, PerAxis
-from . import _call, _manual_axes
+from . import _layer, _primitive
+from ._lax import conv_general_dilated
 
-__all__ = ["conv", "conv_transpose"]
+__all__ = ["conv", "conv_general_dilated", "conv_transpose"]
+
+_ANY_SIZE = 2**16  # stands for a symbolic one while a call is checked
 
 
 def conv(
@@ -60,16 +64,22 @@ def conv_transpose(
 def _convolve(x: Any, w: Any, bias: Any, channels_last: bool, **options: Any) -> Any:
     if x is None or w is None:
         raise TypeError(f"{'x' if x is None else 'w'} is None; it must be an array")
-    x, w, bias = (None if each is None else jnp.asarray(each) for each in (x, w, bias))
+    x, w = jnp.asarray(x), jnp.asarray(w)
     if x.ndim == w.ndim - 1:
         return _convolve(x[None], w, bias, channels_last, **options)[0]
-    logical = (*x.shape[:1], *x.shape[-1:], *x.shape[1:-1]) if channels_last else x.shape
-    arrays = {"x": (x.dtype.name, logical), "w": (w.dtype.name, w.shape)}
-    if bias is not None:
-        arrays["bias"] = bias.dtype.name, bias.shape
-    _tracing.check(arrays, options)
-    batch, channels, *sizes = _shapes.output_shape(options, logical, w.shape)
-    y = (batch, *sizes, channels) if channels_last else (batch, channels, *sizes)
-    description = _call.describe(options, len(sizes), channels_last)
-    layer = _call.Layer(description, channels_last, (y, x.shape, w.shape))
-    return _call.apply(_call.FORWARD, layer, *_manual_axes.vary_together(x, w, bias))
+    axes = tuple(range(x.ndim))
+    axes = (0, axes[-1], *axes[1:-1]) if channels_last and x.ndim > 1 else axes
+    arrays = {"x": x, "w": w} | ({} if bias is None else {"bias": jnp.asarray(bias)})
+    shapes = {name: array.shape for name, array in arrays.items()}
+    shapes["x"] = _layer.in_faltung_order(x.shape, axes)
+    types = {name: (arrays[name].dtype.name, _definite(shape)) for name, shape in shapes.items()}
+    _tracing.check(types, options)
+    layer = _layer.describe(_layer.Layout(axes, tuple(range(w.ndim)), axes), options)
+    shape = _shapes.output_shape(layer._asdict(), shapes["x"], w.shape)
+    return _primitive.forward(
+        *arrays.values(), layer=layer, shape=_layer.in_array_order(shape, axes)
+    )
+
+
+def _definite(shape: tuple[Any, ...]) -> list[int]:
+    return [_ANY_SIZE if jax.export.is_symbolic_dim(size) else size for size in shape]

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Final
 
 from .._C import Context
@@ -5,5 +6,8 @@ from .._C import Context
 CPU: Final[object]  # capsules of XLA_FFI_Handler
 CUDA: Final[object]
 
-def bind(gpu: int, context: Context, /) -> None:
-    """Gives the handlers the context of a GPU or, for -1, of the CPU."""
+def start(cpu: Context, ready_gpu: Callable[[int], Context], /) -> None:
+    """A handler calls `ready_gpu` with the index of a GPU before it first uses that GPU."""
+
+def ask_again() -> None:
+    """Has `ready_gpu` called once more for each GPU, before its next call."""
