@@ -14,6 +14,7 @@ import itertools
 import re
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,29 @@ class Coefficient(ctypes.Structure):
         return SOURCES / self.file.decode().rpartition("src/")[2]
 
 
-def coefficients() -> list[Coefficient]:
+@dataclass
+class Fitted:
+    """One coefficient. If a header defines it, each file that includes that has a copy."""
+
+    path: Path
+    name: str
+    copies: list[Coefficient] = field(default_factory=list)
+
+    @property
+    def value(self) -> float:
+        return float(self.copies[0].value[0])
+
+    @value.setter
+    def value(self, value: float) -> None:
+        for copy in self.copies:
+            copy.value[0] = value
+
+    @property
+    def engine(self) -> str | None:
+        return self.path.parent.name if self.path.parent.parent.name == "engines" else None
+
+
+def coefficients() -> list[Fitted]:
     with Path(faltung._C.__file__).open("rb") as file:
         library = ELFFile(file)
         section = library.get_section_by_name("fal_fitted")
@@ -55,7 +78,12 @@ def coefficients() -> list[Coefficient]:
     loaded = ctypes.cast(ctypes.CDLL(faltung._C.__file__).fal_version, ctypes.c_void_p).value or 0
     table = Coefficient * (section["sh_size"] // ctypes.sizeof(Coefficient))
     found = table.from_address(loaded - anchor["st_value"] + section["sh_addr"])
-    return [each for each in found if "cuda/engines" in str(each.path)]
+    fitted: dict[tuple[Path, str], Fitted] = {}
+    for each in found:
+        key = each.path, each.name.decode()
+        if each.path.is_relative_to(SOURCES / "cuda"):
+            fitted.setdefault(key, Fitted(*key)).copies.append(each)
+    return list(fitted.values())
 
 
 class Timings:
@@ -96,26 +124,30 @@ class Timings:
         return "; ".join(parts)
 
 
-def derivatives(timings: Timings, table: list[Coefficient], base: np.ndarray) -> np.ndarray:
-    """Engines don't share coefficients, so one of each is varied at a time."""
-    engines: dict[str, list[int]] = {}
+def derivatives(timings: Timings, table: list[Fitted], base: np.ndarray) -> np.ndarray:
+    """One coefficient of each engine is varied at a time, and those that engines share alone."""
+    engines: dict[str | None, list[int]] = {}
     for index, each in enumerate(table):
-        engines.setdefault(each.path.parent.name, []).append(index)
+        engines.setdefault(each.engine, []).append(index)
+    rounds = [[index] for index in engines.pop(None, [])]
+    rounds += [
+        [i for i in row if i is not None] for row in itertools.zip_longest(*engines.values())
+    ]
     jacobian = np.zeros((len(base), len(table)))
-    for indices in itertools.zip_longest(*engines.values()):
-        varied = {e: i for e, i in zip(engines, indices, strict=True) if i is not None}
-        for index in varied.values():
-            table[index].value[0] *= np.exp(STEP)
+    for varied in rounds:
+        for index in varied:
+            table[index].value *= np.exp(STEP)
         slopes = np.nan_to_num((timings.estimates() - base) / STEP)
-        for engine, index in varied.items():
-            table[index].value[0] /= np.exp(STEP)
-            jacobian[:, index] = slopes * (timings.engine == engine)
+        for index in varied:
+            table[index].value /= np.exp(STEP)
+            engine = table[index].engine
+            jacobian[:, index] = slopes * (timings.engine == engine) if engine else slopes
     return jacobian
 
 
-def write(each: Coefficient) -> None:
-    pattern = rf"(FITTED\({each.name.decode()},\s*)[^)]*"
-    each.path.write_text(re.sub(pattern, rf"\g<1>{each.value[0]:.3g}", each.path.read_text()))
+def write(each: Fitted) -> None:
+    pattern = rf"(FITTED\({each.name},\s*)[^)]*"
+    each.path.write_text(re.sub(pattern, rf"\g<1>{each.value:.3g}", each.path.read_text()))
 
 
 def main() -> None:
@@ -126,7 +158,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     table, timings = coefficients(), Timings(arguments.file, arguments.device)
-    start = np.array([each.value[0] for each in table])
+    start = np.array([each.value for each in table])
     estimates, change = timings.estimates(), np.zeros(len(table))
     print("before:", timings.describe(estimates), flush=True)
     jacobian = derivatives(timings, table, estimates)
@@ -136,13 +168,11 @@ def main() -> None:
         normal = jacobian.T * weights @ jacobian + PULL * np.eye(len(table))
         change += np.linalg.solve(normal, jacobian.T @ (weights * errors) - PULL * change)
         for each, value in zip(table, start * np.exp(change), strict=True):
-            each.value[0] = value
+            each.value = value
         estimates = timings.estimates()
         print("after: ", timings.describe(estimates), flush=True)
     for each, old in zip(table, start, strict=True):
-        print(
-            each.path.relative_to(SOURCES), each.name.decode(), f"{old:.3g} -> {each.value[0]:.3g}"
-        )
+        print(each.path.relative_to(SOURCES), each.name, f"{old:.3g} -> {each.value:.3g}")
         if arguments.write:
             write(each)
 

@@ -65,6 +65,7 @@ EXPERIMENTS: dict[str, Callable[[bool], str]] = {
 def run(name: str, mode: str, cache: str, log: bool = False) -> str:
     """The experiment's own result or, with the log on, the counts that the log gives."""
     environment = os.environ | {"FALTUNG_CACHE_DIR": cache, "FALTUNG_LOG": str(int(log))}
+    environment["CUDA_CACHE_DISABLE"] = "1"  # NVRTC has a cache of its own
     command = [sys.executable, __file__, name, mode]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     if not log:

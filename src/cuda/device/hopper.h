@@ -33,11 +33,11 @@ const char *fal_hopper_stand_in(const Problem *problem, const Device *device);
 static const double SHARED_BYTES_PER_CYCLE = 128;
 static const double L2_BYTES_PER_CYCLE = 28; /* when all multiprocessors read at once */
 
-/* Fitted to timings, and common to several cost models. */
-static const double REQUEST_CYCLES = 5.5;        /* L2, for a line of a channels-first box */
-static const double LINE_CYCLES = 1.6;           /* TMA, for a line of a box */
-static const double UNALIGNED_LINE_CYCLES = 3.1; /* if that starts within a sector */
-static const double OVERLAP_LOSS = 0.12;         /* of two things that take equally long */
+/* Common to several cost models. */
+FITTED(REQUEST_CYCLES, 5.5);        /* L2, for a line of a channels-first box */
+FITTED(LINE_CYCLES, 1.6);           /* TMA, for a line of a box */
+FITTED(UNALIGNED_LINE_CYCLES, 3.1); /* if that starts within a sector */
+FITTED(OVERLAP_LOSS, 0.12);         /* of two things that take equally long */
 
 /* ptxas never gives this many of a thread's registers to the operands of an MMA. */
 enum { RESERVED_REGISTERS = 26 };
