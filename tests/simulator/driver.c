@@ -117,6 +117,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         [CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR] = card.arch % 10,
         [CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT] = card.multiprocessors,
         [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN] = shared_limit(),
+        [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = (50 << 20) / 132 * card.multiprocessors,
         [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1980000,
         [CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE] = 2619000,
         [CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH] = 5120 * card.multiprocessors / 132,

@@ -23,6 +23,7 @@ typedef struct {
     int arch; /* the compute capability, such as 90 */
     int multiprocessors;
     int shared_bytes;      /* the most that one block may have */
+    int cache_bytes;       /* of L2 */
     double clock;          /* cycles per second, under load */
     double bandwidth;      /* bytes per second, that a copy reaches */
     double launch_seconds; /* from a kernel's launch to its first work */

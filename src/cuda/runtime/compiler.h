@@ -10,7 +10,7 @@ typedef struct {
     const char *text;
 } KernelFile;
 
-enum { MAX_KERNEL_FILES = 128 };
+enum { MAX_KERNEL_FILES = 160 };
 
 /* All device code, ending with a NULL name. The build generates this. */
 extern const KernelFile fal_kernel_files[];

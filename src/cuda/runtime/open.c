@@ -56,6 +56,7 @@ static fal_status query_chip(CUdevice handle, Chip *chip)
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, &minor},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &chip->multiprocessors},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, &chip->shared_bytes},
+        {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, &chip->cache_bytes},
         {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, &kilohertz},
         {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, &memory_kilohertz},
         {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, &bus_bits},

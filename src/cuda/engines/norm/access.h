@@ -1,0 +1,54 @@
+/* How the kernels walk a norm's tensors: the order of the axes, and the vectors. */
+#ifndef FAL_CUDA_ENGINES_NORM_ACCESS_H
+#define FAL_CUDA_ENGINES_NORM_ACCESS_H
+
+#include "cuda/engines/norm/params.h"
+#include "cuda/runtime/source.h"
+#include "problem/problem.h"
+
+static const Role TENSOR_ROLES[NORM_TENSORS] = {INPUT, OUTPUT, ADDEND, INPUT_GRAD, ADDEND_GRAD};
+
+typedef struct {
+    NormParams params; /* with sizes and strides alone */
+    int rank;          /* the number of digits */
+    bool across, ragged;
+    int vector;
+    int types[NORM_TENSORS];      /* 0 for a tensor that is absent */
+    int vectorized[NORM_TENSORS]; /* otherwise it is read or written element by element */
+} Access;
+
+static inline bool has_role(const Problem *problem, Role role)
+{
+    return problem->layouts[role].type != 0;
+}
+
+static inline bool is_per_pixel(const Problem *problem)
+{
+    return problem->norm == FAL_NORM_LAYER || problem->norm == FAL_NORM_RMS;
+}
+
+/* Whether the norm takes statistics of its input. */
+static inline bool has_statistics(const Problem *problem)
+{
+    return problem->pass == FAL_MOMENTS || (problem->norm != FAL_NORM_NONE && !problem->frozen);
+}
+
+static inline bool has_parameter_grads(const Problem *problem)
+{
+    return has_role(problem, SCALE_GRAD) || has_role(problem, BIAS_GRAD) ||
+           has_role(problem, ACTIVATION_WEIGHT_GRAD);
+}
+
+/* With the longest vector that the tensors allow. */
+Access fal_norm_access(const Problem *problem);
+
+/* The items of a sample along each digit, and in all. */
+int64_t fal_norm_items(const Access *access, NormTiling *tiling);
+
+/* The bytes of one element in each of the tensors from `first` to `last` that are present. */
+int fal_norm_bytes(const Access *access, int first, int last);
+
+/* Begins the source of a kernel that reaches the first `tensors` tensors. */
+Source fal_norm_source(const char *name, const Problem *problem, const Access *access, int tensors);
+
+#endif

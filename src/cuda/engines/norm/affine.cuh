@@ -1,0 +1,124 @@
+// What a norm does to one element once it has the statistics, and the sums of its backward pass.
+#pragma once
+#include "cuda/device/activation.cuh"
+#include "cuda/engines/norm/params.h"
+#include "cuda/stages/statistics.cuh"
+
+constexpr bool HAS_ACTIVATION_WEIGHT =
+    ACTIVATION == ACTIVATION_PRELU || ACTIVATION == ACTIVATION_SNAKE;
+
+INLINE Real inverse_deviation(const NormParams &p, Real variance)
+{
+    const Real padded = variance + Real(p.epsilon);
+    return IS_16_BIT ? rsqrtf(padded) : 1 / sqrt(padded);
+}
+
+// A channel's parameters.
+struct Affine {
+    Real weight, bias, activation_parameter;
+
+    static INLINE Affine of(const NormParams &p, i64 channel)
+    {
+        const Parameters &from = p.parameters;
+        return {load_channel(from.weight, channel, 1), load_channel(from.bias, channel),
+                load_channel(from.activation_weight, channel, Real(p.negative_slope))};
+    }
+
+    // The input of the activation. Both passes must get the same bits here, or they would disagree
+    // on the side of a ReLU.
+    INLINE Real apply(Real normalized, Real addend, bool has_addend) const
+    {
+        const Real value = fma(normalized, weight, bias);
+        return has_addend ? value + addend : value;
+    }
+};
+
+// The statistics of a channel's set.
+struct Scaling {
+    Real mean = 0, inverse_deviation = 1;
+
+    static INLINE Scaling of(const NormParams &p, Real mean, Real variance)
+    {
+        return {mean, ::inverse_deviation(p, variance)};
+    }
+
+    // From the running statistics, from those that a kernel before has left, or none.
+    static INLINE Scaling stored(const NormParams &p, i64 sample, i64 channel)
+    {
+        const Statistics &from = p.statistics;
+        if (p.frozen)
+            return of(p, load_channel(from.running_mean, channel),
+                      load_channel(from.running_variance, channel));
+        const Real *const data = static_cast<const Real *>(from.data);
+        const i64 set = (sample * p.channels + channel) / p.group;
+        return data ? of(p, data[set], data[from.sets + set]) : Scaling{};
+    }
+
+    // The mean is subtracted first: folded into the bias, it would cancel digits that matter.
+    INLINE Real normalize(Real x) const
+    {
+        return (x - mean) * inverse_deviation;
+    }
+};
+
+// With g the gradient of the activation's input, the sums of g, of g times the normalized x, and of
+// the activation weight's terms. Over a channel they are the gradients of its parameters.
+struct GradSums {
+    Real bias, weight, activation_weight;
+
+    // Adds an element, and gives its g.
+    INLINE Real add(const Affine &affine, Real normalized, Real addend, bool has_addend, Real dy)
+    {
+        const Real value = affine.apply(normalized, addend, has_addend);
+        const Real g = activation_grad(value, ACTIVATION, affine.activation_parameter, dy);
+        bias += g;
+        weight = fma(g, normalized, weight);
+        if constexpr (HAS_ACTIVATION_WEIGHT)
+            activation_weight +=
+                activation_weight_grad(value, ACTIVATION, affine.activation_parameter, dy);
+        return g;
+    }
+
+    // Summed over a set, these give the part of dx that flows through its statistics.
+    INLINE GradSums times(Real channel_weight) const
+    {
+        return {bias * channel_weight, weight * channel_weight, 0};
+    }
+
+    INLINE void store_partial(const PartialPlanes &planes, i64 index) const
+    {
+        partial_at(planes, 0, index) = bias;
+        partial_at(planes, 1, index) = weight;
+        partial_at(planes, 2, index) = activation_weight;
+    }
+
+    INLINE void store_grads(const NormParams &p, i64 channel) const
+    {
+        store_channel(p.grads.bias, channel, bias);
+        store_channel(p.grads.weight, channel, weight);
+        if (!p.shared_activation_weight)
+            store_channel(p.grads.activation_weight, channel, activation_weight);
+    }
+};
+
+INLINE GradSums merge(const GradSums &a, const GradSums &b)
+{
+    return {a.bias + b.bias, a.weight + b.weight, a.activation_weight + b.activation_weight};
+}
+
+// dx = (weight * g - mean(weight * g) - normalized * mean(weight * g * normalized)) / deviation,
+// with the means over the set.
+struct InputGrad {
+    Real of_g, of_normalized, constant;
+
+    static INLINE InputGrad of(Real inverse_deviation, Real weight, const GradSums &set, Real count)
+    {
+        return {weight * inverse_deviation, -inverse_deviation * (set.weight / count),
+                -inverse_deviation * (set.bias / count)};
+    }
+
+    INLINE Real operator()(Real g, Real normalized) const
+    {
+        return fma(of_g, g, fma(of_normalized, normalized, constant));
+    }
+};

@@ -1,0 +1,54 @@
+/* The parameters that all kernels of the engine share. README.md has the words. */
+#ifndef FAL_CUDA_ENGINES_NORM_PARAMS_H
+#define FAL_CUDA_ENGINES_NORM_PARAMS_H
+
+#include "cuda/stages/moments_params.h"
+
+enum { NORM_THREADS = 256, MAX_DIGITS = 4 };
+
+/* Y is the output, or in the backward pass its gradient. */
+enum { TENSOR_X, TENSOR_Y, TENSOR_ADDEND, TENSOR_DX, TENSOR_DADDEND, NORM_TENSORS };
+
+/* Strides are in elements. */
+typedef struct {
+    void *data;
+    i64 sample, channel;
+    i64 digits[MAX_DIGITS]; /* the first is from pixel to pixel, not from item to item */
+    i64 span;               /* the elements from `data` to the end of the last */
+} NormTensor;
+
+typedef struct {
+    ChannelVector weight, bias, activation_weight;
+} Parameters;
+
+typedef struct {
+    NormTensor tensors[NORM_TENSORS];
+    Parameters parameters, grads;
+    Statistics statistics;
+    PartialPlanes partials;
+    void *set_sums; /* of the backward pass: a pair for each set */
+    double epsilon, negative_slope;
+
+    i64 samples, channels, group;
+    i64 pixels;            /* of a sample */
+    i64 sizes[MAX_DIGITS]; /* in pixels */
+    int frozen;
+    int shared_activation_weight;
+} NormParams;
+
+/* How a kernel's blocks and threads divide the items. */
+typedef struct {
+    Divisor digits[MAX_DIGITS]; /* in items */
+    unsigned items, batches;    /* of a sample */
+    Divisor parts, channel_blocks;
+    Divisor columns, lanes;
+    int lanes_in_warp; /* that are neighbours there */
+} NormTiling;
+
+/* The blocks of grad_sums.cu, in the order of their jobs. */
+typedef struct {
+    int set_blocks, set_width;
+    int channel_blocks, channel_width;
+} GradSumJobs;
+
+#endif
