@@ -47,8 +47,6 @@ const char *fal_missing_capability(const Capabilities *can, const Problem *probl
          "it takes no activation weight"},
         {CAN_MOMENTS, problem->layouts[MOMENTS].type, "it gives no moments"},
         {CAN_UPSAMPLE, has_upsampling(problem), "it does not upsample"},
-        {CAN_SYMMETRIC_PADDING, problem->padding_mode == FAL_PAD_SYMMETRIC,
-         "it has no symmetric padding"},
         {CAN_WIDE_PADDING, fal_has_wide_padding(problem), "the padding is wider than the input"},
         {CAN_PADDING_VALUE, problem->padding_filled, "it takes no padding value"},
         {CAN_SKIP_ZERO_TAPS, problem->skips_zero_taps, "it does not skip zero taps"},

@@ -28,11 +28,10 @@ typedef enum {
     CAN_MOMENTS = 1 << 17, /* without it, a second plan works them out from the result */
 
     CAN_UPSAMPLE = 1 << 18,
-    CAN_SYMMETRIC_PADDING = 1 << 19,
-    CAN_WIDE_PADDING = 1 << 20, /* see fal_has_wide_padding */
-    CAN_PADDING_VALUE = 1 << 21,
-    CAN_SKIP_ZERO_TAPS = 1 << 22,
-    CAN_WIDE_RESULT = 1 << 23, /* a float32 image from 16-bit operands, for a nested plan */
+    CAN_WIDE_PADDING = 1 << 19, /* see fal_has_wide_padding */
+    CAN_PADDING_VALUE = 1 << 20,
+    CAN_SKIP_ZERO_TAPS = 1 << 21,
+    CAN_WIDE_RESULT = 1 << 22, /* a float32 image from 16-bit operands, for a nested plan */
 } Feature;
 
 /* A new feature joins one of these sets only if all who name the set get it by shared code. */

@@ -54,6 +54,8 @@ class Case(Line):
     dilation: int | tuple = 1
     padding: int | str | tuple = 0  # a number, a name, or a (before, after) pair for each axis
     padding_mode: str = "zeros"
+    padding_value: float | str = 0  # or "nan", "inf" or "-inf"
+    skip_zero_taps: bool = False
     groups: int = 1
     transposed: bool = False
     output_padding: int | tuple = 0
@@ -138,7 +140,7 @@ class Case(Line):
 
     @property
     def valid(self):
-        """Whether the output has a size, and the padding is within its mode's limit."""
+        """Whether the output has a size, and the padding is within PyTorch's limits."""
         excess = {"reflect": 1, "circular": 0}.get(self.padding_mode, -math.inf)
         return all(
             axis.output >= 1 and max(axis.before, axis.after) <= axis.input - excess
@@ -180,7 +182,7 @@ def _spell(value, separator="x"):
 def _read(text):
     if text in ("None", "True", "False"):
         return ast.literal_eval(text)
-    if text[0].isalpha():
+    if text.lstrip("-")[0].isalpha():
         return text
     for separator in "x:":
         if separator in text:

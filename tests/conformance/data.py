@@ -42,6 +42,13 @@ FLOAT16_OUTLIER = 6e4
 
 
 def draw(case, role, generator):
+    values = _draw(case, role, generator)
+    if case.skip_zero_taps and role == "w":
+        return values * (torch.rand(values.shape, generator=generator, device=values.device) > 0.4)
+    return values
+
+
+def _draw(case, role, generator):
     shape, where = case.shape(role), {"generator": generator, "device": generator.device}
     if case.data in ("ones", "unrounded"):
         value = 1 if case.data == "ones" else 1 + 2**-10 - 2**-20

@@ -7,6 +7,7 @@ from .case import ACTIVATIONS, HALF_TYPES, PASSES, RESULT, TYPES, Case
 
 NAMED_PADDINGS = ("valid", "full", "half", "same", "causal")
 ORDERS = ("first", "last")
+REPEATING_MODES = ("reflect", "replicate", "circular", "symmetric")
 
 
 def _generate(draw, count, seed):
@@ -20,8 +21,9 @@ def _generate(draw, count, seed):
 
 
 def one(family, rng):
-    """A layer of `small`, `dense` or `grouped`, from anywhere in its cycle."""
-    draw = {small: _draw_small, dense: _draw_dense, grouped: _draw_grouped}[family]
+    """A layer of one of these families, from anywhere in its cycle."""
+    draws = {small: _draw_small, dense: _draw_dense, grouped: _draw_grouped, filters: _draw_filter}
+    draw = draws[family]
     return _generate(lambda own, _: draw(own, own.randrange(10_000)), 1, rng.random())[0]
 
 
@@ -186,6 +188,58 @@ def _draw_blocked(rng, index):
     )
     case = _vary_geometry(rng, case, index)
     return case if case.valid and 2e7 < case.products < 2e8 and _elements(case) < 1e6 else None
+
+
+def filters(count, seed):
+    """Filters as SciPy has them: one for each channel, along any of the axes, often a box."""
+    return _generate(_draw_filter, count, seed)
+
+
+def _draw_filter(rng, index):
+    rank = 1 + index % 3
+    sizes = [(1, 30, 700, 4096, 9001), (1, 3, 20, 47, 128, 300), (2, 3, 12, 21, 40, 72)][rank - 1]
+    taps = [(2, 5, 17, 33, 64, 301, 1100), (1, 2, 3, 3, 7, 12, 25), (1, 2, 3, 3, 5)][rank - 1]
+    groups = rng.choice([1, 1, 1, 3])
+    case = Case(
+        n=rng.choice([1, 1, 3, 19]),
+        cin=groups,
+        cout=groups * rng.choice([1, 1, 1, 1, 2]),
+        groups=groups,
+        size=tuple(rng.choices(sizes, k=rank)),
+        taps=tuple(rng.choices(taps, k=rank)),
+        padding=rng.choice(["same", "same", "half", "full", "valid", "causal"]),
+        flip=rng.random() < 0.3,
+        dtype=rng.choice([*TYPES, *TYPES[:2] * 2]),
+        x=rng.choice(["first", "first", "first", "last", "shuffled"]),
+        y=rng.choice(["first", "first", "first", "last", "shuffled"]),
+    )
+    if index % 2:
+        along, length = rng.randrange(rank), rng.choice([2, 3, 9, 17, 32, 45, 130, 301])
+        case = case.but(taps=tuple(length if a == along else 1 for a in range(rank)))
+        case = case.but(w="first+uniform") if index % 4 == 1 else case
+    return case if case.valid and case.products < 4e6 and _elements(case) < 2e5 else None
+
+
+def repadded(cases):
+    """Gives the cases any padding mode or value, often wider than the input, and zero taps."""
+    return [case if case.transposed else _repad(case) for case in cases]
+
+
+def _repad(case):
+    rng = random.Random(case.seed)
+    mode = rng.choice(["zeros", "zeros", "symmetric", "symmetric", *REPEATING_MODES])
+    if rng.random() < 0.4:
+        most = [min(3 * size + 2, 4000 ** (1 / len(case.size))) for size in case.size]
+        more = [(rng.randrange(int(limit)), rng.randrange(int(limit))) for limit in most]
+        sides = zip(case.axes, more, strict=True)
+        wider = case.but(padding=tuple((a.before + b, a.after + c) for a, (b, c) in sides))
+        case = wider if wider.products < max(2 * case.products, 1e6) else case
+    if mode == "zeros" and case.compute != "input_grad" and case.data not in ("counts", "mask"):
+        plain = case.data == "normal" and not (case.activation or case.bias or case.addend)
+        values = [1, 2, *([-0.3, "nan", "inf", "-inf"] if plain else [])]
+        case = case.but(padding_value=rng.choice(values))
+    skips = case.compute == "forward" and rng.random() < 0.5
+    return case.but(padding_mode=mode, skip_zero_taps=skips)
 
 
 def _vary_geometry(rng, case, index):

@@ -10,6 +10,7 @@ from .fence import fenced
 POISON = 0xFF  # bytes that make a NaN in all four types
 GUARD_BYTES = 512
 VIEWS = ("sliced", "cropped", "misaligned", "reversed", "broadcast")
+RARE_VIEWS = ("uniform", "fenced")
 
 
 def poisoned(count, device):
@@ -29,20 +30,21 @@ class Placed:
     misaligned              one element past an aligned address
     reversed                some strides are negative, which only the C interface can be told
     broadcast               one stride is zero
+    uniform                 the innermost stride that matters is zero, as in a box filter
     fenced                  in place of the guard after it, there is no memory
     """
 
     def __init__(self, shape, dtype, layout, device, seed):
         order, *views = layout.split("+")
-        assert order in ("first", "last", "shuffled") and set(views) <= {*VIEWS, "fenced"}, layout
+        assert order in ("first", "last", "shuffled") and set(views) <= {*VIEWS, *RARE_VIEWS}
         rng = random.Random(seed)
         strides, span = _strides(shape, dtype.itemsize, order, views, rng)
         long_dims = [dim for dim, size in enumerate(shape) if size > 1]
         self.reversed, self.repeated = [], None
         if "reversed" in views and long_dims:
             self.reversed = rng.sample(long_dims, rng.randint(1, len(long_dims)))
-        if "broadcast" in views and long_dims:
-            self.repeated = rng.choice(long_dims)
+        if {"broadcast", "uniform"} & set(views) and long_dims:
+            self.repeated = rng.choice(long_dims) if "broadcast" in views else long_dims[-1]
             strides[self.repeated] = 0
         if "fenced" in views:
             self.block = fenced(span * dtype.itemsize + GUARD_BYTES, device).fill_(POISON)

@@ -16,7 +16,7 @@ from .case import ACTIVATIONS, RESULT, TYPES
 
 INVALID_VALUE, INVALID_TYPE, UNSUPPORTED, OUT_OF_MEMORY, UNAVAILABLE = range(1, 6)
 PADDINGS = (None, "valid", "full", "half", "same", "causal")
-PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 PRECISIONS = ("default", "tf32", "strict")
 FIELDS = {"x": "input", "w": "weight", "bias": "bias", "y": "output"}
 
@@ -43,6 +43,9 @@ class Conv(ctypes.Structure):
         (c_int64 * 3, "stride dilation before after output_padding"),
         (c_int64, "groups"),
         (c_int, "padding padding_mode transposed flip"),
+        (c_int64 * 3, "upsample"),
+        (c_double, "padding_value"),
+        (c_int, "skip_zero_taps reserved"),
     )
 
 
@@ -201,6 +204,8 @@ def _conv(case):
         padding_mode=PADDING_MODES.index(case.padding_mode),
         transposed=case.transposed,
         flip=case.flip,
+        padding_value=float(case.padding_value),
+        skip_zero_taps=case.skip_zero_taps,
     )
 
 

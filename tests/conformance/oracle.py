@@ -23,13 +23,16 @@ INTEGER_SLACK = 1 / 32
 
 class Oracle:
     def __init__(self, case, values):
+        non_finite = case.data in NON_FINITE or isinstance(case.padding_value, str)
+        if case.padding_value and case.compute != "input_grad":
+            case, values = reference.with_padding_written(case, values)
         self.case = case
         self.dtype = getattr(torch, case.type_of(case.result))
         self.bound = BOUNDS[case.type_of(case.result)]
         if case.precision == "tf32" and case.dtype == "float32":
             self.bound = UNROUNDED_BOUND if case.data == "unrounded" else TF32_BOUND
         self.non_finite = None
-        if case.data in NON_FINITE:
+        if non_finite:
             source = values[source_role(case)]
             self.non_finite = case.alpha * _non_finite_sums(case, values)
             bad = ~source.isfinite()
@@ -107,6 +110,8 @@ def locate(wrong, got, right):
 def terms_with(case, values, marked):
     """For each result, how many of its terms have an element of the source that is `marked`."""
     ones = {role: torch.ones_like(value) for role, value in values.items()}
+    if case.skip_zero_taps:
+        ones["w"] = (values["w"] != 0).double()
     return reference.sums(case, ones | {source_role(case): marked.double()})
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import torch
 from torch.nn import functional
 
@@ -84,11 +85,27 @@ def _sources(axis, size, count, mode):
     span = (count - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1
     outside = {
         "zeros": lambda i: size,
-        "reflect": lambda i: -i if i < 0 else 2 * (size - 1) - i,
+        "reflect": lambda i: _bounce(i, 0, size - 1) if size > 1 else 0,
+        "symmetric": lambda i: _bounce(i, -0.5, size - 0.5),
         "replicate": lambda i: 0 if i < 0 else size - 1,
         "circular": lambda i: i % size,
     }[mode]
     return [i if 0 <= i < size else outside(i) for i in range(-axis.before, span - axis.before)]
+
+
+def _bounce(i, low, high):
+    """Mirrors a position at both ends until it lies between them."""
+    while not low <= i <= high:
+        i = 2 * (low if i < low else high) - i
+    return int(i)
+
+
+def with_padding_written(case, values):
+    """A case that has a padding value, as one whose input holds the padding."""
+    sides = [side for axis in reversed(case.axes) for side in (axis.before, axis.after)]
+    value = torch.tensor(float(case.padding_value), dtype=torch.float64)
+    x = functional.pad(values["x"], sides, value=float(value.to(getattr(torch, case.dtype))))
+    return case.but(size=tuple(x.shape[2:]), padding=0, padding_value=0), values | {"x": x}
 
 
 def before_activation(case, values, total):
@@ -143,7 +160,18 @@ def _pytorch_layer(case, x, w, bias):
             y = y.narrow(dim, axis.before, axis.output)
     else:
         sides = [side for axis in reversed(axes) for side in (axis.before, axis.after)]
-        mode = "constant" if case.padding_mode == "zeros" else case.padding_mode
-        x = functional.pad(x, sides, mode)
+        if case.valid and case.padding_mode != "symmetric":
+            x = functional.pad(x, sides, case.padding_mode.replace("zeros", "constant"))
+        else:
+            x = _padded_by_numpy(case, x)
         y = getattr(functional, f"conv{rank}d")(x, w, groups=case.groups, **geometry)
     return y + bias.reshape(-1, *[1] * rank)
+
+
+def _padded_by_numpy(case, x):
+    """PyTorch has no symmetric padding, and none that is wider than the input."""
+    mode = {"circular": "wrap", "replicate": "edge"}.get(case.padding_mode, case.padding_mode)
+    for dim, axis in enumerate(case.axes, 2):
+        sources = np.pad(np.arange(axis.input), (axis.before, axis.after), mode)
+        x = x.index_select(dim, torch.tensor(sources, device=x.device))
+    return x

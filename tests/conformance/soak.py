@@ -27,7 +27,7 @@ NORM_SHARE = 0.2  # of the problems, where other engines run too
 AS_USERS_HAVE_IT = sorted(FOR_LOCAL_ENGINES)
 
 # Each with its weight. Most are small, since corners cost nothing there.
-FAMILIES = {families.small: 16, families.grouped: 1, families.dense: 3}
+FAMILIES = {families.small: 16, families.grouped: 1, families.dense: 3, families.filters: 3}
 
 
 def draw_case(rng, products, weights=FAMILIES):
@@ -52,6 +52,8 @@ def draw_case(rng, products, weights=FAMILIES):
         case = families.fuse(case, rng.randrange(1000), case.data)
     if rng.random() < 0.35:
         (case,) = families.viewed([case], rng.choice(VIEWS))
+    if rng.random() < (0.8 if family is families.filters else 0.2):
+        (case,) = families.repadded([case])
     return case
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from .case import TYPES, Case
-from .families import fused, in_passes, varied
+from .families import REPEATING_MODES, fused, in_passes, varied
 from .harness import check
 
 LAYERS = [
@@ -30,7 +30,6 @@ PADDED = [
         "size=12x13x70 taps=4x5x6 padding=3",
     ]
 ]
-MODES = ("reflect", "replicate", "circular")
 
 
 @pytest.mark.parametrize("data", ["normal", "integers"])
@@ -43,7 +42,7 @@ def test_large_filters_with_a_fused_result(device, dtype):
     check(fused(in_passes(varied([*LAYERS[2:4], LAYERS[-1]], dtype=dtype))), device)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", REPEATING_MODES)
 def test_wide_padding(device, mode):
     check(in_passes(varied(PADDED, padding_mode=mode)), device, configs=2)
 

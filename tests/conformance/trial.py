@@ -155,6 +155,10 @@ class Trial:
             names = ["stride", "dilation", "padding", "groups", "flip"]
             names.append("output_padding" if case.transposed else "padding_mode")
             options |= {name: getattr(case, name) for name in names}
+        if case.padding_value:
+            options["padding_value"] = float(case.padding_value)
+        if case.skip_zero_taps:
+            options["skip_zero_taps"] = True
         return functools.partial(function, *arguments, **options, algorithm=algorithm)
 
     def request(self, algorithm, **changes):

@@ -87,6 +87,23 @@ INLINE Vector vec_if_less(Vector a, Vector b, Vector then, Vector otherwise)
     return (Vector)((less & (LaneNumbers)then) | (~less & (LaneNumbers)otherwise));
 }
 
+/* `values`, but zero where `test` is. */
+INLINE Vector vec_unless_zero(Vector test, Vector values)
+{
+    return (Vector)((LaneNumbers)(test != vec_zero()) & (LaneNumbers)values);
+}
+
+INLINE bool vec_has_nan(Vector values)
+{
+    typedef uint64_t Words __attribute__((vector_size(VECTOR_BYTES)));
+    const Words unordered = (Words)(values != values); /* NOLINT(misc-redundant-expression) */
+    uint64_t any = 0;
+    UNROLL
+    for (int i = 0; i < VECTOR_BYTES / 8; i++)
+        any |= unordered[i];
+    return any != 0;
+}
+
 #if VECTOR_BYTES == 16
 INLINE Vector vec_load_part(const Real *from, int count)
 {

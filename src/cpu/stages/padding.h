@@ -1,9 +1,9 @@
-/* What the padding modes show. Padding is never wider than one reflection or one period, as the
- * core has checked. */
+/* What the padding shows. Where it is wider than the input, its pattern repeats. */
 #ifndef FAL_CPU_STAGES_PADDING_H
 #define FAL_CPU_STAGES_PADDING_H
 
 #include "base/integers.h"
+#include "cpu/simd/elements.h"
 #include "problem/problem.h"
 
 /* Whether the gradient of the padding has to be added to the input's. */
@@ -12,20 +12,40 @@ static inline bool needs_borders(const Problem *problem)
     return problem->pass == FAL_INPUT_GRAD && problem->padding_mode != FAL_PAD_ZEROS;
 }
 
-/* The index inside an axis that `index` is a copy of, or `index` itself if that is inside. The mode
- * is not zeros. */
-static inline int64_t padding_original(int64_t index, int64_t size, fal_padding_mode mode)
+/* `count` neighbouring indices of a padded axis, of which the i-th is a copy of the input's
+ * original + i * direction; or is blank, and holds the padding value. */
+typedef struct {
+    int64_t original, count;
+    int direction;
+    bool blank;
+} PaddingRun;
+
+/* The run that starts at `index`. It lies wholly before, inside or after the input. */
+static inline PaddingRun padding_run(int64_t index, int64_t size, fal_padding_mode mode)
 {
-    const int64_t edge = min64(max64(index, 0), size - 1);
-    return mode == FAL_PAD_REFLECT     ? edge - (index - edge)
-           : mode == FAL_PAD_REPLICATE ? edge
-                                       : modulo(index, size);
+    if (index >= 0 && index < size)
+        return (PaddingRun){index, size - index, 1, false};
+    const int64_t most = index < 0 ? -index : INT64_MAX / 2;
+    if (mode == FAL_PAD_ZEROS || mode == FAL_PAD_REPLICATE || size == 1)
+        return (PaddingRun){index < 0 ? 0 : size - 1, most, 0, mode == FAL_PAD_ZEROS};
+
+    const int64_t rising = size - (mode == FAL_PAD_REFLECT); /* indices of a period */
+    const int64_t at = modulo(index, mode == FAL_PAD_CIRCULAR ? size : 2 * rising);
+    if (at < rising)
+        return (PaddingRun){at, size - at, 1, false};
+    const int64_t original = size - 1 - (at - rising);
+    return (PaddingRun){original, min64(original + 1, most), -1, false};
 }
 
-/* How that changes from one index of the padding to the next. */
-static inline int padding_direction(fal_padding_mode mode)
+/* The padding value, as an element of this type would hold it. */
+static inline double rounded_padding_value(fal_type type, const Operands *operands)
 {
-    return mode == FAL_PAD_REFLECT ? -1 : mode == FAL_PAD_REPLICATE ? 0 : 1;
+    double element;
+    double value;
+    const Strip strip = {.data = &element, .type = type, .count = 1};
+    fal_store_doubles(&strip, &operands->padding_value);
+    fal_load_doubles(&strip, &value);
+    return value;
 }
 
 #endif

@@ -13,6 +13,8 @@ INLINE Index unpadded(Index position, Index size, int padding_mode)
     switch (padding_mode) {
     case PAD_REFLECT:
         return low ? -position : 2 * (size - 1) - position;
+    case PAD_SYMMETRIC:
+        return low ? -1 - position : 2 * size - 1 - position;
     case PAD_REPLICATE:
         return low ? 0 : size - 1;
     case PAD_CIRCULAR:
@@ -20,6 +22,29 @@ INLINE Index unpadded(Index position, Index size, int padding_mode)
     default:
         return position;
     }
+}
+
+// The same for padding of any width, whose pattern repeats.
+template <class Index>
+INLINE Index unpadded_wide(Index position, Index size, int padding_mode)
+{
+    if (padding_mode != PAD_ZEROS && padding_mode != PAD_REPLICATE &&
+        (position <= -size || position >= 2 * size - 1)) {
+        const Index period = padding_mode == PAD_CIRCULAR    ? size
+                             : padding_mode == PAD_SYMMETRIC ? 2 * size
+                                                             : max(2 * size - 2, Index(1));
+        position %= period;
+        position += position < 0 ? period : 0;
+    }
+    return unpadded(position, size, padding_mode);
+}
+
+// The padding value, as an element of the input would hold it.
+INLINE Real rounded_padding_value(double value)
+{
+    if constexpr (IS_16_BIT)
+        return widen(narrow(float(value)));
+    return Real(value);
 }
 
 template <class Index>
@@ -37,6 +62,8 @@ INLINE Span<Index> copies_of(Index position, Index size, int padding_mode, int s
     Span<Index> span = {position, position};
     if (side != 0 && padding_mode == PAD_CIRCULAR)
         span = {position + side * size, position + side * size};
+    else if (side != 0 && padding_mode == PAD_SYMMETRIC)
+        span = {2 * edge + side - position, 2 * edge + side - position};
     else if (side != 0 && (position == edge) != (padding_mode == PAD_REPLICATE))
         span = {1, 0};
     else if (side != 0 && padding_mode == PAD_REFLECT)

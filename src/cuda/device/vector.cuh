@@ -33,9 +33,12 @@ struct Vector {
     static constexpr int BYTES = COUNT * sizeof(Element);
     u32 parts[4] = {};
 
-    // Zeros, unless `present`.
-    INLINE Vector(const Element *from, bool present)
+    // Unless `present`, all its words are `absent`.
+    INLINE Vector(const Element *from, bool present, Word absent = 0)
     {
+        UNROLL
+        for (int i = 0; i < (BYTES + 3) / 4; i++)
+            parts[i] = absent >> 32 * i % (8 * sizeof(Word));
         if constexpr (BYTES == 2)
             LOAD("u16", "%0");
         else if constexpr (BYTES == 4)

@@ -78,6 +78,8 @@ FFT_INLINE i64 fft_element(const FftAxis *axis, i64 start, int slot)
     switch (axis->padding_mode) {
     case PAD_REFLECT:
         return at < 0 ? -at : 2 * (axis->extent - 1) - at;
+    case PAD_SYMMETRIC:
+        return at < 0 ? -1 - at : 2 * axis->extent - 1 - at;
     case PAD_REPLICATE:
         return at < 0 ? 0 : axis->extent - 1;
     case PAD_CIRCULAR:
@@ -124,6 +126,8 @@ FFT_INLINE FftCopies fft_copies(const FftAxis *axis, i64 element, int zone)
         i64 at = element;
         if (zone != FFT_INSIDE && axis->padding_mode == PAD_REFLECT)
             at = before ? -element : 2 * last - element;
+        else if (zone != FFT_INSIDE && axis->padding_mode == PAD_SYMMETRIC)
+            at = before ? -1 - element : 2 * last + 1 - element;
         else if (zone != FFT_INSIDE)
             at = before ? element - axis->extent : element + axis->extent;
         low = at > low ? at : low;

@@ -69,7 +69,9 @@ PORTABLE i64 padding_shift(const MoveAxis *axis, int padding_mode, Position posi
         return 0;
     const Position to_edge = (position < 0 ? 0 : last) - position;
     const Position period = position < 0 ? last + 1 : -last - 1;
-    return axis->tensor_step * (padding_mode == PAD_REFLECT     ? 2 * to_edge
+    return axis->tensor_step * (padding_mode == PAD_REFLECT ? 2 * to_edge
+                                : padding_mode == PAD_SYMMETRIC
+                                    ? 2 * to_edge + (position < 0 ? -1 : 1)
                                 : padding_mode == PAD_REPLICATE ? to_edge
                                                                 : period);
 }
@@ -88,8 +90,9 @@ PORTABLE Copies copies_of(const MoveAxis *axis, int padding_mode, Position posit
     const Position to =
         low ? -1 : (Position)((axis->output - 1) * axis->stride + axis->reach) - 1 - before;
     const Position edge = low ? 0 : input - 1;
-    const Position copy =
-        padding_mode == PAD_REFLECT ? 2 * edge - position : position + (low ? -input : input);
+    const Position copy = padding_mode == PAD_REFLECT     ? 2 * edge - position
+                          : padding_mode == PAD_SYMMETRIC ? 2 * edge - position + (low ? -1 : 1)
+                                                          : position + (low ? -input : input);
     const bool spreads = padding_mode == PAD_REPLICATE;
     const bool any = spreads ? position == edge : from <= copy && copy <= to;
     const Position first = (spreads ? from : copy) + before;

@@ -120,8 +120,9 @@ static void accumulate_channels(const void *argument, int64_t item, int slot)
         const int64_t border = run->padded->axes[a].input - axis->input;
         for (int64_t i = 0; i < border; i++) {
             const int64_t from = i < axis->before ? i : i + axis->input;
-            const int64_t to = axis->before + padding_original(from - axis->before, axis->input,
-                                                               problem->padding_mode);
+            const int64_t to =
+                axis->before +
+                padding_run(from - axis->before, axis->input, problem->padding_mode).original;
             add_plane(run, a, start + from * strides[SPATIAL + a],
                       start + to * strides[SPATIAL + a], min64(ITEM_CHANNELS, all - channel));
         }

@@ -1,4 +1,4 @@
-/* Border accumulation: the input gradient under reflect, replicate and circular padding, in
+/* Border accumulation: the input gradient under padding that repeats the input, in
  * three steps. The gradient of the padded input goes into the workspace. Each padded position is
  * added to the one that it is a copy of. Then `copy_out`, a layer with one tap of weight 1,
  * takes the inside through the epilogue to the result. */

@@ -118,7 +118,9 @@ static void count_kernels(const Tiling *tiling, Cost *cost)
     const double taps = (double)(tiling->planes * tiling->taps) * share_inside(&spans[DEPTH]);
     const double along =
         fmax((double)tiling->problem.axes[slide].taps / spans[slide].phase_count, 1);
-    const double tap_groups = tiling->sliding ? taps / along * up(along, MAX_GROUP_TAPS) : taps;
+    const double tap_groups = tiling->sliding ? taps / along * tiling->group_step *
+                                                    up(along / tiling->group_step, MAX_GROUP_TAPS)
+                                              : taps;
     const double reads = lines * (tap_groups * pixels + (2 * taps - tap_groups) * microtiles);
     cost->slots += FMA_SLOTS * lines * taps * pixels;
     const bool split = tiling->columns && tiling->lanes * tiling->real_bytes == LINE_BYTES;
@@ -173,7 +175,7 @@ static void count_tasks(const Tiling *tiling, Cost *cost)
         count_image(tiling, cost, tiling->target, rows, columns, results);
     if (problem->layouts[ADDEND].type && result_role(problem) != WEIGHT)
         count_image(tiling, cost, ADDEND, rows, columns, results);
-    cost->ns += CALL_NS * (results * (tiling->columns ? spans[HEIGHT].phase_count : rows) *
+    cost->ns += CALL_NS * (results * (tiling->slide == HEIGHT ? spans[HEIGHT].phase_count : rows) *
                                spans[WIDTH].phase_count +
                            depths);
 

@@ -83,6 +83,8 @@ static void propose(const Problem *problem, const Device *device, Shortlist *sho
 {
     const Isa isa = cpu_isa(device);
     propose_rings(problem, isa, true, 1, shortlist);
+    if (problem->pass == FAL_FORWARD)
+        propose_rings(problem, isa, ALONG_ROWS, 1, shortlist);
     for (int blocks = 1; blocks * isa_lanes(isa, problem->type) <= MAX_UNIT_LANES; blocks *= 2)
         propose_rings(problem, isa, false, blocks, shortlist);
 }
@@ -125,7 +127,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 }
 
 static const Implementation implementation = {
-    .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT},
+    .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT |
+                        CAN_WIDE_PADDING | CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS},
     .state_size = sizeof(State),
     .check_limits = check_limits,
     .propose = propose,

@@ -28,7 +28,7 @@ static void load_bias(const Task *task)
     if (layout->type)
         tiling->moves->load(&tile, &pixels);
     else
-        tiling->moves->clear(&tile);
+        tiling->moves->fill(&tile, 0);
 }
 
 static void write_stage(const Task *task, const RowBlock *row_block, int64_t rows)
@@ -55,6 +55,7 @@ static void write_row_block(const Task *task, const RowBlock *row_block, int64_t
     const Tiling *tiling = task->tiling;
     const int phases = tiling->spans[WIDTH].phase_count;
     KernelCall call = fal_depthwise_row_block_call(task, row_block, rows);
+    call.skips_zero_taps = tiling->problem.skips_zero_taps;
     call.scaled = is_scaled(task);
     call.alpha = task->operands->alpha;
     call.bias = bias_place(tiling);
@@ -102,7 +103,7 @@ static void write_rows(const Task *task, int64_t depth, int depth_phase, int hei
         for (int64_t filter = 0; filter < row_block_filters(tiling); filter++) {
             const RowBlock row_block = {depth, (task->first[HEIGHT] + row) * phases + height_phase,
                                         row, filter};
-            write_row_block(task, &row_block, rows, starts);
+            write_row_block(task, &row_block, tiling->slide == HEIGHT ? rows : 1, starts);
         }
     }
 }

@@ -37,6 +37,7 @@ typedef struct {
     const TapGroup *tap_groups;
     int group_count;
     bool exact;
+    bool skips_zero_taps;
     bool scaled; /* whether to apply alpha, and the bias at weights.data[bias] */
     double alpha;
     int64_t bias;
@@ -63,7 +64,7 @@ typedef struct {
 typedef struct {
     /* These two write whole vectors. */
     void (*load)(const Tile *tile, const Pixels *pixels);
-    void (*clear)(const Tile *tile);
+    void (*fill)(const Tile *tile, double value);
 
     void (*store)(const Tile *tile, const Pixels *pixels);
 

@@ -142,6 +142,42 @@ INLINE void store_microtile(const Vector *acc, int pixels, int64_t wanted, Place
             vec_store_part(place.target + i * step, acc[i], place.lanes);
 }
 
+/* A zero tap changes a sum only by making a NaN of it. So the sums of a microtile that has one are
+ * formed again, in the same order but without those taps. */
+__attribute__((noinline)) static void sum_without_zero_taps(Vector *acc, int pixels,
+                                                            const KernelCall *call, Place place)
+{
+    for (int i = 0; i < pixels; i++)
+        acc[i] = vec_zero();
+    const TapGroup *end = call->tap_groups + call->group_count;
+    for (const TapGroup *group = call->tap_groups; group < end; group++) {
+        for (int tap = 0; tap < group->taps; tap++) {
+            const Vector weight =
+                vec_load(place.weights + group->weight + tap * call->weights.step);
+            for (int i = 0; i < pixels; i++) {
+                const Vector value =
+                    vec_load(place.source + group->source + (i + tap) * call->source.step);
+                acc[i] = vec_fma(vec_unless_zero(weight, value), weight, acc[i]);
+            }
+        }
+    }
+}
+
+INLINE void skip_zero_taps(Vector *acc, int pixels, const KernelCall *call, Place place)
+{
+    Vector total = acc[0];
+    UNROLL
+    for (int i = 1; i < pixels; i++)
+        total += acc[i];
+    if (!vec_has_nan(total))
+        return;
+    Vector again[MAX_MICROTILE]; /* so that `acc` stays in registers */
+    sum_without_zero_taps(again, pixels, call, place);
+    UNROLL
+    for (int i = 0; i < pixels; i++)
+        acc[i] = again[i];
+}
+
 /* These two take `pixels` pixels from `first` on, in all blocks, and return their end. */
 INLINE int64_t forward_microtile(const KernelCall *call, int64_t first, int pixels)
 {
@@ -154,6 +190,8 @@ INLINE int64_t forward_microtile(const KernelCall *call, int64_t first, int pixe
         for (int i = 0; i < pixels; i++)
             acc[i] = vec_zero();
         run_groups(true, acc, pixels, call, place);
+        if (call->skips_zero_taps)
+            skip_zero_taps(acc, pixels, call, place);
         if (call->scaled) {
             const Epilogue first_half = {.alpha = (Real)call->alpha, .has_bias = true};
             const Vector bias = vec_load(place.weights + call->bias);

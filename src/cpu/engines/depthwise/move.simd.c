@@ -197,12 +197,12 @@ static void store(const Tile *tile, const Pixels *pixels)
     WITH_CONSTANT_TYPE(store_as, pixels->type, tile, pixels);
 }
 
-static void clear(const Tile *given)
+static void fill(const Tile *given, double value)
 {
     const Tile tile = *given;
     for (int64_t block = 0; block * LANES < tile.lanes; block++)
         for (int64_t i = 0; i < tile.count; i++)
-            vec_store(vector_at(&tile, i, block), vec_zero());
+            vec_store(vector_at(&tile, i, block), vec_broadcast((Real)value));
 }
 
 static void epilogue(const Tile *given, const void *addend, fal_activation activation,
@@ -241,4 +241,4 @@ static void scale(void *reals, const double *totals, int64_t count, double facto
         ((Real *)reals)[i] = (Real)(factor * totals[i]);
 }
 
-const DepthwiseMoves SIMD_NAME(fal_depthwise_moves) = {load, clear, store, epilogue, flush, scale};
+const DepthwiseMoves SIMD_NAME(fal_depthwise_moves) = {load, fill, store, epilogue, flush, scale};

@@ -17,6 +17,9 @@ void fal_depthwise_begin_unit(Task *task, const Run *run, int64_t unit, int slot
     task->source_channel = task->channel / tiling->filters * tiling->planes;
     task->prefetch = (Prefetch *)(task->scratch + tiling->scratch.prefetch);
     memcpy(task->prefetch, tiling->prefetch, sizeof tiling->prefetch);
+    task->padding_value = tiling->problem.padding_filled
+                              ? rounded_padding_value(tiling->problem.type, run->operands)
+                              : 0;
     task->regular = tiling->columns || (tiling->planes == 1 && tiling->filters == 1);
     for (int64_t lane = 0; !task->regular && lane < task->channels; lane++) {
         const int64_t group = (task->channel + lane) / tiling->filters;
@@ -24,42 +27,38 @@ void fal_depthwise_begin_unit(Task *task, const Run *run, int64_t unit, int slot
     }
 }
 
-/* The segment from a position of the padded source to the end of its zone, or to `end`. */
-static Segment segment_from(int64_t position, int64_t end, int64_t size, fal_padding_mode mode)
+/* The segment from a position of the padded source to the end of its run, or to `end`. */
+static Segment segment_from(const Tiling *tiling, int axis, int64_t position, int64_t end)
 {
-    const int64_t zone_end = position < 0 ? 0 : position < size ? size : end;
-    Segment segment = {
-        .count = min64(zone_end, end) - position, .source = position, .direction = 1};
-    if (position >= 0 && position < size)
-        return segment;
-    segment.blank = mode == FAL_PAD_ZEROS;
-    if (!segment.blank) {
-        segment.source = padding_original(position, size, mode);
-        segment.direction = padding_direction(mode);
+    const fal_padding_mode mode = tiling->problem.padding_mode;
+    const int64_t size = tiling->spans[axis].source;
+    const int64_t pixel = tiling->pixel;
+    PaddingRun run = padding_run(position, size, mode);
+    if (axis == WIDTH && pixel > 1 && !run.blank && run.original != position) {
+        const int64_t within = modulo(position, pixel);
+        const int64_t original =
+            padding_run(floor_div(position, pixel), size / pixel, mode).original;
+        run = (PaddingRun){original * pixel + within, pixel - within, 1, false};
     }
-    return segment;
+    return (Segment){0, min64(run.count, end - position), run.original, run.direction, run.blank};
 }
 
-static void list_segments(Task *task, int axis)
+/* The tile's segment from place `at` on. */
+static Segment segment_at(const Task *task, int axis, int64_t at)
 {
     const Tiling *tiling = task->tiling;
     const Span *span = &tiling->spans[axis];
     const int64_t start = task->first[axis] * span->stride + span->low;
     const int64_t used = span_extent(span, task->count[axis]);
-    Segment *next = task->segments[axis];
-    for (int64_t at = 0; at < used; at += next++->count) {
-        *next = segment_from(start + at, start + used, span->source, tiling->problem.padding_mode);
-        next->at = at;
-    }
 
     /* Spare places reach no result, but stale values there might be slow to multiply. */
-    const int64_t padded = fal_depthwise_padded(tiling, axis, task->count[axis]);
-    const int64_t spare = span_extent(span, padded) - used;
-    if (next[-1].blank)
-        next[-1].count += spare;
-    else if (spare > 0)
-        *next++ = (Segment){.at = used, .count = spare, .blank = true};
-    task->segment_count[axis] = (int)(next - task->segments[axis]);
+    Segment segment = {.blank = true};
+    if (at < used)
+        segment = segment_from(tiling, axis, start + at, start + used);
+    segment.at = at;
+    if (segment.blank && at + segment.count >= used)
+        segment.count = task->places[axis] - at;
+    return segment;
 }
 
 void fal_depthwise_begin_tile(Task *task, int64_t tile)
@@ -68,8 +67,8 @@ void fal_depthwise_begin_tile(Task *task, int64_t tile)
     for (int axis = 0; axis < AXES; axis++) {
         const Span *span = &task->tiling->spans[axis];
         task->count[axis] = min64(span->tile, span->positions - task->first[axis]);
-        if (axis != DEPTH)
-            list_segments(task, axis);
+        task->places[axis] =
+            span_extent(span, fal_depthwise_padded(task->tiling, axis, task->count[axis]));
     }
     task->loaded = INT64_MIN;
     task->slot = task->filled = 0;
@@ -77,8 +76,8 @@ void fal_depthwise_begin_tile(Task *task, int64_t tile)
 
 /* Fills a rectangle of the plane that starts at `place` in the ring buffer and `offset` in the
  * source. */
-static void load_patch(const Task *task, int64_t place, int64_t offset, const Segment *rows,
-                       const Segment *columns)
+static void load_patch(const Task *task, int64_t place, int64_t offset, const Segment *slice,
+                       const Segment *rows, const Segment *columns)
 {
     const Tiling *tiling = task->tiling;
     const Layout *layout = &tiling->problem.layouts[tiling->source];
@@ -86,9 +85,9 @@ static void load_patch(const Task *task, int64_t place, int64_t offset, const Se
     const int64_t pitch = tiling->spans[HEIGHT].pitch;
     const int64_t row_step = rows->direction * strides[SPATIAL + HEIGHT];
     const int64_t column_step = columns->direction * strides[SPATIAL + WIDTH];
-    const bool blank = rows->blank || columns->blank;
-    /* Zeros stay from the slot's last slice, unless columns have overrun them. */
-    if (blank && !tiling->columns && task->filled >= tiling->spans[DEPTH].reach)
+    const bool blank = slice->blank || rows->blank || columns->blank;
+    /* Blanks stay from the slot's last slice, unless columns have overrun them. */
+    if (blank && !slice->blank && !tiling->columns && task->filled >= tiling->spans[DEPTH].reach)
         return;
     place += rows->at * pitch + columns->at * tiling->spans[WIDTH].pitch;
     if (!blank)
@@ -108,31 +107,36 @@ static void load_patch(const Task *task, int64_t place, int64_t offset, const Se
         tile.data = task_reals(task, place + row * pitch);
         pixels.offset = offset + row * row_step;
         if (blank)
-            tiling->moves->clear(&tile);
+            tiling->moves->fill(&tile, task->padding_value);
         else
             tiling->moves->load(&tile, &pixels);
     }
 }
 
 /* Patches go from left to right, because each may overrun its end. */
-static void load_slice(const Task *task, int64_t depth)
+static void load_slice(const Task *task, const Segment *slice)
 {
     const Tiling *tiling = task->tiling;
     const int64_t *strides = tiling->problem.layouts[tiling->source].strides;
     int64_t place = tiling->scratch.ring + task->slot * tiling->spans[DEPTH].pitch;
     int64_t offset = task->source_channel * strides[CHANNEL] + task->sample * strides[BATCH] +
-                     depth * strides[SPATIAL + DEPTH];
+                     slice->source * strides[SPATIAL + DEPTH];
     for (int64_t plane = 0; plane < tiling->planes; plane++) {
-        for (int i = 0; i < task->segment_count[HEIGHT]; i++)
-            for (int j = 0; j < task->segment_count[WIDTH]; j++)
-                load_patch(task, place, offset, &task->segments[HEIGHT][i],
-                           &task->segments[WIDTH][j]);
+        for (int64_t row = 0; row < task->places[HEIGHT];) {
+            const Segment rows = segment_at(task, HEIGHT, row);
+            for (int64_t column = 0; column < task->places[WIDTH];) {
+                const Segment columns = segment_at(task, WIDTH, column);
+                load_patch(task, place, offset, slice, &rows, &columns);
+                column += columns.count;
+            }
+            row += rows.count;
+        }
         place += tiling->scratch.plane;
         offset += strides[CHANNEL];
     }
 }
 
-/* Blank slices keep their slot, but are neither filled nor multiplied. */
+/* Slices of zeros keep their slot, but are neither filled nor multiplied. */
 void fal_depthwise_load_slices(Task *task, int64_t position)
 {
     const Span *span = &task->tiling->spans[DEPTH];
@@ -140,10 +144,9 @@ void fal_depthwise_load_slices(Task *task, int64_t position)
     const int64_t end = start + span->reach;
     for (task->loaded = task->tiling->in_place ? end : max64(task->loaded, start);
          task->loaded < end; task->loaded++) {
-        const Segment slice =
-            segment_from(task->loaded, end, span->source, task->tiling->problem.padding_mode);
-        if (!slice.blank) {
-            load_slice(task, slice.source);
+        const Segment slice = segment_from(task->tiling, DEPTH, task->loaded, end);
+        if (!slice.blank || task->tiling->problem.padding_filled) {
+            load_slice(task, &slice);
             task->filled++;
         }
         task->slot = task->slot + 1 < span->reach ? task->slot + 1 : 0;
@@ -168,13 +171,16 @@ static TapGroup *list_plane(const Tiling *tiling, const int phase[AXES], TapRang
         weight_steps[axis] = span->tap_step * pitch;
     }
     const int most = tiling->sliding ? MAX_GROUP_TAPS : 1;
+    const int step = tiling->group_step;
     for (int i = 0; i < tiling->spans[across].phases[phase[across]].taps; i++) {
-        for (int j = range.first; j < range.end; j += most) {
-            *next++ = (TapGroup){
-                (int32_t)(origin.source + i * source_steps[across] + j * source_steps[along]),
-                (int32_t)(origin.weight + i * weight_steps[across] + j * weight_steps[along]),
-                (int32_t)min64(most, range.end - j),
-            };
+        for (int first = range.first; first < range.end; first += most * step) {
+            for (int j = first; j < min64(first + step, range.end); j++) {
+                *next++ = (TapGroup){
+                    (int32_t)(origin.source + i * source_steps[across] + j * source_steps[along]),
+                    (int32_t)(origin.weight + i * weight_steps[across] + j * weight_steps[along]),
+                    (int32_t)min64(most, step > 1 ? ceil_div(range.end - j, step) : range.end - j),
+                };
+            }
         }
     }
     return next;
@@ -188,7 +194,8 @@ int fal_depthwise_list_some_tap_groups(const Task *task, const int phase[AXES], 
     const Span *span = &tiling->spans[DEPTH];
     const PhaseTaps *taps = &span->phases[phase[DEPTH]];
     const int64_t slice_weights = axes[HEIGHT].taps * axes[WIDTH].taps * tiling->lanes;
-    const bool blanks = tiling->problem.padding_mode == FAL_PAD_ZEROS;
+    const bool zeros =
+        tiling->problem.padding_mode == FAL_PAD_ZEROS && !tiling->problem.padding_filled;
 
     /* Other slices and planes repeat the first one's tap groups, elsewhere. */
     TapGroup *next = tap_groups;
@@ -197,7 +204,7 @@ int fal_depthwise_list_some_tap_groups(const Task *task, const int phase[AXES], 
     for (int tap = 0; tap < taps->taps; tap++) {
         const int64_t at = taps->offset + tap * span->dilation;
         const int64_t depth = task->loaded - span->reach + at;
-        if (blanks && (depth < 0 || depth >= span->source))
+        if (zeros && (depth < 0 || depth >= span->source))
             continue;
         const int64_t slot = task->slot + at - (task->slot + at < span->reach ? 0 : span->reach);
         for (int64_t plane = 0; plane < tiling->planes; plane++) {

@@ -47,7 +47,7 @@ KernelCall fal_depthwise_row_block_call(const Task *task, const RowBlock *row_bl
         .target = fal_depthwise_row_block_stage(task, rows),
         .source = {task_reals(task, source), slide->stride * slide->pitch, scratch->block, 0, 0},
         .weights = {task_reals(task, scratch->weights + row_block->filter * scratch->filter),
-                    slide->tap_step * tap_pitch * tiling->lanes,
+                    tiling->group_step * slide->tap_step * tap_pitch * tiling->lanes,
                     tiling->columns ? 0 : scratch->filter, 0, 0},
         .prefetch = task->prefetch,
     };
@@ -73,6 +73,7 @@ KernelCall fal_depthwise_split_call(const Task *task, KernelCall *call)
         /* The vectors of a single row become the pixels of one block. */
         call->target = (Tile){call->target.data, lanes, 0, whole, lanes};
         call->source.step = lanes;
+        rest.source.step = task->tiling->sliding ? lanes : rest.source.step;
     }
     return rest;
 }

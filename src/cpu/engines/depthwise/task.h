@@ -23,13 +23,11 @@ typedef struct {
     bool blank;
 } Segment;
 
-/* The padding before, the inside, the padding after, and the spare places. */
-enum { SEGMENTS = 4 };
-
 typedef struct {
     const Tiling *tiling;
     const Operands *operands;
     char *scratch;
+    double padding_value;
 
     int64_t channel, channels; /* the unit's first target channel, and how many it has */
     int64_t source_channel;    /* of the first plane's first lane */
@@ -38,9 +36,8 @@ typedef struct {
 
     int64_t sample;
     int64_t first[AXES], count[AXES]; /* the tile's positions */
-    Segment segments[AXES][SEGMENTS];
-    int segment_count[AXES];
-    int64_t loaded; /* the source's depth at which the ring buffer's slices end */
+    int64_t places[AXES];             /* of the ring buffer that it fills, spare ones included */
+    int64_t loaded;                   /* the source's depth at which the ring buffer's slices end */
     int64_t slot;   /* of the ring buffer, where the slice at that depth will go */
     int64_t filled; /* slices of this tile that the ring buffer has received */
     Prefetch *prefetch;
@@ -72,7 +69,7 @@ static inline int64_t row_block_filters(const Tiling *tiling)
 
 static inline int64_t row_block_count(const Task *task)
 {
-    return task->tiling->columns ? 1 : task->count[HEIGHT];
+    return task->tiling->slide == HEIGHT ? 1 : task->count[HEIGHT];
 }
 
 /* The tile's positions that a phase has along an axis. */

@@ -1,6 +1,7 @@
 #include "cpu/engines/depthwise/tiling.h"
 
 #include "base/integers.h"
+#include "shared/filter.h"
 
 #include <math.h>
 
@@ -8,6 +9,7 @@ enum {
     MAX_TILE = 256,              /* vectors along an axis; longer runs gain nothing */
     MAX_SCRATCH_BYTES = 8 << 20, /* of a thread; far more than its cache */
     IN_PLACE_KIB = 512,   /* of the source that a tile keeps using, if there is no ring buffer */
+    ROW_END_BYTES = 256,  /* that memory streams in the time that it takes to start a long row */
     TASKS_PER_THREAD = 4, /* evens out their ends */
 };
 
@@ -21,6 +23,19 @@ static void exchange_axes(Problem *problem, int a, int b)
         const int64_t stride = strides[a];
         strides[a] = strides[b];
         strides[b] = stride;
+    }
+}
+
+/* An image with one channel has only its own axes to fill vectors with, so their order counts. */
+static void arrange_single_channel(Tiling *tiling)
+{
+    if (tiling->problem.pass != FAL_FORWARD || tiling->problem.in_channels > 1)
+        return;
+    const Problem filter = fal_arrange_filter(&tiling->problem);
+    if (is_single_channel(&filter)) {
+        tiling->problem = filter;
+        tiling->pixel = tiling->columns ? fal_interleave_pixels(&tiling->problem) : 1;
+        tiling->long_rows = tiling->columns;
     }
 }
 
@@ -113,10 +128,11 @@ static bool halve_tile(Tiling *tiling, int outermost)
 {
     int best = NO_AXIS;
     double best_ratio = 0;
+    const int64_t row_end = tiling->long_rows ? ROW_END_BYTES / tiling->real_bytes : 0;
     for (int axis = outermost; axis < AXES; axis++) {
         const Span *span = &tiling->spans[axis];
         const int64_t least = granule(tiling, axis);
-        const int64_t border = span->reach + (axis == WIDTH ? least : 0);
+        const int64_t border = span->reach + (axis == WIDTH ? max64(least, row_end) : 0);
         const double ratio = (double)(span->tile * span->stride) / (double)border;
         if (span->tile >= 2 * least && ratio >= 1 && ratio > best_ratio) {
             best = axis;
@@ -136,7 +152,7 @@ static bool is_balanced(int64_t tasks, int threads)
 static void choose_tiles(Tiling *tiling, double ring_limit)
 {
     const int threads = tiling->problem.threads;
-    const bool wide = tiling->columns && tiling->slide == WIDTH;
+    const bool wide = tiling->long_rows || (tiling->columns && tiling->slide == WIDTH);
     limit_tile(tiling, DEPTH, tiling->spans[DEPTH].positions);
     limit_tile(tiling, HEIGHT, MAX_TILE);
     limit_tile(tiling, WIDTH, (int64_t)MAX_TILE * (wide ? tiling->lanes : 1));
@@ -221,7 +237,8 @@ static bool reads_in_place(const Tiling *tiling)
         span += (double)tiling->spans[axis].reach * fabs((double)layout->strides[SPATIAL + axis]);
     return !tiling->columns && tiling->planes == 1 && tiling->filters == 1 &&
            axis_is_unit(&problem->axes[HEIGHT]) && tiling->spans[HEIGHT].phase_count == 1 &&
-           problem->padding_mode == FAL_PAD_ZEROS && layout->strides[CHANNEL] == 1 &&
+           problem->padding_mode == FAL_PAD_ZEROS && !problem->padding_filled &&
+           layout->strides[CHANNEL] == 1 &&
            (int)fal_type_size(layout->type) == tiling->real_bytes &&
            problem->groups % tiling->lanes == 0 && span < INT32_MAX;
 }
@@ -258,9 +275,11 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
         .lanes = isa_lanes(isa, problem->type),
         .real_bytes = real_bytes(problem->type),
         .microtile = fal_isa_facts(isa)->registers >= 32 ? 2 * MIN_MICROTILE : MIN_MICROTILE,
+        .pixel = 1,
         .columns = columns,
         .in_place = ring_kib == 0,
     };
+    arrange_single_channel(tiling);
     arrange_axes(&tiling->problem, columns);
     const Axis *axes = tiling->problem.axes;
     if ((columns && axes[WIDTH].stride > 1) || !choose_units(tiling, config->values[CONFIG_BLOCKS]))
@@ -270,9 +289,15 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
         (backward ? span_backward : span_forward)(span, &axes[axis]);
         span->positions = ceil_div(span->target, span->phase_count);
     }
-    tiling->slide = columns && !axis_is_unit(&axes[HEIGHT]) ? HEIGHT : WIDTH;
+    const bool along_rows = config->values[CONFIG_COLUMNS] == ALONG_ROWS;
+    if (along_rows && !(is_single_channel(&tiling->problem) && axes[WIDTH].dilation == 1 &&
+                        axes[WIDTH].taps > tiling->lanes))
+        return false;
+    tiling->slide = columns && !along_rows && !axis_is_unit(&axes[HEIGHT]) ? HEIGHT : WIDTH;
     const Span *slide = &tiling->spans[tiling->slide];
-    tiling->sliding = slide->stride == slide->dilation && !(columns && tiling->slide == WIDTH);
+    tiling->sliding =
+        columns && tiling->slide == WIDTH ? along_rows : slide->stride == slide->dilation;
+    tiling->group_step = along_rows ? tiling->lanes : 1;
     tiling->staged = needs_stage(tiling);
     if (tiling->in_place && !reads_in_place(tiling))
         return false;

@@ -11,7 +11,8 @@
  *
  *     lanes are    unit                 row block               the microkernel runs along
  *     channels     blocks of channels   a row                   the width
- *     columns      a group              the rows of one phase   the height, if there is one */
+ *     columns      a group              the rows of one phase   the height, if there is one
+ *     columns      a group              a row                   the width, under ALONG_ROWS */
 #ifndef FAL_CPU_ENGINES_DEPTHWISE_TILING_H
 #define FAL_CPU_ENGINES_DEPTHWISE_TILING_H
 
@@ -27,6 +28,9 @@ enum {
 
 /* The fields of a config. Without a ring buffer, the source is read in place. */
 enum { CONFIG_COLUMNS, CONFIG_BLOCKS, CONFIG_RING_KIB };
+
+/* The value of `columns` with which the microkernel runs along the width, whatever the height. */
+enum { ALONG_ROWS = 2 };
 
 /* One axis. Position q of a phase is the target's q * phase_count + phase. Its tap j is the
  * filter's first_tap + j * tap_step, and reads the source at q * stride + low + offset + j *
@@ -62,12 +66,15 @@ typedef struct {
     const DepthwiseKernels *kernels;
     const DepthwiseMoves *moves;
     int lanes, real_bytes;
-    int microtile; /* the most pixels that it has */
-    bool columns;  /* the lanes are columns, and not channels */
-    int slide;     /* the axis that microkernels run along */
-    bool sliding;  /* tap groups may have several taps */
-    bool in_place; /* microkernels find the source in its tensor, whose strides are the pitches */
-    bool staged;   /* microkernels find the target in the scratch, and not in its tensor */
+    int microtile;  /* the most pixels that it has */
+    int pixel;      /* neighbours along the width that padding moves together */
+    bool long_rows; /* a tile may take as many vectors of a row as it has rows */
+    bool columns;   /* the lanes are columns, and not channels */
+    int slide;      /* the axis that microkernels run along */
+    bool sliding;   /* tap groups may have several taps */
+    int group_step; /* between those, in taps */
+    bool in_place;  /* microkernels find the source in its tensor, whose strides are the pitches */
+    bool staged;    /* microkernels find the target in the scratch, and not in its tensor */
 
     int64_t unit_channels, units;
     int64_t unit_filters; /* sets of weights in a unit: its blocks, or its channels */

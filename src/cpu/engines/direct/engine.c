@@ -37,7 +37,8 @@ static fal_status prepare(const Prepared *plan)
 }
 
 static const Implementation implementation = {
-    .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT | CAN_EMPTY_SUM},
+    .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT | CAN_EMPTY_SUM |
+                        CAN_WIDE_PADDING | CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS},
     .state_size = sizeof(Dense),
     .propose = propose,
     .config_names = config_names,

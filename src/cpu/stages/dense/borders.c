@@ -1,11 +1,9 @@
-/* Border accumulation: the input gradient under reflect, replicate and circular padding. Each
+/* Border accumulation: the input gradient under padding that repeats the input. Each
  * padded position is a copy of an input position, so its gradient is added to that one's. The
  * padded positions that belong to a work tile are computed in small blocks of their own, one
  * phase at a time, and added to the tile before it is stored. */
 #include "cpu/stages/dense/worker.h"
 #include "cpu/stages/padding.h"
-
-enum { INSIDE, BEFORE, AFTER, ZONES };
 
 /* The target indices from `first` to before `end`. */
 typedef struct {
@@ -17,28 +15,25 @@ typedef struct {
     const Block *block;
 } Borders;
 
-/* The indices of a zone whose originals lie between the block's first and last. */
-static Interval zone_interval(const Shape *shape, const Block *block, int a, int64_t zone)
+/* From the block's first index to its last. */
+static Interval block_interval(const Shape *shape, const Block *block, int a)
 {
     const ShapeAxis *axis = &shape->axes[a];
-    const int64_t size = axis->target;
     const int64_t first = block->first[POSITIONS + a] * axis->spacing + block->first[PHASES + a];
-    const int64_t end = min64(size, first + (block->count[POSITIONS + a] - 1) * axis->spacing +
-                                        block->count[PHASES + a]);
-    if (zone == INSIDE)
-        return (Interval){first, end};
+    const int64_t length =
+        (block->count[POSITIONS + a] - 1) * axis->spacing + block->count[PHASES + a];
+    return (Interval){first, min64(axis->target, first + length)};
+}
 
-    const int64_t edge = zone == BEFORE ? 0 : size - 1;
-    const Interval padding =
-        zone == BEFORE ? (Interval){axis->before - (axis->taps - 1) * axis->dilation, 0}
-                       : (Interval){size, (axis->source - 1) * axis->spacing + axis->before + 1};
-    if (shape->border_mode == FAL_PAD_REPLICATE)
-        return first <= edge && edge < end ? padding : (Interval){0};
-    const int64_t period = zone == BEFORE ? -size : size;
-    const Interval image = shape->border_mode == FAL_PAD_REFLECT
-                               ? (Interval){2 * edge - end + 1, 2 * edge - first + 1}
-                               : (Interval){first + period, end + period};
-    return (Interval){max64(image.first, padding.first), min64(image.end, padding.end)};
+/* The indices of a run from `start` on whose originals lie in `own`. */
+static Interval copies_in(PaddingRun run, int64_t start, Interval own)
+{
+    Interval steps = {own.first - run.original, own.end - run.original};
+    if (run.direction < 0)
+        steps = (Interval){1 - steps.end, 1 - steps.first};
+    else if (run.direction == 0)
+        steps = (Interval){0, steps.first <= 0 && steps.end > 0 ? run.count : 0};
+    return (Interval){start + max64(steps.first, 0), start + min64(steps.end, run.count)};
 }
 
 /* Where one of the part's positions falls in the block's tile, or -1 if that is another phase. */
@@ -53,7 +48,7 @@ static int64_t find_place(const Borders *borders, const Block *part, const int64
         const ShapeAxis *axis = &shape->axes[a];
         const int64_t from =
             (part->first[POSITIONS + a] + index[a]) * axis->spacing + part->first[PHASES + a];
-        const int64_t to = padding_original(from, axis->target, shape->border_mode);
+        const int64_t to = padding_run(from, axis->target, shape->border_mode).original;
         const int64_t phase = to % axis->spacing - block->first[PHASES + a];
         if (phase < 0 || phase >= block->count[PHASES + a])
             return -1;
@@ -117,25 +112,42 @@ static void add_box(const Borders *borders, const Interval box[GRID])
     } while (next_index(index, counts, SOURCE_CHANNELS));
 }
 
-void fal_add_borders(const Worker *worker, const Block *block, const Worker *border)
+/* Adds all boxes that have the given intervals before axis `a`. The one that lies `inside` on
+ * every axis is the block itself. */
+/* NOLINTNEXTLINE(misc-no-recursion): once for each axis */
+static void add_boxes(const Borders *borders, Interval box[GRID], int a, bool inside)
 {
-    const Borders borders = {worker, border, block};
-    Interval intervals[GRID][ZONES];
-    int64_t counts[GRID] = {0};
-    for (int a = 0; a < GRID; a++) {
-        for (int64_t zone = INSIDE; zone < ZONES; zone++) {
-            const Interval interval = zone_interval(worker->tiling->shape, block, a, zone);
-            if (interval.first < interval.end)
-                intervals[a][counts[a]++] = interval;
-            else if (zone == INSIDE)
-                return;
+    if (a == GRID) {
+        if (!inside)
+            add_box(borders, box);
+        return;
+    }
+    const Shape *shape = borders->worker->tiling->shape;
+    const ShapeAxis *axis = &shape->axes[a];
+    const Interval own = block_interval(shape, borders->block, a);
+    if (own.first >= own.end)
+        return;
+    box[a] = own;
+    add_boxes(borders, box, a + 1, inside);
+
+    const Interval sides[] = {
+        {axis->before - (axis->taps - 1) * axis->dilation, 0},
+        {axis->target, (axis->source - 1) * axis->spacing + axis->before + 1},
+    };
+    for (const Interval *side = sides; side < sides + COUNT_OF(sides); side++) {
+        for (int64_t start = side->first; start < side->end;) {
+            PaddingRun run = padding_run(start, axis->target, shape->border_mode);
+            run.count = min64(run.count, side->end - start);
+            box[a] = copies_in(run, start, own);
+            if (box[a].first < box[a].end)
+                add_boxes(borders, box, a + 1, false);
+            start += run.count;
         }
     }
-    /* The first box lies inside on every axis, and is the block itself. */
-    for (int64_t index[GRID] = {0}; next_index(index, counts, GRID);) {
-        Interval box[GRID];
-        for (int a = 0; a < GRID; a++)
-            box[a] = intervals[a][index[a]];
-        add_box(&borders, box);
-    }
+}
+
+void fal_add_borders(const Worker *worker, const Block *block, const Worker *border)
+{
+    Interval box[GRID];
+    add_boxes(&(Borders){worker, border, block}, box, 0, true);
 }

@@ -329,7 +329,7 @@ static double share_kept(const Tiling *tiling, int a)
 {
     enum { MOST_TAPS = 8 }; /* more take too long to count, and a block would skip few */
     const ShapeAxis *axis = &tiling->shape->axes[a];
-    if (tiling->shape->writes_filter || tiling->shape->padding != FAL_PAD_ZEROS ||
+    if (tiling->shape->writes_filter || !pads_with_zeros(tiling->shape) ||
         tiling->method.transforms[a].outputs > 1 || tiling->blocks[POSITIONS + a] <= 1 ||
         axis->before <= 0 || axis->stride * axis->spacing > 1 || axis->taps > MOST_TAPS)
         return 1;

@@ -25,7 +25,7 @@ static bool tap_matters(const Tiling *tiling, const Block *block, int a, int64_t
     const int64_t first = ceil_div(lands, axis->spacing);
     const int64_t last = first + (block->count[POSITIONS + a] - 1) * axis->stride;
     return first * axis->spacing - lands < block->count[PHASES + a] &&
-           (shape->padding != FAL_PAD_ZEROS || (last >= 0 && first < axis->source));
+           (!pads_with_zeros(shape) || (last >= 0 && first < axis->source));
 }
 
 /* Drops the taps at both ends that don't matter, and gives where the first other one lies in the
@@ -152,6 +152,8 @@ static void multiply_along_positions(const WorkTile *work, Gemm gemm)
 static void multiply_phases(WorkTile *work)
 {
     const Tiling *tiling = work->worker->tiling;
+    const Skip weights =
+        tiling->method.along == ALONG_POSITIONS ? SKIP_ZERO_SCALARS : SKIP_ZERO_VECTORS;
     int64_t phase[GRID] = {0};
     do {
         const int64_t offset = index_offset(phase, tiling->tiles[TARGET].phase_strides, GRID);
@@ -164,6 +166,7 @@ static void multiply_phases(WorkTile *work)
             .panel = tiling->panel,
             .panel_stride = tiling->panel_stride,
             .adds = work->acc.rounds > 0,
+            .skips = tiling->shape->skips_zero_taps ? weights : SKIP_NOTHING,
             .prefetch = work->prefetch,
         };
         if (gemm.adds && gemm.k == 0)

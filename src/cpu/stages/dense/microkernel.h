@@ -27,6 +27,9 @@ static inline int repeat_pairs(Pair *pairs, int count, int64_t times, int64_t fi
     return (int)(count * times);
 }
 
+/* The operand whose zeros leave their terms out, whatever the other holds. */
+typedef enum { SKIP_NOTHING, SKIP_ZERO_SCALARS, SKIP_ZERO_VECTORS } Skip;
+
 /* For each `row` in `m_offsets`, and each j in `n_vectors` whole vectors,
  *
  *     acc[row.second + j] = sum over each `term` in `k_offsets` of
@@ -39,6 +42,7 @@ typedef struct {
     const Pair *m_offsets, *k_offsets;
     int m, k, n_vectors, panel;
     int64_t panel_stride;
+    Skip skips;
     bool adds;          /* to what `acc` holds */
     Prefetch *prefetch; /* PREFETCH_STREAMS of them; each steps once for a microtile */
 } Gemm;

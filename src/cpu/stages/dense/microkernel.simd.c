@@ -29,6 +29,41 @@ INLINE void store_microtile(const Place *place, Vector acc[][MAX_PANEL_VECTORS],
     }
 }
 
+/* A zero changes a sum only by making a NaN of it. So the sums of a microtile that has one are
+ * formed again, in the same order but without the terms to skip. */
+__attribute__((noinline)) static void multiply_skipping(const Place *place, int rows, int width)
+{
+    const Gemm *gemm = place->gemm;
+    Vector acc[MAX_MICROTILE_M][MAX_PANEL_VECTORS] = {0};
+    for (const Pair *term = gemm->k_offsets; term < gemm->k_offsets + gemm->k; term++) {
+        for (int r = 0; r < rows; r++) {
+            const Vector scalar = vec_broadcast(
+                ((const Real *)gemm->scalars)[place->m_offsets[r].first + term->first]);
+            for (int64_t v = 0; v < width; v++) {
+                const Vector vector = vec_load(place->vectors + term->second + v * LANES);
+                acc[r][v] = gemm->skips == SKIP_ZERO_SCALARS
+                                ? vec_fma(scalar, vec_unless_zero(scalar, vector), acc[r][v])
+                                : vec_fma(vec_unless_zero(vector, scalar), vector, acc[r][v]);
+            }
+        }
+    }
+    for (int r = 0; r < rows; r++)
+        store_microtile(&(Place){.m_offsets = place->m_offsets + r, .acc = place->acc}, acc + r, 1,
+                        width, gemm->adds);
+}
+
+INLINE bool has_nan(Vector acc[][MAX_PANEL_VECTORS], int rows, int width)
+{
+    Vector total = vec_zero();
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int v = 0; v < width; v++)
+            total += acc[r][v];
+    }
+    return vec_has_nan(total);
+}
+
 INLINE void multiply_microtile(const Place *place, int rows, int width)
 {
     if (rows > microtile_m(VECTOR_REGISTERS, width))
@@ -62,7 +97,9 @@ INLINE void multiply_microtile(const Place *place, int rows, int width)
                 acc[r][v] = vec_fma(scalar, vectors[v], acc[r][v]);
         }
     }
-    if (gemm->adds)
+    if (gemm->skips && has_nan(acc, rows, width))
+        multiply_skipping(place, rows, width);
+    else if (gemm->adds)
         store_microtile(place, acc, rows, width, true);
     else
         store_microtile(place, acc, rows, width, false);

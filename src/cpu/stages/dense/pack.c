@@ -5,17 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BEFORE, INSIDE, AFTER, ZONES };
-
 /* In one step. More would only wait for each other. */
 enum { MOST_FETCHED_LINES = 32 };
 
 static const Range ABSENT = {0, 1, 1};
 
-/* Zone z has the tile's indices from edges[z] to before edges[z + 1]. The others are zeros. */
+/* The tile's indices from `first` to before `end` show the tensor. The others are blank. */
 typedef struct {
-    int64_t edges[ZONES + 1];
-} Zones;
+    int64_t first, end;
+} Shown;
 
 /* How many of the range's indices are below the limit. */
 static int64_t count_below(const Range *range, int64_t limit)
@@ -24,24 +22,12 @@ static int64_t count_below(const Range *range, int64_t limit)
 }
 
 /* The last tiles of a transform reach past the padding, which ends before `end`. */
-static Zones find_zones(const Range *range, int64_t size, int64_t end, fal_padding_mode mode)
+static Shown find_shown(const Range *range, int64_t size, int64_t end, fal_padding_mode mode)
 {
-    const int64_t enters = count_below(range, 0);
     const int64_t leaves = count_below(range, size);
     if (mode == FAL_PAD_ZEROS)
-        return (Zones){{enters, enters, leaves, leaves}};
-    return (Zones){{0, enters, leaves, max64(leaves, count_below(range, end))}};
-}
-
-static Range zone_range(const Range *range, const Zones *zones, int64_t zone, int64_t size,
-                        fal_padding_mode mode)
-{
-    const int64_t first = range->first + zones->edges[zone] * range->step;
-    const int64_t count = zones->edges[zone + 1] - zones->edges[zone];
-    if (zone == INSIDE)
-        return (Range){first, count, range->step};
-    return (Range){padding_original(first, size, mode), count,
-                   padding_direction(mode) * range->step};
+        return (Shown){count_below(range, 0), leaves};
+    return (Shown){0, max64(leaves, count_below(range, end))};
 }
 
 static void clear(const Worker *worker, char *memory, int64_t offset, int64_t count)
@@ -51,30 +37,53 @@ static void clear(const Worker *worker, char *memory, int64_t offset, int64_t co
                (size_t)(count * worker->tiling->machine.real_bytes));
 }
 
-/* With channels first the zeros would be too scattered to write alone. */
-static void clear_outside(const Worker *worker, const Tile *tile, const Box *box,
-                          const Zones zones[GRID])
+static void fill(const Worker *worker, char *memory, int64_t offset, int64_t count, double value)
+{
+    if (value == 0) {
+        clear(worker, memory, offset, count);
+        return;
+    }
+    for (int64_t i = offset; i < offset + count; i++) {
+        if (worker->tiling->machine.real_bytes == sizeof(double))
+            ((double *)memory)[i] = value;
+        else
+            ((float *)memory)[i] = (float)value;
+    }
+}
+
+/* With channels first the blanks would be too scattered to write alone. */
+static void fill_blanks(const Worker *worker, const Tile *tile, const Box *box,
+                        const Shown shown[GRID], double value)
 {
     char *memory = tile_memory(worker, tile);
     int64_t counts[GRID];
     for (int a = 0; a < GRID; a++) {
-        const int64_t first = zones[a].edges[0];
-        const int64_t end = zones[a].edges[ZONES];
+        const int64_t first = shown[a].first;
+        const int64_t end = shown[a].end;
         counts[a] = box->ranges[a].count;
         if (first == 0 && end == counts[a])
             continue;
         if (tile->strides[INNER] < worker->tiling->machine.lanes) {
-            clear(worker, memory, 0, tile->size);
+            fill(worker, memory, 0, tile->size, value);
             return;
         }
         int64_t index[GRID] = {0};
         do {
             const int64_t offset = index_offset(index, tile->strides, a);
-            clear(worker, memory, offset, first * tile->strides[a]);
-            clear(worker, memory, offset + end * tile->strides[a],
-                  (counts[a] - end) * tile->strides[a]);
+            fill(worker, memory, offset, first * tile->strides[a], value);
+            fill(worker, memory, offset + end * tile->strides[a],
+                 (counts[a] - end) * tile->strides[a], value);
         } while (next_index(index, counts, a));
     }
+}
+
+/* The tensor's indices that the range shows from its own index `at` on, up to the end of a run. */
+static Range run_range(const Range *range, int64_t at, int64_t end, int64_t size,
+                       fal_padding_mode mode)
+{
+    const PaddingRun run = padding_run(range->first + at * range->step, size, mode);
+    return (Range){run.original, min64(ceil_div(run.count, range->step), end - at),
+                   run.direction * range->step};
 }
 
 static void copy_image(const Worker *worker, int factor, const Box *box)
@@ -82,34 +91,37 @@ static void copy_image(const Worker *worker, int factor, const Box *box)
     const Shape *shape = worker->tiling->shape;
     const Tile *tile = &worker->tiling->plain[factor];
     const fal_padding_mode mode = factor == SOURCE ? shape->padding : FAL_PAD_ZEROS;
-    Zones zones[GRID];
-    int64_t sizes[GRID];
-    int64_t choices[GRID];
+    Shown shown[GRID];
+    int64_t at[GRID];
+    bool empty = false;
     for (int a = 0; a < GRID; a++) {
         const ShapeAxis *axis = &shape->axes[a];
         const int64_t last = (axis->target - 1) * axis->stride + (axis->taps - 1) * axis->dilation;
-        sizes[a] = image_size(shape, factor, a);
-        zones[a] = find_zones(&box->ranges[a], sizes[a], last + 1 - axis->before, mode);
-        const int64_t *edges = zones[a].edges;
-        choices[a] = edges[BEFORE] < edges[INSIDE] || edges[AFTER] < edges[ZONES] ? ZONES : 1;
+        shown[a] = find_shown(&box->ranges[a], image_size(shape, factor, a),
+                              last + 1 - axis->before, mode);
+        at[a] = shown[a].first;
+        empty |= shown[a].first == shown[a].end;
     }
-    clear_outside(worker, tile, box, zones);
+    const bool filled = factor == SOURCE && shape->padding_filled;
+    fill_blanks(worker, tile, box, shown,
+                filled ? rounded_padding_value(shape->views[SOURCE].type, worker->operands) : 0);
 
-    int64_t choice[GRID] = {0};
-    do {
+    /* A move for each combination of the axes' runs. */
+    for (bool done = empty; !done;) {
         Box part = *box;
-        int64_t offset = 0;
-        bool empty = false;
-        for (int a = 0; a < GRID; a++) {
-            const int64_t zone = (INSIDE + choice[a]) % ZONES;
-            part.ranges[a] = zone_range(&box->ranges[a], &zones[a], zone, sizes[a], mode);
-            offset += zones[a].edges[zone] * tile->strides[a];
-            empty |= part.ranges[a].count == 0;
+        for (int a = 0; a < GRID; a++)
+            part.ranges[a] =
+                run_range(&box->ranges[a], at[a], shown[a].end, image_size(shape, factor, a), mode);
+        fal_move(
+            worker->tiling, worker->operands, factor, &part, tile,
+            reals_at(worker, tile_memory(worker, tile), index_offset(at, tile->strides, GRID)));
+        done = true;
+        for (int a = INNER; a >= 0 && done; a--) {
+            at[a] += part.ranges[a].count;
+            done = at[a] == shown[a].end;
+            at[a] = done ? shown[a].first : at[a];
         }
-        if (!empty)
-            fal_move(worker->tiling, worker->operands, factor, &part, tile,
-                     reals_at(worker, tile_memory(worker, tile), offset));
-    } while (next_index(choice, choices, GRID));
+    }
 }
 
 /* Where the box starts in its tensor, if it can serve as the plain tile there; otherwise NULL. */

@@ -148,6 +148,8 @@ Shape fal_dense_shape(Problem problem)
         .padding = backward ? FAL_PAD_ZEROS : problem.padding_mode,
         .border_mode = backward ? problem.padding_mode : FAL_PAD_ZEROS,
         .activation = problem.activation,
+        .padding_filled = problem.padding_filled,
+        .skips_zero_taps = problem.skips_zero_taps,
         .writes_filter = result_role(&problem) == WEIGHT,
     };
     shape.axes[0].source = shape.axes[0].target = problem.batch;

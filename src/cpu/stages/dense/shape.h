@@ -35,11 +35,17 @@ typedef struct {
     fal_padding_mode padding;         /* of the source */
     fal_padding_mode border_mode;     /* of the target, in the input gradient */
     fal_activation activation;
+    bool padding_filled, skips_zero_taps;
     bool writes_filter;
     View views[ROLES]; /* SOURCE, FILTER, TARGET, BIAS and ADDEND */
 } Shape;
 
 Shape fal_dense_shape(Problem problem);
+
+static inline bool pads_with_zeros(const Shape *shape)
+{
+    return shape->padding == FAL_PAD_ZEROS && !shape->padding_filled;
+}
 
 static inline int64_t image_size(const Shape *shape, int factor, int a)
 {

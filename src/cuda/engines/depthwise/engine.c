@@ -127,6 +127,7 @@ static void write_source(const DepthwisePass *pass, const Tiling *tiling, const 
         {"THREADS", tiling->threads},
         {"BLOCKS", config[FIELD_BLOCKS]},
         {"AHEAD", estimate->ahead},
+        {"PADDING_FILLED", problem->padding_filled},
     };
     fal_source_define_all(source, shared, COUNT_OF(shared));
     print_geometry(tiling, source);
@@ -137,6 +138,7 @@ static void write_source(const DepthwisePass *pass, const Tiling *tiling, const 
 
     const Constant own[] = {
         {"PADDING", problem->padding_mode},
+        {"SKIPS_ZERO_TAPS", problem->skips_zero_taps},
         {"PACKED", config[FIELD_PACKED]},
     };
     fal_source_define_all(source, own, COUNT_OF(own));
@@ -245,6 +247,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     params.source = fal_view(&pass->problem, operands, pass->roles[ROW_SOURCE]);
     params.target = fal_view(&pass->problem, operands, pass->roles[ROW_TARGET]);
     params.partials = operands->workspace;
+    params.padding_value = operands->padding_value;
     if (!pass->weight_grad)
         params.weights = plan->candidate->packed
                              ? operands->packed
@@ -253,7 +256,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 }
 
 static const Implementation implementation = {
-    .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT},
+    .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT |
+                        CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS},
     .state_size = sizeof(State),
     .check_limits = check_limits,
     .propose = propose,

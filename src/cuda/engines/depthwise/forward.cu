@@ -55,7 +55,8 @@ struct Filter {
 
     INLINE void multiply(int z, int y, int x, int weight, Real value)
     {
-        acc[z][y][x][weight % TILE_C] += weights[weight] * value;
+        if (!SKIPS_ZERO_TAPS || weights[weight] != 0)
+            acc[z][y][x][weight % TILE_C] += weights[weight] * value;
     }
 };
 
@@ -67,7 +68,7 @@ INLINE void each_window(const DepthwiseParams &p, Index position, Visit visit)
     const Index sources = p.source_size[AXIS];
     const auto visit_unless_empty = [&](int tap, Index origin) {
         const Index low = origin + A::LOW;
-        if (Segment<ROW_SOURCE>::MODE != PAD_ZEROS ||
+        if (Segment<ROW_SOURCE>::MODE != PAD_ZEROS || PADDING_FILLED ||
             (low < sources && low + (A::SLOTS - 1) * A::UNIT >= 0))
             visit(tap, origin);
     };
@@ -101,8 +102,9 @@ INLINE void add_windows(const DepthwiseParams &p, const Tile &tile, Accumulators
 {
     NO_UNROLL
     for (int block = 0; block < SOURCE_BLOCKS; block++) {
-        const Image source(p.source, p.source_size, tile.sample,
-                           first_source_channel(tile.c_tile) + block * SOURCES);
+        const Image source = Image(p.source, p.source_size, tile.sample,
+                                   first_source_channel(tile.c_tile) + block * SOURCES)
+                                 .padded_with(p.padding_value);
         each_window<0>(p, tile.first[0], [&](int tap_z, Index z) {
             each_window<1>(p, tile.first[1], [&](int tap_y, Index y) {
                 each_window<2>(p, tile.first[2], [&](int tap_x, Index x) {

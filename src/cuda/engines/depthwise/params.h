@@ -52,6 +52,7 @@ typedef struct {
     void *partials;
     i64 partial_strides[5], split_stride;
     Divisor splits;
+    double padding_value;
 } DepthwiseParams;
 
 /* The packed weights are [window][chunk][channel tile][16 bytes of Real]. */

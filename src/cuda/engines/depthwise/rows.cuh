@@ -14,12 +14,22 @@ struct Image {
     Element *data;
     const i64 (&strides)[5];
     const i64 (&size)[3];
+    Word blank = 0; // what a load outside it gives
 
     INLINE Image(const View &view, const i64 (&size)[3], u32 sample, u32 channel)
         : data(static_cast<Element *>(view.data) + sample * view.strides[0] +
                channel * view.strides[1]),
           strides(view.strides), size(size)
     {
+    }
+
+    INLINE Image padded_with(double value) const
+    {
+        Image padded = *this;
+        const Real values[2] = {Real(value), Real(value)};
+        if constexpr (PADDING_FILLED)
+            padded.blank = Vector<PER_WORD>(values).word(0);
+        return padded;
     }
 
     INLINE bool holds(int axis, Index position) const
@@ -109,7 +119,8 @@ struct Row {
         constexpr int COUNT = covering(LOW + SLOTS - AT, (AT | WIDTH) & -(AT | WIDTH));
         UNROLL
         for (int channel = 0; channel < CHANNELS; channel++) {
-            const Vector<COUNT> vector(segment.address(AT, channel), segment.holds(AT));
+            const Vector<COUNT> vector(segment.address(AT, channel), segment.holds(AT),
+                                       segment.image.blank);
             UNROLL
             for (int i = 0; i < COUNT; i++)
                 if (AT + i >= LOW && AT + i < LOW + SLOTS)
@@ -130,7 +141,8 @@ struct Row {
                 const int at = LOW + slot * UNIT;
                 UNROLL
                 for (int first = 0; first < CHANNELS; first += WIDTH) {
-                    const Vector<WIDTH> vector(segment.address(at, first), segment.holds(at));
+                    const Vector<WIDTH> vector(segment.address(at, first), segment.holds(at),
+                                               image.blank);
                     UNROLL
                     for (int i = 0; i < WIDTH; i++)
                         words[slot][first + i] = vector.word(i);

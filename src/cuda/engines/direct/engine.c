@@ -171,6 +171,9 @@ static fal_status prepare(const Prepared *plan)
     State *state = plan->state;
     Source source = {.name = writes_weight(problem) ? "direct_weight_grad" : "direct_forward"};
     fal_source_define(&source, "TYPE", problem->type);
+    fal_source_define(&source, "WIDE_PADDING", fal_has_wide_padding(problem));
+    fal_source_define(&source, "PADDING_FILLED", problem->padding_filled);
+    fal_source_define(&source, "SKIPS_ZERO_TAPS", problem->skips_zero_taps);
     int64_t splits = 1;
     if (problem->pass == FAL_BIAS_GRAD) {
         state->bias = fal_bias_schedule(problem, chip_of(plan->device), workspace);
@@ -201,6 +204,7 @@ static fal_status run_forward(const Prepared *plan, const Operands *operands)
     const bool backward = problem->pass == FAL_INPUT_GRAD;
     DirectForwardParams params = state->forward;
     params.epilogue = fal_epilogue_params(problem, operands);
+    params.padding_value = operands->padding_value;
     params.source = fal_view(problem, operands, source_role(problem));
     params.weight = fal_view(problem, operands, WEIGHT);
     params.weight.strides[0] = problem->layouts[WEIGHT].strides[backward ? 1 : 0];
@@ -214,6 +218,7 @@ static fal_status run_weight_grad(const Prepared *plan, const Operands *operands
     const State *state = plan->state;
     DirectWeightGradParams params = state->weight_grad;
     params.epilogue = fal_epilogue_params(problem, operands);
+    params.padding_value = operands->padding_value;
     params.input = fal_view(problem, operands, INPUT);
     params.output = fal_view(problem, operands, OUTPUT);
     params.partials = params.splits > 1 ? operands->workspace : NULL;
@@ -229,7 +234,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 }
 
 static const Implementation implementation = {
-    .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT | CAN_EMPTY_SUM},
+    .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT | CAN_EMPTY_SUM |
+                        CAN_WIDE_PADDING | CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS},
     .state_size = sizeof(State),
     .propose = propose,
     .config_names = config_names,

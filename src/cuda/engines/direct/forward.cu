@@ -23,7 +23,8 @@ INLINE void each_window(const DirectAxis &axis, i64 padded, Visit visit)
     }
 }
 
-// Calls visit(tap, source position) for the terms of a result position along one axis.
+// Calls visit(tap, source position) for the terms of a result position along one axis. The
+// position -1 stands for the padding value.
 template <class Visit>
 INLINE void each_term(const DirectAxis &axis, int padding_mode, i64 position, Visit visit)
 {
@@ -33,15 +34,19 @@ INLINE void each_term(const DirectAxis &axis, int padding_mode, i64 position, Vi
         const Span<i64> covered = {-axis.before, length - axis.before};
         NO_UNROLL
         for (int side = -sides; side <= sides; side++) {
-            const Span<i64> span = copies_of(position, axis.input, padding_mode, side, covered);
+            Span<i64> span = copies_of(position, axis.input, padding_mode, side, covered);
+            if (WIDE_PADDING && side != 0) // is searched for its copies
+                span =
+                    side < 0 ? Span<i64>{covered.first, -1} : Span<i64>{axis.input, covered.last};
             for (i64 padded = span.first; padded <= span.last; padded++)
-                each_window(axis, padded, visit);
+                if (!WIDE_PADDING || unpadded_wide(padded, axis.input, padding_mode) == position)
+                    each_window(axis, padded, visit);
         }
     } else {
         NO_UNROLL
         for (i64 tap = 0; tap < axis.taps; tap++) {
             const i64 source = input_position(axis, padding_mode, position, tap);
-            if (source >= 0)
+            if (source >= 0 || PADDING_FILLED)
                 visit(tap, source);
         }
     }
@@ -53,15 +58,16 @@ struct ThreadTile {
     const int channels; // of the tile that exist
     Accumulators<DIRECT_TILE> acc;
 
-    INLINE void add_channels(const Element *source, const Element *weight)
+    INLINE void add_channels(const Element *source, const Element *weight, bool blank)
     {
         for (i64 left = p.source_channels; left > 0; left -= acc.BLOCK) {
             const int count = min(left, i64(acc.BLOCK));
             for (int c = 0; c < count; c++) {
-                const Real value = widen(*source);
+                const Real value = blank ? rounded_padding_value(p.padding_value) : widen(*source);
                 UNROLL
                 for (int i = 0; i < DIRECT_TILE; i++)
-                    if (i < channels)
+                    if (i < channels &&
+                        !(SKIPS_ZERO_TAPS && widen(weight[i * p.weight.strides[0]]) == 0))
                         acc.recent[i] += value * widen(weight[i * p.weight.strides[0]]);
                 source += p.source.strides[1];
                 weight += p.weight.strides[1];
@@ -71,14 +77,15 @@ struct ThreadTile {
     }
 
     template <int AXIS>
-    INLINE void add_from(const Element *source, const Element *weight)
+    INLINE void add_from(const Element *source, const Element *weight, bool blank = false)
     {
         if constexpr (AXIS == 3)
-            add_channels(source, weight);
+            add_channels(source, weight, blank);
         else
             each_term(p.axes[AXIS], p.padding_mode, index[2 + AXIS], [&](i64 tap, i64 position) {
                 add_from<AXIS + 1>(source + position * p.source.strides[2 + AXIS],
-                                   weight + tap * p.weight.strides[2 + AXIS]);
+                                   weight + tap * p.weight.strides[2 + AXIS],
+                                   PADDING_FILLED && (blank || position < 0));
             });
     }
 };

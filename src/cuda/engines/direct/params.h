@@ -21,6 +21,7 @@ typedef struct {
     i64 items;
     int padding_mode;
     int channels_inner; /* neighbouring threads take neighbouring channels, not pixels */
+    double padding_value;
 } DirectForwardParams;
 
 typedef struct {
@@ -34,6 +35,7 @@ typedef struct {
     i64 work_tiles, splits;
     i64 step[4]; /* between a thread's positions, as digits of (batch, depth, height, width) */
     int padding_mode;
+    double padding_value;
 } DirectWeightGradParams;
 
 enum { DIRECT_THREADS = 128, DIRECT_TILE = 4 };

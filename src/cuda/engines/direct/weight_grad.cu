@@ -37,7 +37,7 @@ INLINE void add_position(const DirectWeightGradParams &p, const WorkTile &tile,
             input_position(p.axes[axis], p.padding_mode, output[2 + axis], tile.tap[axis]);
         inside &= input[2 + axis] >= 0;
     }
-    if (!inside)
+    if (!inside && !PADDING_FILLED)
         return;
 
     const i64 input_at = offset(p.input.strides, input);
@@ -46,7 +46,10 @@ INLINE void add_position(const DirectWeightGradParams &p, const WorkTile &tile,
     Real dy[TILE];
     UNROLL
     for (int i = 0; i < TILE; i++) {
-        x[i] = i < tile.ins ? load(p.input.data, input_at + i * p.input.strides[1]) : 0;
+        if (PADDING_FILLED && !inside)
+            x[i] = rounded_padding_value(p.padding_value);
+        else
+            x[i] = i < tile.ins ? load(p.input.data, input_at + i * p.input.strides[1]) : 0;
         dy[i] = i < tile.outs ? load(p.output.data, output_at + i * p.output.strides[1]) : 0;
     }
     UNROLL
