@@ -43,4 +43,4 @@ static Source source(const Problem *problem, const Config *config, const Schedul
     return source;
 }
 
-const Family fal_norm_direct = {.schedule = schedule, .source = source};
+const Family fal_direct_family = {.schedule = schedule, .source = source};

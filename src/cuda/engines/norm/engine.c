@@ -14,12 +14,12 @@ typedef struct {
 
 static const Family *fast_family(const Problem *problem)
 {
-    return is_per_pixel(problem) ? &fal_norm_pixels : &fal_norm_tiles;
+    return is_per_pixel(problem) ? &fal_pixels_family : &fal_tiles_family;
 }
 
 static const Family *family_of(const Problem *problem, const Config *config)
 {
-    return config->values[0] ? fast_family(problem) : &fal_norm_direct;
+    return config->values[0] ? fast_family(problem) : &fal_direct_family;
 }
 
 static const char *const *config_names(const Problem *problem)

@@ -145,4 +145,4 @@ static Source source(const Problem *problem, const Config *config, const Schedul
     return source;
 }
 
-const Family fal_norm_pixels = {config_names, list, schedule, source};
+const Family fal_pixels_family = {config_names, list, schedule, source};

@@ -56,6 +56,6 @@ typedef struct {
                      const Step *step);
 } Family;
 
-extern const Family fal_norm_tiles, fal_norm_pixels, fal_norm_direct;
+extern const Family fal_tiles_family, fal_pixels_family, fal_direct_family;
 
 #endif

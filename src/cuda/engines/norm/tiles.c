@@ -244,4 +244,4 @@ static Source source(const Problem *problem, const Config *config, const Schedul
     return source;
 }
 
-const Family fal_norm_tiles = {config_names, list, schedule, source};
+const Family fal_tiles_family = {config_names, list, schedule, source};
