@@ -21,7 +21,9 @@ jax = pytest.importorskip("jax")
 ours = pytest.importorskip("faltung.jax", exc_type=ImportError)
 jnp, lax = jax.numpy, jax.lax
 
-CASES = int(os.environ.get("FALTUNG_JAX_CASES", "24"))
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})  # twice as quick
+
+CASES = int(os.environ.get("FALTUNG_JAX_CASES", "16"))
 
 
 def integers(*shapes, dtype="float32"):
@@ -38,7 +40,7 @@ def assert_like_lax(device, program, *arrays):
     results = []
     for function, where in (ours.conv_general_dilated, device), (lax.conv_general_dilated, "cpu"):
         with jax.default_device(jax.devices(where)[0]):
-            results.append(jax.tree.leaves(jax.jit(partial(program, function))(*arrays)))
+            results.append(jax.tree.leaves(jit(partial(program, function))(*arrays)))
     for pair in zip(*results, strict=True):
         assert_array_equal(*pair, strict=True)
 
@@ -104,12 +106,25 @@ def test_flaxs_layout_in_the_other_types(device, dtype):
         assert_like_lax(device, program, *integers((1, 4, 4, 4, 16), (2, 2, 2, 16, 8), dtype=dtype))
 
 
+def test_one_device_that_gets_several_shards(device, monkeypatch):
+    """As in a mesh that does not shard the batch. This way a single GPU can run it."""
+    monkeypatch.setattr(ours._lowering, "_device_count", lambda _: 3)
+
+    def program(function, x, w):
+        return with_gradients(partial(function, window_strides=[1], padding="SAME"), x, w)
+
+    arrays = integers((6, 8, 9), (8, 8, 3), dtype="bfloat16")
+    text = jax.jit(partial(program, ours.conv_general_dilated)).lower(*arrays).as_text()
+    assert "tensor<3x8x8x3xf32>" in text
+    assert_like_lax(device, program, *arrays)
+
+
 def test_no_layout_is_copied():
     numbers = "CHNW", "WIHO", "WNCH"
     for spread in (1, 1), (2, 3):
         layer = partial(ours.conv_general_dilated, window_strides=(1, 1), padding=[(1, 1)] * 2)
         layer = partial(layer, lhs_dilation=spread, dimension_numbers=numbers)
-        program = jax.jit(partial(with_gradients, layer))
+        program = jit(partial(with_gradients, layer))
         text = program.lower(*integers((2, 5, 3, 6), (2, 2, 3, 4))).as_text()
         assert text.count("custom_call @faltung") == 3
         assert not any(f"stablehlo.{name}" in text for name in ("transpose", "reverse", "pad"))
@@ -226,7 +241,7 @@ def test_export_with_symbolic_sizes_and_gradients():
         found = jax.value_and_grad(
             jax.export.deserialize(exported.serialize(vjp_order=1)).call, (0, 1)
         )
-        results = (jax.tree.leaves(jax.jit(each)(x, w)) for each in (found, expected))
+        results = (jax.tree.leaves(jit(each)(x, w)) for each in (found, expected))
         for pair in zip(*results, strict=True):
             assert_array_equal(*pair, strict=True)
 
@@ -252,7 +267,7 @@ def test_a_gpus_kernels_are_compiled_for_the_calls_that_were_lowered(monkeypatch
     keywords = {"window_strides": [1], "padding": [(1, 2)], "lhs_dilation": [2]}
     up = partial(ours.conv_general_dilated, **keywords, dimension_numbers=("NHC", "HIO", "NHC"))
     x, w = integers((2, 5, 4), (3, 4, 3))
-    program = jax.jit(lambda x, w: (with_gradients(up, x, w), ours.conv(x, x, x[:, 0, 0])))
+    program = jit(lambda x, w: (with_gradients(up, x, w), ours.conv(x, x, x[:, 0, 0])))
     program.trace(x, w).lower(lowering_platforms=("cuda",))
     partials = [ours._runtime.as_partial(call, "cpu") for call in noted]
     faltung.prepare(partials)

@@ -14,6 +14,8 @@ jnp, P, NamedSharding = jax.numpy, jax.sharding.PartitionSpec, jax.sharding.Name
 # JAX starts its back ends at the first computation, which comes after all tests are collected.
 jax.config.update("jax_num_cpu_devices", 4)
 
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})  # twice as quick
+
 # How x, w, the bias and the result are split.
 SPLITS = {
     "batch": (P("a"), P(), P(), P("a")),
@@ -62,7 +64,7 @@ def assert_all_equal(found, expected):
 
 
 def assert_same(found, expected, *arrays):
-    assert_all_equal(jax.jit(found)(*arrays), jax.jit(expected)(*arrays))
+    assert_all_equal(jit(found)(*arrays), jit(expected)(*arrays))
 
 
 @pytest.mark.parametrize("split", SPLITS)
@@ -126,8 +128,8 @@ def test_a_mesh_with_only_some_manual_axes(mesh, arrays):
         conv, mesh=mesh, in_specs=tuple(operands), out_specs=result, axis_names={"a"}
     )
     with jax.set_mesh(mesh):
-        found = jax.jit(gradients(sharded))(*place(mesh, arrays, [P(("a", "b")), P(), P()]))
-    assert_all_equal(found, jax.jit(lax_gradients)(*arrays))
+        found = jit(gradients(sharded))(*place(mesh, arrays, [P(("a", "b")), P(), P()]))
+    assert_all_equal(found, jit(lax_gradients)(*arrays))
 
 
 def place(mesh, arrays, specs):
@@ -137,13 +139,13 @@ def place(mesh, arrays, specs):
 
 def assert_runs_sharded(function, expected, arrays, sharded, local_input):
     """Each device computes only its part, and nothing but sums passes between them."""
-    program = jax.jit(function).lower(*sharded).compile()
+    program = jit(function).lower(*sharded).compile()
     text = program.as_text()
     assert not re.search("all-gather|all-to-all|collective-permute", text)
     calls = [line for line in text.splitlines() if 'custom_call_target="faltung"' in line]
     assert len(calls) == 3
     assert all(f"f32{local_input}".replace(" ", "") in call for call in calls)
-    assert_all_equal(program(*sharded), jax.jit(expected)(*arrays))
+    assert_all_equal(program(*sharded), jit(expected)(*arrays))
 
 
 @either_axes
@@ -176,17 +178,17 @@ def test_a_batch_that_is_not_the_first_axis(mesh):
     "specs", [(P(None, None, "a"), P(), P()), (P("a"), P("b"), P("b")), (P(None, "a"), P(), P())]
 )
 def test_other_shardings_give_the_same_numbers(mesh, arrays, specs):
-    found = jax.jit(gradients(conv))(*place(mesh, arrays, specs))
-    assert_all_equal(found, jax.jit(lax_gradients)(*arrays))
+    found = jit(gradients(conv))(*place(mesh, arrays, specs))
+    assert_all_equal(found, jit(lax_gradients)(*arrays))
 
 
 @pytest.mark.parametrize("mesh", ["Explicit"], indirect=True)
 def test_vmap_over_an_explicitly_sharded_axis(mesh):
     arrays = integers((4, 2, 2, 6), (4, 2, 3), (4,))
     each_sample = partial(jax.vmap, in_axes=(0, None, None))
-    expected = jax.jit(each_sample(gradients(lax_conv)))(*arrays)
+    expected = jit(each_sample(gradients(lax_conv)))(*arrays)
     with jax.set_mesh(mesh):
-        found = jax.jit(each_sample(gradients(conv)))(*place(mesh, arrays, [P("a", "b"), P(), P()]))
+        found = jit(each_sample(gradients(conv)))(*place(mesh, arrays, [P("a", "b"), P(), P()]))
     assert_all_equal(found, expected)
     assert [each.sharding.spec[:2] for each in found] == [("a", "b"), ("a", None), ("a", None)]
 
@@ -195,7 +197,7 @@ def test_a_sharded_weight_gradient_is_rounded_once(mesh):
     """The first device's sum is 257, which bfloat16 cannot hold."""
     x = jnp.array([256, 1, 1, 0, 0, 0, 0, 0], "bfloat16").reshape(4, 1, 2)
     (x,) = place(mesh, [x], [P(("a", "b"))])
-    gradient = jax.jit(jax.grad(lambda w, x: ours.conv(x, w).sum()))
+    gradient = jit(jax.grad(lambda w, x: ours.conv(x, w).sum()))
     assert gradient(jnp.ones((1, 1, 1), "bfloat16"), x).item() == 258
 
 

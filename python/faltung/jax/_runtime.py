@@ -49,7 +49,8 @@ def _ready_gpu(index: int) -> "_C.Context":
     context = context_of(device)
     with _compiling:
         calls = {_expected.popleft() for _ in range(len(_expected))}
-        with contextlib.suppress(RuntimeError, MemoryError):  # the call that fails will report it
+        # A call that fails here reports that when it runs, and may be another program's.
+        with contextlib.suppress(RuntimeError, MemoryError, ValueError):
             _plans.prepare(as_partial(call, device) for call in calls)
     return context
 
