@@ -1,10 +1,5 @@
 #include "cuda/stages/arrange.h"
 
-#include "base/integers.h"
-#include "problem/tensor.h"
-
-#include <stdlib.h>
-
 static const Axis UNIT_AXIS = {.input = 1, .output = 1, .taps = 1, .stride = 1, .dilation = 1};
 
 /* An axis with each tensor's stride along it. */
@@ -69,30 +64,4 @@ Problem fal_arrange(const Problem *problem)
         for (int i = 0; i < AXES + has_batch(problem, role); i++)
             arranged.layouts[role].strides[inner_first[i]] = lines[i].strides[role];
     return arranged;
-}
-
-bool fal_channels_inner(const Layout *layout)
-{
-    const int64_t channel = llabs(layout->strides[CHANNEL]);
-    const int64_t width = llabs(layout->strides[SPATIAL + WIDTH]);
-    return channel != 0 && (channel < width || width == 0);
-}
-
-size_t fal_make_dense(Problem *problem, Role role, fal_type type, bool channels_inner)
-{
-    static const int orders[2][DIMS] = {
-        {SPATIAL + WIDTH, SPATIAL + HEIGHT, SPATIAL + DEPTH, CHANNEL, BATCH},
-        {CHANNEL, SPATIAL + WIDTH, SPATIAL + HEIGHT, SPATIAL + DEPTH, BATCH}};
-    int64_t shape[DIMS];
-    fal_problem_shape(problem, role, shape);
-    Layout *layout = &problem->layouts[role];
-    *layout = (Layout){.type = type, .alignment = MAX_ALIGNMENT};
-    int64_t elements = 1;
-    for (int i = 0; i < DIMS; i++) {
-        const int dim = orders[channels_inner][i];
-        layout->strides[dim] = shape[dim] > 1 ? elements : 0;
-        if (__builtin_mul_overflow(elements, shape[dim], &elements) || elements > MAX_EXTENT)
-            elements = MAX_EXTENT;
-    }
-    return (size_t)elements * fal_type_size(type);
 }

@@ -2,7 +2,7 @@
 #ifndef FAL_CUDA_STAGES_ARRANGE_H
 #define FAL_CUDA_STAGES_ARRANGE_H
 
-#include "problem/problem.h"
+#include "shared/layouts.h"
 
 /* The same problem with its axes arranged for tiling. Axes of size 1 are dropped, neighbours that
  * the filter does not span are merged, and the batch becomes a spatial axis if one is left over. */
@@ -15,12 +15,5 @@ static inline bool has_batch(const Problem *problem, Role role)
 {
     return role == INPUT || role == OUTPUT || (role == ADDEND && problem->pass != FAL_WEIGHT_GRAD);
 }
-
-/* Whether a tensor's channels lie closer together than its pixels. */
-bool fal_channels_inner(const Layout *layout);
-
-/* Gives a tensor this type and a dense, aligned layout. Returns its bytes, which stop growing at a
- * number that no workspace has. */
-size_t fal_make_dense(Problem *problem, Role role, fal_type type, bool channels_inner);
 
 #endif
