@@ -21,19 +21,8 @@ spread audio  conv  3 6   9    3      40    4      3      7     5        0
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch, own_cache):
-    monkeypatch.chdir(tmp_path)
+def table_of_layers(bench_folder):
     Path("layers.txt").write_text(LAYERS)
-    monkeypatch.setattr(floor, "MATRIX_SIDE", {"cpu": 64, "cuda": 64})
-    monkeypatch.setattr(floor, "COPY_BYTES", {"cpu": 4096, "cuda": 4096})
-    # The benchmark owns its process, and here it does not.
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
-    flags = cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32
-    threads = torch.get_num_threads()
-    yield
-    cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags
-    torch.set_num_threads(threads)
-    faltung.set_num_threads(0)
 
 
 def bench(flags, device="cpu"):

@@ -24,7 +24,7 @@ class Rates:
 
 
 def measure(device: str, types: Iterable[str]) -> Rates:
-    return Rates({name: _matrix_rate(device, name) for name in types}, _copy_rate(device))
+    return Rates({name: _matrix_rate(device, name) for name in types}, copy_rate(device))
 
 
 def _matrix_rate(device: str, name: str) -> float:
@@ -36,7 +36,7 @@ def _matrix_rate(device: str, name: str) -> float:
     return 2 * side**3 / timing.seconds([lambda: torch.mm(a, b.T, out=c)], device)[0]
 
 
-def _copy_rate(device: str) -> float:
+def copy_rate(device: str) -> float:
     size = COPY_BYTES[torch.device(device).type]
     source, target = torch.ones(2, size // 4, dtype=torch.float32, device=device)
     return 2 * size / timing.seconds([lambda: target.copy_(source)], device)[0]

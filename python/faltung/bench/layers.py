@@ -89,15 +89,20 @@ def select(layers: list[Layer], families: Sequence[str], names: Sequence[str]) -
         if family not in known:
             raise ValueError(f"no family is called {family!r}; there are {', '.join(known)}")
     layers = [layer for layer in layers if not families or layer.family in families]
-    every = [layer.name for layer in layers]
-    wanted = set() if names else set(every)
-    for name in names:
+    kind = f"layer in {', '.join(families)}" if families else "layer"
+    wanted = matching([layer.name for layer in layers], names, kind)
+    return [layer for layer in layers if layer.name in wanted]
+
+
+def matching(every: list[str], patterns: Sequence[str], kind: str) -> set[str]:
+    """The names that fit any of the patterns, or all if there are none."""
+    wanted = set() if patterns else set(every)
+    for name in patterns:
         found = [name] if name in every else fnmatch.filter(every, name)
         if not found:
-            where = f" in {', '.join(families)}" if families else ""
-            raise ValueError(f"no layer{where} is called {name!r}{table.suggestion(name, every)}")
+            raise ValueError(f"no {kind} is called {name!r}{table.suggestion(name, every)}")
         wanted.update(found)
-    return [layer for layer in layers if layer.name in wanted]
+    return wanted
 
 
 def tabulate(layers: Iterable[Layer]) -> str:

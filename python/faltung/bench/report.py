@@ -5,19 +5,35 @@ import statistics
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from faltung.bench.cells import Cell, Outcome
 
 BAR_WIDTH = 24
 
 
-class Table:
-    """Prints a row for each cell as it ends, above a progress bar if there is a terminal."""
+class Progress:
+    """A bar below the rows of a table, if there is a terminal."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._done = total, 0
+        self._start = time.monotonic()
+
+    def progress(self, activity: str) -> None:
+        bar = ("#" * (BAR_WIDTH * self._done // self._total)).ljust(BAR_WIDTH, ".")
+        minutes, seconds = divmod(int(time.monotonic() - self._start), 60)
+        _status(f"[{bar}] {self._done}/{self._total} {minutes}:{seconds:02} {activity}")
+
+    def clear_progress(self) -> None:
+        _status("")
+
+
+class Table(Progress):
+    """Prints a row for each cell as it ends."""
 
     def __init__(self, cells: Sequence[Cell]) -> None:
-        self._total, self._done = len(cells), 0
+        super().__init__(len(cells))
         self._name_width = max(len("layer"), *(len(cell.layer.name) for cell in cells))
-        self._start = time.monotonic()
 
     def header(self) -> None:
         figures = ("us", "peer us", "speed-up", "/floor", "MB", "peer MB", "error")
@@ -30,23 +46,15 @@ class Table:
             self._print(labels, f"{outcome.status.upper()}: {outcome.note}")
             return
         figures = (
-            _number(outcome.seconds, ".1f", 1e6),
-            _number(outcome.peer_seconds, ".1f", 1e6),
-            _number(outcome.speedup, ".2f"),
-            _number(outcome.over_floor, ".2f"),
-            _number(outcome.extra_bytes, ".1f", 1e-6),
-            _number(outcome.peer_extra_bytes, ".1f", 1e-6),
-            _number(outcome.error, ".1e"),
+            number(outcome.seconds, ".1f", 1e6),
+            number(outcome.peer_seconds, ".1f", 1e6),
+            number(outcome.speedup, ".2f"),
+            number(outcome.over_floor, ".2f"),
+            number(outcome.extra_bytes, ".1f", 1e-6),
+            number(outcome.peer_extra_bytes, ".1f", 1e-6),
+            number(outcome.error, ".1e"),
         )
         self._print(labels, self._align(figures) + (f"  {outcome.note}" if outcome.note else ""))
-
-    def progress(self, activity: str) -> None:
-        bar = ("#" * (BAR_WIDTH * self._done // self._total)).ljust(BAR_WIDTH, ".")
-        minutes, seconds = divmod(int(time.monotonic() - self._start), 60)
-        _status(f"[{bar}] {self._done}/{self._total} {minutes}:{seconds:02} {activity}")
-
-    def clear_progress(self) -> None:
-        _status("")
 
     def _align(self, figures: Sequence[str]) -> str:
         return " ".join(map(str.rjust, figures, (10, 10, 8, 7, 7, 7, 8)))
@@ -62,8 +70,21 @@ def _status(text: str) -> None:
         print(f"\r{text[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _number(value: float | None, form: str, scale: float = 1) -> str:
+def number(value: float | None, form: str, scale: float = 1) -> str:
     return "-" if value is None else format(value * scale, form)
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def heading(conditions: Mapping[str, Any], flops: Mapping[str, float], bandwidth: float) -> str:
+    shown = [
+        f"{name} {value}" for name, value in conditions.items() if name not in ("hardware", "peer")
+    ]
+    rates = [f"{rate / 1e12:.3g} TFLOP/s in {name}" for name, rate in flops.items()]
+    rates.append(f"{bandwidth / 1e9:.0f} GB/s")
+    return f"{conditions['hardware']}: {', '.join(rates)}\n{', '.join(shown)}"
 
 
 def summary(outcomes: Mapping[Cell, Outcome]) -> str:
@@ -99,6 +120,6 @@ def _means(group: Mapping[Cell, Outcome]) -> str:
         worst = max(ratios, key=ratios.__getitem__)
         speedup, figure = None, f"{ratios[worst]:.2f} times the floor"
     return (
-        f"{_number(speedup, '.2f'):>8} {statistics.geometric_mean(ratios.values()):7.2f}  "
+        f"{number(speedup, '.2f'):>8} {statistics.geometric_mean(ratios.values()):7.2f}  "
         f"{worst.layer.name} {worst.compute}: {figure}"
     )

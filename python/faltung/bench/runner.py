@@ -3,16 +3,14 @@
 import contextlib
 import functools
 import math
-import platform
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
 import faltung
 from faltung._files import is_stream
-from faltung.bench import calls, chart, floor, plans, report, timing, verify
+from faltung.bench import calls, chart, conditions, floor, plans, report, timing, verify
 from faltung.bench.cells import Cell, Outcome, Settings
 from faltung.bench.results import Results
 
@@ -25,8 +23,10 @@ def run(cells: Sequence[Cell], settings: Settings, output: Path, *, resume: bool
 
     Returns whether no cell was wrong or failed.
     """
-    _configure(settings)
-    results = Results(output, _conditions(settings), faltung.info(settings.device))
+    conditions.configure(settings)
+    names = ("algorithm", "precision", "fast_transforms", "tune", "peer")
+    described = conditions.describe(settings.device, **{n: getattr(settings, n) for n in names})
+    results = Results(output, described, faltung.info(settings.device))
     if resume:
         results.resume()
     results.checkpoint()
@@ -38,7 +38,7 @@ def run(cells: Sequence[Cell], settings: Settings, output: Path, *, resume: bool
         table.progress("compiling and tuning" if settings.tune else "compiling")
         _prepare([cell for cell in cells if cell not in results.outcomes], settings)
         table.clear_progress()
-        print(_heading(results.conditions, rates), end="\n\n")
+        print(report.heading(described, rates.flops, rates.bytes), end="\n\n")
         table.header()
         for cell in cells:
             if cell not in results.outcomes:
@@ -71,9 +71,9 @@ def measure(cell: Cell, settings: Settings) -> Outcome:
     try:
         _measure(cell, settings, outcome)
     except faltung.UnsupportedError as error:
-        outcome.status, outcome.note = "declined", _first_line(error)
+        outcome.status, outcome.note = "declined", report.first_line(error)
     except (RuntimeError, MemoryError, ValueError) as error:
-        outcome.status, outcome.note = "failed", _first_line(error)
+        outcome.status, outcome.note = "failed", report.first_line(error)
     return outcome
 
 
@@ -123,7 +123,7 @@ def _compare(
     try:
         theirs = peer()
     except RuntimeError as failure:
-        outcome.note = f"the peer failed: {_first_line(failure)}"
+        outcome.note = f"the peer failed: {report.first_line(failure)}"
         return False
     error = sample.error(theirs)
     if not error < verify.USELESS:
@@ -135,25 +135,6 @@ def _compare(
         outcome.status = "wrong"
         outcome.note = f"differs from the peer by {difference:.1e} of the largest element"
     return outcome.status == "ok"
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
-
-
-def _configure(settings: Settings) -> None:
-    if settings.device != "cpu":
-        if not torch.cuda.is_available():
-            raise RuntimeError(
-                "this PyTorch cannot use a GPU; install another, or try --device cpu"
-            )
-        torch.cuda.set_device(settings.device)
-    threads = settings.threads or torch.get_num_threads()
-    torch.set_num_threads(threads)
-    faltung.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = settings.precision == "tf32"
-    torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
 
 
 def _prepare(cells: Sequence[Cell], settings: Settings) -> None:
@@ -168,41 +149,3 @@ def _prepare(cells: Sequence[Cell], settings: Settings) -> None:
                 untuned = functools.partial(call, algorithm=plans.untuned(call), tune=False)
                 served += [untuned, call] if settings.tune else [untuned]
         faltung.prepare(served)
-
-
-def _conditions(settings: Settings) -> dict[str, Any]:
-    conditions: dict[str, Any] = {
-        "faltung": faltung.__version__,
-        "torch": str(torch.__version__),
-        "algorithm": settings.algorithm,
-        "precision": settings.precision,
-        "fast_transforms": settings.fast_transforms,
-        "tune": settings.tune,
-        "peer": settings.peer,
-    }
-    if settings.device == "cpu":
-        return conditions | {"hardware": _processor(), "threads": torch.get_num_threads()}
-    return conditions | {
-        "hardware": torch.cuda.get_device_name(settings.device),
-        "cuda": torch.version.cuda,
-        "cudnn": torch.backends.cudnn.version(),
-    }
-
-
-def _processor() -> str:
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
-def _heading(conditions: dict[str, Any], rates: floor.Rates) -> str:
-    shown = [
-        f"{name} {value}" for name, value in conditions.items() if name not in ("hardware", "peer")
-    ]
-    matrix = [f"{rate / 1e12:.3g} TFLOP/s in {name}" for name, rate in rates.flops.items()]
-    return (
-        f"{conditions['hardware']}: {', '.join(matrix)}, {rates.bytes / 1e9:.0f} GB/s\n"
-        + ", ".join(shown)
-    )

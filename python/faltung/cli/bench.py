@@ -11,6 +11,7 @@ from pathlib import Path
 import faltung
 from faltung._files import check_writable
 from faltung.bench import layers, plans
+from faltung.bench.blocks import cells as blocks
 from faltung.bench.cells import LAYOUTS, PASSES, TYPES, Cell, Settings
 from faltung.cli.options import declare_engine_options, full_device
 
@@ -21,6 +22,8 @@ def declare_bench(parser: argparse.ArgumentParser) -> None:
     _declare_encoding(parser)
     add("--list", action="store_true", help="show the chosen layers, and time nothing")
     add("--no-peer", action="store_true", help="time Faltung alone, without PyTorch and its search")
+    add("--blocks", action="store_true", help="time norms with their activations, not layers")
+    add("--peer", choices=blocks.PEERS, help="with --blocks, the only peer (default: both)")
     add("--no-tune", action="store_true", help="time the choice of the cost models")
     add("-o", "--output", type=Path, default=Path("faltung-bench.json"), metavar="FILE")
     add("--resume", action="store_true", help="keep the cells that the output file already has")
@@ -53,7 +56,7 @@ def _declare_filters(parser: argparse.ArgumentParser) -> None:
     for flag, dest, summary in (
         ("--family", "families", "such as volume"),
         ("--layer", "names", "names, or patterns such as 'nnunet.*'"),
-        ("--pass", "passes", ", ".join(PASSES)),
+        ("--pass", "passes", f"{', '.join(PASSES)}; of blocks, {', '.join(blocks.PASSES)}"),
         ("--layout", "layouts", "channels first or last"),
         ("--type", "types", f"{', '.join(TYPES)} (default: bfloat16 on a GPU, else float32)"),
     ):
@@ -64,17 +67,27 @@ def _cells(arguments: argparse.Namespace, device: str) -> list[Cell]:
     if arguments.algorithm != "auto":
         engine = arguments.algorithm.partition(":")[0]
         _choose("--algorithm", [engine], ["auto", *faltung.algorithms(device)])
-    passes = _choose("--pass", arguments.passes, PASSES) or PASSES
-    layouts = _choose("--layout", arguments.layouts, LAYOUTS) or LAYOUTS
-    types = _choose("--type", arguments.types, TYPES) or [
-        "float32" if device == "cpu" else "bfloat16"
-    ]
+    variants = _variants(arguments, device, PASSES)
     chosen = layers.select(
         layers.read(arguments.layers, cpu=device == "cpu", encoding=arguments.encoding),
         families=_split(arguments.families),
         names=_split(arguments.names),
     )
-    return [Cell(*parts) for parts in itertools.product(chosen, types, layouts, passes)]
+    return [Cell(layer, *variant) for layer in chosen for variant in variants]
+
+
+def _variants(
+    arguments: argparse.Namespace, device: str, passes: Sequence[str]
+) -> list[tuple[str, str, str]]:
+    """The chosen types, layouts and passes, in every combination."""
+    usual = "float32" if device == "cpu" else "bfloat16"
+    return list(
+        itertools.product(
+            _choose("--type", arguments.types, TYPES) or [usual],
+            _choose("--layout", arguments.layouts, LAYOUTS) or LAYOUTS,
+            _choose("--pass", arguments.passes, passes) or passes,
+        )
+    )
 
 
 def tune(arguments: argparse.Namespace) -> int:
@@ -93,6 +106,10 @@ def bench(arguments: argparse.Namespace) -> int:
     # The peer must not compete on our side. Contexts read the variable when they open.
     os.environ.pop("FALTUNG_CUDNN", None)
     device = full_device(arguments.device)
+    if arguments.blocks:
+        return _bench_blocks(arguments, device)
+    if arguments.peer:
+        raise ValueError("--peer needs --blocks; layers have one peer")
     cells = _cells(arguments, device)
     if arguments.list:
         print(layers.tabulate(dict.fromkeys(cell.layer for cell in cells)))
@@ -100,9 +117,7 @@ def bench(arguments: argparse.Namespace) -> int:
     table, output = arguments.layers, arguments.output
     if table and output.is_file() and output.samefile(table):
         raise ValueError(f"-o {output} would overwrite the table of layers")
-    check_writable(output)
-    if not importlib.util.find_spec("torch"):
-        raise RuntimeError("the benchmark needs PyTorch: pip install torch")
+    _check_ready(output)
     from faltung.bench import runner
 
     settings = Settings(
@@ -115,6 +130,43 @@ def bench(arguments: argparse.Namespace) -> int:
         tune=not arguments.no_tune,
     )
     return 0 if runner.run(cells, settings, output, resume=arguments.resume) else 1
+
+
+def _bench_blocks(arguments: argparse.Namespace, device: str) -> int:
+    for flag, given in (
+        ("--layers", arguments.layers),
+        ("--family", arguments.families),
+        ("--resume", arguments.resume),
+        ("--algorithm", arguments.algorithm != "auto"),
+        ("--precision", arguments.precision != "default"),
+        ("--fast-transforms", arguments.fast_transforms),
+    ):
+        if given:
+            raise ValueError(f"{flag} is for layers, and does not go with --blocks")
+    chosen = blocks.read(_split(arguments.names), cpu=device == "cpu")
+    cells = [
+        blocks.Cell(block, dtype, layout, compute)
+        for block in chosen
+        for dtype, layout, compute in _variants(arguments, device, blocks.PASSES)
+        if block.trains or compute == "forward"
+    ]
+    if not cells:
+        raise ValueError("none of these blocks trains, so there is no backward pass to time")
+    if arguments.list:
+        print(blocks.tabulate(dict.fromkeys(cell.block for cell in cells)))
+        return 0
+    _check_ready(arguments.output)
+    from faltung.bench.blocks import runner
+
+    peers = [] if arguments.no_peer else [arguments.peer] if arguments.peer else blocks.PEERS
+    settings = Settings(device, threads=arguments.threads)
+    return 0 if runner.run(cells, settings, peers, arguments.output) else 1
+
+
+def _check_ready(output: Path) -> None:
+    check_writable(output)
+    if not importlib.util.find_spec("torch"):
+        raise RuntimeError("the benchmark needs PyTorch: pip install torch")
 
 
 def _split(values: list[str] | None) -> list[str]:

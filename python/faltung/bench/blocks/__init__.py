@@ -1,0 +1,1 @@
+"""`faltung bench --blocks`: the norms and activations that lie between convolutions."""
