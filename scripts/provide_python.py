@@ -18,7 +18,7 @@ JOBS = {
     "gpu": ["torch"],  # which brings NVRTC
     "test": [
         *("pytest", "pytest-xdist", "ml_dtypes", "imagecodecs", "scipy-openblas32"),
-        *("onnxruntime", "onnxscript", *FRAMEWORKS),
+        *("onnxruntime", "onnxscript", "scipy", "hypothesis", *FRAMEWORKS),
     ],
     "models": ["pytest", "torch", "monai", "transformers", "scikit-image"],
     "install": ["pytest", "build"],
