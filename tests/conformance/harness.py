@@ -22,7 +22,17 @@ SIMULATED_PRODUCTS = float(os.environ.get("FALTUNG_SIM_PRODUCTS", "2e7"))
 
 # These engines compile a kernel for nearly every case. So that a GPU is done in minutes, each takes
 # a seeded share of the cases, except in the tests that name it with the marker `in_full`.
-COMPILING = {"halo", "implicit", "portable", "tiled", "banded", "depthwise", "winograd"}
+COMPILING = {
+    "halo",
+    "implicit",
+    "portable",
+    "tiled",
+    "banded",
+    "depthwise",
+    "winograd",
+    "filter",
+    "box",
+}
 SHARE = 0.2
 
 # Where these decline, their names mostly run `portable`.

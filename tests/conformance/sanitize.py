@@ -90,6 +90,7 @@ class MirroredTrial(Trial):
 def draw_cases(count, seed):
     rng = random.Random(seed)
     layers = families.in_passes(families.for_every_engine() + families.ragged())
+    layers += families.repadded(families.filters(12, seed=1))
     return layers + [soak.draw_case(rng, PRODUCTS, FAMILIES) for _ in range(count)]
 
 

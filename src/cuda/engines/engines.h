@@ -10,6 +10,8 @@ extern const Engine fal_gpu_portable;
 extern const Engine fal_gpu_tiled;
 extern const Engine fal_gpu_banded;
 extern const Engine fal_gpu_depthwise;
+extern const Engine fal_gpu_filter;
+extern const Engine fal_gpu_box;
 extern const Engine fal_gpu_winograd;
 extern const Engine fal_gpu_fft;
 extern const Engine fal_gpu_cudnn;

@@ -1,0 +1,25 @@
+/* The box engine's vector code. Steps and counts are of reals. */
+#ifndef FAL_CPU_ENGINES_BOX_KERNELS_H
+#define FAL_CPU_ENGINES_BOX_KERNELS_H
+
+#include "cpu/runtime/isa.h"
+
+enum { BOX_VECTORS = 4 }; /* of a row that are scanned together, to hide the latency of a sum */
+
+typedef struct {
+    int64_t count, taps; /* the windows along the axis, and their length */
+    double weight;
+} Windows;
+
+typedef struct {
+    /* Replaces each of the first `count` rows by the sum of the window that starts there. The width
+     * is a multiple of BOX_VECTORS vectors. */
+    void (*across_rows)(void *rows, int64_t pitch, int64_t width, Windows windows);
+
+    /* The same within one row. Both it and `sums` have two vectors more than the windows span. */
+    void (*along_row)(const void *row, void *sums, Windows windows);
+} BoxKernels;
+
+SIMD_DECLARE(BoxKernels, fal_box_kernels);
+
+#endif

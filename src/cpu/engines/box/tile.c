@@ -1,0 +1,182 @@
+/* A task copies its tile into the scratch with its padding, sums the windows there, and stores. */
+#include "cpu/engines/box/tiling.h"
+#include "cpu/runtime/prefetch.h"
+#include "cpu/stages/epilogue.h"
+#include "cpu/stages/padding.h"
+
+#include <string.h>
+
+enum {
+    PIECE = 256,    /* elements that are converted together */
+    ROWS_AHEAD = 4, /* of a tile, to prefetch */
+};
+
+typedef struct {
+    const BoxTiling *tiling;
+    const Operands *operands;
+    char *workspace;
+} Run;
+
+typedef struct {
+    const BoxTiling *tiling;
+    const Problem *problem;
+    const Operands *operands;
+    char *scratch;
+    int64_t first[DIMS], count[DIMS];
+    Windows windows;
+    double padding_value;
+} Task;
+
+static char *reals_at(const Task *task, int64_t row, int64_t column)
+{
+    return task->scratch + (row * task->tiling->pitch + column) * task->tiling->real_bytes;
+}
+
+static void fill(const Task *task, void *reals, int64_t count, double value)
+{
+    for (int64_t i = 0; i < count; i++) {
+        if (task->problem->type == FAL_FLOAT64)
+            ((double *)reals)[i] = value;
+        else
+            ((float *)reals)[i] = (float)value;
+    }
+}
+
+/* The strip's bytes, if it holds neighbouring reals; otherwise NULL. */
+static char *as_reals(const Task *task, const Strip *strip)
+{
+    const bool plain = strip->stride == 1 && strip->type == sum_type(task->problem);
+    return plain ? (char *)strip->data + strip->offset * task->tiling->real_bytes : NULL;
+}
+
+/* Rows that lie apart are too short for the processor to foresee the next. */
+static void prefetch_ahead(const Task *task, Role role, const char *row, int64_t bytes)
+{
+    const int64_t step = task->problem->layouts[role].strides[SPATIAL + HEIGHT];
+    const uintptr_t ahead = (uintptr_t)step * (uintptr_t)(ROWS_AHEAD * task->tiling->real_bytes);
+    for (int64_t at = 0; task->tiling->along == HEIGHT && at < bytes; at += LINE_BYTES)
+        prefetch_line(row + at, (int64_t)ahead);
+}
+
+/* A line of the tile's sample, channel and depth. */
+static Line line_at(const Task *task, int64_t row, int64_t column, int64_t count)
+{
+    const int64_t *first = task->first;
+    return (Line){{first[BATCH], first[CHANNEL], first[SPATIAL + DEPTH], row, column},
+                  SPATIAL + WIDTH,
+                  1,
+                  (int)count};
+}
+
+static void load_run(const Task *task, int64_t row, PaddingRun run, char *reals)
+{
+    if (run.blank) {
+        fill(task, reals, run.count, task->padding_value);
+        return;
+    }
+    Line line = line_at(task, row, run.original, run.count);
+    line.index[CHANNEL] /= task->problem->out_channels;
+    line.step = run.direction;
+    const Strip strip = line_strip(task->problem, task->operands, INPUT, &line);
+    const char *plain = as_reals(task, &strip);
+    if (plain) {
+        prefetch_ahead(task, INPUT, plain, run.count * task->tiling->real_bytes);
+        memcpy(reals, plain, (size_t)(run.count * task->tiling->real_bytes));
+    } else {
+        fal_load_reals(&strip, reals);
+    }
+}
+
+static void store_row(const Task *task, int64_t row, char *reals)
+{
+    const int64_t column = task->first[SPATIAL + WIDTH];
+    const int64_t count = task->count[SPATIAL + WIDTH];
+    const Line whole = line_at(task, row, column, count);
+    const Strip strip = line_strip(task->problem, task->operands, OUTPUT, &whole);
+    char *plain = as_reals(task, &strip);
+    if (plain && !has_epilogue(task->problem)) {
+        prefetch_ahead(task, OUTPUT, plain, count * task->tiling->real_bytes);
+        memcpy(plain, reals, (size_t)(count * task->tiling->real_bytes));
+        return;
+    }
+    for (int64_t done = 0; done < count; done += PIECE) {
+        const Line line = line_at(task, row, column + done, min64(PIECE, count - done));
+        double sums[PIECE];
+        fal_load_doubles(&(Strip){reals, sum_type(task->problem), done, 1, line.count}, sums);
+        fal_write_result(task->problem, task->operands, &line, sums);
+    }
+}
+
+/* The run of the padded input that starts at a place of the tile, along the filter's axis. */
+static PaddingRun run_at(const Task *task, int64_t at)
+{
+    const int along = task->tiling->along;
+    const Axis *axis = &task->problem->axes[along];
+    PaddingRun run = padding_run(task->first[SPATIAL + along] + at - axis->before, axis->input,
+                                 task->problem->padding_mode);
+    run.count = min64(run.count, task->windows.count + axis->taps - 1 - at);
+    if (task->problem->skips_zero_taps && task->windows.weight == 0)
+        run.blank = true;
+    return run;
+}
+
+static void filter_across_rows(const Task *task)
+{
+    const BoxTiling *tiling = task->tiling;
+    const int64_t count = task->count[SPATIAL + WIDTH];
+    const int64_t width = round_up(count, (int64_t)BOX_VECTORS * tiling->lanes);
+    for (int64_t row = 0; row < task->windows.count + task->windows.taps - 1; row++) {
+        const PaddingRun rows = run_at(task, row);
+        load_run(task, rows.original,
+                 (PaddingRun){task->first[SPATIAL + WIDTH], count, 1, rows.blank},
+                 reals_at(task, row, 0));
+        fill(task, reals_at(task, row, count), width - count, 0);
+    }
+    tiling->kernels->across_rows(task->scratch, tiling->pitch, width, task->windows);
+    for (int64_t row = 0; row < task->windows.count; row++)
+        store_row(task, task->first[SPATIAL + HEIGHT] + row, reals_at(task, row, 0));
+}
+
+static void filter_along_rows(const Task *task)
+{
+    const int64_t span = task->windows.count + task->windows.taps - 1;
+    const int64_t first = task->first[SPATIAL + HEIGHT];
+    fill(task, reals_at(task, 0, span), 2 * (int64_t)task->tiling->lanes, 0);
+    for (int64_t row = first; row < first + task->count[SPATIAL + HEIGHT]; row++) {
+        for (int64_t at = 0; at < span;) {
+            const PaddingRun run = run_at(task, at);
+            load_run(task, row, run, reals_at(task, 0, at));
+            at += run.count;
+        }
+        task->tiling->kernels->along_row(task->scratch, reals_at(task, 1, 0), task->windows);
+        store_row(task, row, reals_at(task, 1, 0));
+    }
+}
+
+static void filter_tile(const void *argument, int64_t item, int slot)
+{
+    const Run *run = argument;
+    const BoxTiling *tiling = run->tiling;
+    const Problem *problem = &tiling->problem;
+    Task task = {tiling, problem, run->operands,
+                 .scratch = run->workspace + slot * tiling->scratch_bytes};
+    for (int dim = DIMS - 1; dim >= 0; dim--) {
+        task.first[dim] = item % tiling->tiles[dim] * tiling->tile[dim];
+        task.count[dim] = min64(tiling->tile[dim], tiling->shape[dim] - task.first[dim]);
+        item /= tiling->tiles[dim];
+    }
+    task.windows.count = task.count[SPATIAL + tiling->along];
+    task.windows.taps = problem->axes[tiling->along].taps;
+    const int64_t weight = task.first[CHANNEL] * problem->layouts[WEIGHT].strides[0];
+    fal_load_doubles(&(Strip){run->operands->data[WEIGHT], problem->type, weight, 0, 1},
+                     &task.windows.weight);
+    if (problem->padding_filled && !(problem->skips_zero_taps && task.windows.weight == 0))
+        task.padding_value = rounded_padding_value(problem->type, run->operands);
+    (tiling->along == WIDTH ? filter_along_rows : filter_across_rows)(&task);
+}
+
+void fal_cpu_box_run(const Prepared *plan, const BoxTiling *tiling, const Operands *operands,
+                     char *workspace)
+{
+    fal_cpu_spread(plan, tiling->work, filter_tile, &(Run){tiling, operands, workspace});
+}

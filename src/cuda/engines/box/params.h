@@ -1,0 +1,20 @@
+/* The parameters of windows.cu and totals.cu. */
+#ifndef FAL_CUDA_ENGINES_BOX_PARAMS_H
+#define FAL_CUDA_ENGINES_BOX_PARAMS_H
+
+#include "cuda/device/params.h"
+
+typedef struct {
+    EpilogueParams epilogue;
+    View input, weight;
+    View totals;      /* of the chunks from the second on, indexed like the output */
+    Divisor items[5]; /* like the output's sizes, but with chunks along the filter */
+    Divisor multiplier;
+    unsigned item_count;
+    int size, outputs, before, taps; /* along the filter */
+    double padding_value;
+} BoxParams;
+
+enum { BOX_THREADS = 128 };
+
+#endif

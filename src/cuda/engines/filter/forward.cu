@@ -1,0 +1,202 @@
+// A filter with stride 1, one channel at a time; load.cuh has the tiling. For each stage of the
+// taps, a block brings its tile with halo and padding into shared memory. Each thread then goes
+// through the stage unit by unit: the weights sit in registers, and the rows slide past them.
+#include "cuda/device/epilogue.cuh"
+#include "cuda/engines/filter/load.cuh"
+
+using Accumulators = Real[ROWS][CHUNK];
+
+constexpr int ROW_STEP = FLAT ? threads(2) : PITCH; // chunks between those of a thread
+
+template <int VALUE>
+struct Constant {
+    static constexpr int value = VALUE;
+};
+
+// Calls visit(first tap, Constant<taps>) for the units of a stage that has `count` taps.
+template <int AXIS, class Visit>
+INLINE void each_unit(int count, Visit visit)
+{
+    constexpr int WHOLE = unit(AXIS), REST = taps(AXIS) % WHOLE;
+    int first = 0;
+    NO_UNROLL
+    for (; first + WHOLE <= count; first += WHOLE)
+        visit(first, Constant<WHOLE>{});
+    if constexpr (REST > 0)
+        if (first < count)
+            visit(first, Constant<REST>{});
+}
+
+template <int HEIGHT, int WIDTH>
+INLINE void multiply_unit(Accumulators &acc, const Chunk *source, const Real *first_weight)
+{
+    Real weights[HEIGHT][WIDTH];
+    UNROLL
+    for (int i = 0; i < HEIGHT * WIDTH; i++)
+        weights[i / WIDTH][i % WIDTH] = first_weight[i / WIDTH * stage(2) + i % WIDTH];
+    UNROLL
+    for (int row = 0; row < ROWS + HEIGHT - 1; row++) {
+        constexpr int CHUNKS = (LEAD + (WIDTH - 1) * PIXEL + 2 * CHUNK - 1) / CHUNK;
+        Chunk chunks[CHUNKS];
+        UNROLL
+        for (int i = 0; i < CHUNKS; i++)
+            chunks[i] = source[row * ROW_STEP + i];
+        UNROLL
+        for (int y = 0; y < HEIGHT; y++) {
+            if (row < y || row - y >= ROWS)
+                continue;
+            UNROLL
+            for (int i = 0; i < WIDTH * CHUNK; i++) {
+                const int x = i / CHUNK, at = LEAD + x * PIXEL + i % CHUNK;
+                Real &sum = acc[row - y][i % CHUNK];
+                sum = fma(weights[y][x], chunks[at / CHUNK].at[at % CHUNK], sum);
+            }
+        }
+    }
+}
+
+// The same sums in the same order, but slowly, and without the zero taps.
+INLINE void multiply_unit_skipping(Accumulators &acc, const Chunk *source, const Real *first_weight,
+                                   int height, int width)
+{
+    NO_UNROLL
+    for (int tap = 0; tap < height * width; tap++) {
+        const Real weight = first_weight[tap / width * stage(2) + tap % width];
+        const Real *values = reinterpret_cast<const Real *>(source + tap / width * ROW_STEP);
+        if (weight == 0)
+            continue;
+        UNROLL
+        for (int i = 0; i < ROWS * CHUNK; i++) {
+            const int at = i / CHUNK * ROW_STEP * CHUNK + LEAD + tap % width * PIXEL + i % CHUNK;
+            acc[i / CHUNK][i % CHUNK] = fma(weight, values[at], acc[i / CHUNK][i % CHUNK]);
+        }
+    }
+}
+
+// Sets the accumulators to the sums of one stage. `source` is the thread's first chunk.
+template <bool SKIPPING>
+INLINE void multiply_stage(Accumulators &acc, const Chunk *source, const Real *weights,
+                           const int (&counts)[3])
+{
+    UNROLL
+    for (int i = 0; i < ROWS * CHUNK; i++)
+        acc[i / CHUNK][i % CHUNK] = 0;
+    NO_UNROLL
+    for (int z = 0; z < counts[0]; z++) {
+        each_unit<1>(counts[1], [&](int y, auto height) {
+            each_unit<2>(counts[2], [&](int x, auto width) {
+                constexpr int HEIGHT = decltype(height)::value, WIDTH = decltype(width)::value;
+                const Chunk *from = source + (z * extent(1) + y) * PITCH + x * PIXEL / CHUNK;
+                const Real *first = weights + (z * stage(1) + y) * stage(2) + x;
+                if constexpr (SKIPPING)
+                    multiply_unit_skipping(acc, from, first, HEIGHT, WIDTH);
+                else
+                    multiply_unit<HEIGHT, WIDTH>(acc, from, first);
+            });
+        });
+    }
+}
+
+// A zero tap changes a sum only by making a NaN of it, so only then does it pay to skip them.
+INLINE bool needs_skipping(const Accumulators &acc, const Real *weights)
+{
+    Real total = 0;
+    UNROLL
+    for (int i = 0; i < ROWS * CHUNK; i++)
+        total += acc[i / CHUNK][i % CHUNK];
+    bool needed = false;
+    NO_UNROLL
+    for (int tap = 0; total != total && tap < STAGE_TAPS && !needed; tap++)
+        needed = weights[tap] == 0;
+    return needed;
+}
+
+// `index` is that of the thread's first output.
+INLINE void store_results(const FilterParams &p, const Accumulators &acc, const i64 (&index)[5])
+{
+    constexpr int DOWN = FLAT ? 0 : 1, ACROSS = FLAT ? ROW_STEP * CHUNK : 0;
+    const i64 *strides = p.epilogue.out.strides;
+    Element *first =
+        static_cast<Element *>(p.epilogue.out.data) + offset(p.epilogue.out.strides, index);
+    const int rows = int(index[2]) < p.axes[0].output ? p.axes[1].output - int(index[3]) : 0;
+    UNROLL
+    for (int row = 0; row < ROWS; row++) {
+        const int columns = row * DOWN < rows ? p.axes[2].output - int(index[4]) - row * ACROSS : 0;
+        if constexpr (STORES_VECTORS)
+            Vector<CHUNK>(acc[row]).store(first + row * (FLAT ? ACROSS : strides[3]),
+                                          columns >= CHUNK);
+        if (columns <= 0 || (STORES_VECTORS && columns >= CHUNK))
+            continue;
+        UNROLL
+        for (int i = 0; i < CHUNK; i++)
+            if (i < columns)
+                Epilogue(p.epilogue)
+                    .write({index[0], index[1], index[2], index[3] + row * DOWN,
+                            index[4] + row * ACROSS + i},
+                           acc[row][i]);
+    }
+}
+
+__device__ constexpr int stages(int axis)
+{
+    return (taps(axis) + stage(axis) - 1) / stage(axis);
+}
+
+extern "C" __global__ void __launch_bounds__(FILTER_THREADS, FILTER_RESIDENT)
+    fal_filter_forward(const __grid_constant__ FilterParams p)
+{
+    __shared__ Shared shared;
+    u32 sample = blockIdx.x;
+    int corner[3];
+    corner[1] = p.height_first ? take(sample, p.axes[1].tiles) * tile(1) : 0;
+    corner[2] = take(sample, p.axes[2].tiles) * tile(2);
+    corner[1] += p.height_first ? 0 : take(sample, p.axes[1].tiles) * tile(1);
+    corner[0] = take(sample, p.axes[0].tiles) * tile(0);
+    const u32 channel = take(sample, p.channels);
+    u32 source_channel = channel;
+    take(source_channel, p.multiplier);
+    const Element *image = static_cast<const Element *>(p.input.data) +
+                           offset(p.input.strides, {sample, source_channel});
+
+    u32 z = threadIdx.x;
+    const u32 x = take(z, u32(threads(2)));
+    const u32 y = take(z, u32(threads(1))) * (FLAT ? 1 : ROWS);
+    const Chunk *source = shared.chunks + (z * extent(1) + y) * PITCH + x;
+
+    constexpr int STAGES = stages(0) * stages(1) * stages(2);
+    Accumulators totals = {};
+    NO_UNROLL
+    for (int number = 0; number < STAGES; number++) {
+        Loader loader = {p, shared, image};
+        int first[3], counts[3];
+        int rest = number;
+        UNROLL
+        for (int axis = 2; axis >= 0; axis--) {
+            first[axis] = take(rest, stages(axis)) * stage(axis);
+            counts[axis] = min(stage(axis), taps(axis) - first[axis]);
+            loader.origin[axis] = corner[axis] + first[axis] * spacing(axis) - p.axes[axis].before -
+                                  (axis == 2 ? LEAD : 0);
+        }
+        if (number > 0)
+            __syncthreads();
+        loader.list_rows();
+        __syncthreads();
+        loader.load_chunks();
+        load_weights(shared, p.weight, channel, first);
+        loader.load_ends();
+        __syncthreads();
+
+        Accumulators acc;
+        multiply_stage<false>(acc, source, shared.weights, counts);
+        if constexpr (SKIPS_ZERO_TAPS)
+            if (needs_skipping(acc, shared.weights))
+                multiply_stage<true>(acc, source, shared.weights, counts);
+        UNROLL
+        for (int i = 0; i < ROWS * CHUNK; i++) {
+            Real &total = totals[i / CHUNK][i % CHUNK];
+            total = STAGES > 1 ? total + acc[i / CHUNK][i % CHUNK] : acc[i / CHUNK][i % CHUNK];
+        }
+    }
+    store_results(p, totals,
+                  {sample, channel, corner[0] + z, corner[1] + y, corner[2] + x * CHUNK});
+}

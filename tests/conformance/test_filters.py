@@ -1,0 +1,76 @@
+"""Filters of single channels, as SciPy has them, and boxes among them."""
+
+import pytest
+
+import faltung
+from faltung._frameworks.sketch import Sketch
+
+from .case import Case
+from .families import filters, fused, repadded, varied, viewed
+from .harness import check
+
+ENGINES = ["depthwise", "filter", "box"]
+
+BOXES = [
+    Case.parse(f"forward {line} w=first+uniform")
+    for line in [
+        "size=3001 taps=301 padding=same padding_mode=symmetric",
+        "n=3 size=70x40 taps=19x1 padding=same padding_mode=circular dtype=float64",
+        "cin=2 cout=4 groups=2 size=5x9x150 taps=1x1x64 padding=valid dtype=bfloat16",
+        "size=90x4x33 taps=200x1x1 padding=same padding_mode=reflect",
+    ]
+]
+PHOTOS = [
+    Case.parse(f"forward {line} padding=same")
+    for line in [
+        "size=9x150x3 taps=1x17x1 padding_mode=symmetric",
+        "size=20x21x4 taps=3x5x1 padding_mode=reflect dtype=float64",
+        "size=3x17x2 taps=1x40x1 padding_mode=circular",
+        "size=20x30x3 taps=2x2x1 padding_value=2",
+    ]
+]
+# A block of the GPU takes their taps in several stages.
+LARGE = [
+    Case.parse(f"forward {line} padding_mode=symmetric")
+    for line in [
+        "size=30x20 taps=75x70 padding=same",
+        "size=600 taps=9000 padding=same",
+        "size=9x10x16 taps=21x9x6 padding=same dtype=float64",
+    ]
+]
+
+
+def test_filters(device):
+    cases = repadded(filters(90, seed=1))
+    check([*cases, *PHOTOS, *BOXES, *LARGE], device, configs=3, engines=ENGINES)
+
+
+@pytest.mark.parametrize("data", ["non_finite", "fill", "silence", "counts"])
+def test_filters_are_local(device, data):
+    cases = [*repadded(varied(filters(16, seed=2), data=data)), *varied(BOXES, data=data)]
+    check(cases, device, configs=2, engines=ENGINES)
+
+
+def test_zero_taps_of_large_filters(device):
+    cases = varied([*LARGE, *PHOTOS, *BOXES], skip_zero_taps=True, data="non_finite")
+    check(cases, device, engines=[*ENGINES, "direct"])
+
+
+def test_filters_with_a_fused_result(device):
+    check(
+        [*repadded(fused(filters(24, seed=3))), *fused([*PHOTOS, *BOXES])], device, engines=ENGINES
+    )
+
+
+@pytest.mark.parametrize("view", ["sliced", "misaligned", "reversed", "broadcast"])
+def test_filters_of_views(device, view):
+    cases = viewed([*repadded(filters(12, seed=4)), *PHOTOS, *BOXES], view, "xy")
+    check(cases, device, engines=ENGINES)
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm_90"])
+@pytest.mark.parametrize("taps", [(301, 1), (1, 301)])
+def test_long_boxes_get_their_engine(target, taps):
+    x = Sketch(target, "float32", (1, 1, 4096, 4096), (0, 0, 4096, 1))
+    w = Sketch(target, "float32", (1, 1, *taps), (0, 0, 0, 0))
+    assert faltung.explain(faltung.conv, x, w, padding="same").algorithm == "box"
