@@ -2,7 +2,7 @@
  * statistics, so the backward pass finds ReLU's corner exactly where the forward pass did. */
 #include "cpu/engines/norm/task.h"
 
-const Reals fal_norm_zeros;
+static const Reals zeros;
 
 static void load_channels(const Run *run, Role role, Range chunk, double absent, Reals *reals)
 {
@@ -49,23 +49,16 @@ void fal_norm_load_chunk(Task *task, Range chunk)
 Affine fal_norm_affine(Task *task, const Tile *tile, Plane x)
 {
     const Run *run = &task->run;
-    const Problem *problem = run->problem;
-    const Reals *zeros = &fal_norm_zeros;
-    if (run->tiling->kind == SETS_PIXELS) {
-        const Extent by_pixel = fal_norm_by_pixel(run->tiling, tile);
-        const Affine normalise = {x,     {0},   &task->mean,        &task->inverse_deviation,
-                                  zeros, zeros, FAL_ACTIVATION_NONE};
-        x = fal_norm_buffer(task, tile, NORMAL_BUFFER);
-        run->kernels->activate(&by_pixel, &normalise, x);
-    }
-    const bool adds = problem->pass == FAL_NORM_FORWARD || problem->activation;
+    const bool by_pixel = run->tiling->kind == SETS_PIXELS;
     return (Affine){
         .x = x,
-        .addend = adds ? fal_norm_load(task, tile, ADDEND) : (Plane){0},
-        .mean = folds_statistics(run) ? &task->mean : zeros,
+        .addend = fal_norm_load(task, tile, ADDEND),
+        .mean = by_pixel || folds_statistics(run) ? &task->mean : &zeros,
+        .cross_scale = by_pixel ? &task->inverse_deviation : NULL,
         .scale = &task->scale,
         .shift = &task->shift,
+        .activation = run->problem->activation,
         .parameter = &task->parameter,
-        .activation = problem->activation,
+
     };
 }

@@ -40,30 +40,17 @@ static void find_statistics(Task *task, Region region)
         fal_norm_load_statistics(task, region);
 }
 
-/* Works out g, and adds to the sums. If it `writes`, that is the addend's gradient. `scaled` gets g
- * times the task's scale. */
-static void derive_tile(Task *task, const Tile *tile, Plane x, Sums sums, bool writes, Plane scaled)
+/* Completes the derivative with the output's gradient and, if it `writes` that, the addend's. */
+static void derive_tile(Task *task, const Tile *tile, Plane x, Derivative derivative, bool writes)
 {
     const Extent extent = fal_norm_by_channel(task->run.tiling, tile);
     const Affine affine = fal_norm_affine(task, tile, x);
-    const Derivative derivative = {
-        .output_grad = fal_norm_load(task, tile, OUTPUT),
-        .grad = writes ? fal_norm_plane(task, tile, ADDEND_GRAD) : (Plane){0},
-        .scaled = scaled,
-        .sums = sums,
-    };
-    task->run.kernels->derive(&extent, &affine, &derivative);
+    derivative.output_grad = fal_norm_load(task, tile, OUTPUT);
+    if (writes)
+        derivative.grad = fal_norm_plane(task, tile, ADDEND_GRAD);
+    task->run.loops->derive(&extent, &affine, &derivative);
     if (writes)
         fal_norm_store(task, tile, ADDEND_GRAD);
-}
-
-static void sum_by_pixel(Task *task, const Tile *tile, Plane x, Plane scaled, SetSums *sets)
-{
-    const Extent extent = fal_norm_by_pixel(task->run.tiling, tile);
-    const Reals *zeros = &fal_norm_zeros;
-    const Affine centre = {x, {0}, &task->mean, zeros, zeros, zeros, FAL_ACTIVATION_NONE};
-    const Derivative derivative = {.output_grad = scaled, .sums = {{sets->grad, sets->product}}};
-    task->run.kernels->derive(&extent, &centre, &derivative);
 }
 
 /* The first step for a chunk of channels. Without `sets` it only sums for the parameters. */
@@ -71,19 +58,18 @@ static void derive_chunk(Task *task, Region chunk, Sums sums, SetSums *sets)
 {
     const Tiling *tiling = task->run.tiling;
     const GradSource source = tiling->grad_source;
-    const bool writes = sets && (source == GRAD_FINAL || source == GRAD_KEPT);
-    const bool by_pixel = sets && tiling->kind == SETS_PIXELS && source != GRAD_FINAL;
+    const bool writes = sets && source != GRAD_REPEATED;
+    const bool writes_scaled = writes && source != GRAD_REREAD;
+    Derivative derivative = {.sums = sums};
+    if (sets && tiling->kind == SETS_PIXELS)
+        derivative.cross_sums = (Sums){{sets->grad, sets->product}};
     fal_norm_load_chunk(task, chunk.channels);
     Tile tile = fal_norm_tiles(&task->run, chunk, tiling->buffered);
     while (fal_norm_next_tile(tiling, &tile)) {
-        const Plane x = fal_norm_load(task, &tile, INPUT);
-        const Plane scaled = writes     ? fal_norm_plane(task, &tile, INPUT_GRAD)
-                             : by_pixel ? fal_norm_buffer(task, &tile, Y_BUFFER)
-                                        : (Plane){0};
-        derive_tile(task, &tile, x, sums, writes, scaled);
-        if (by_pixel)
-            sum_by_pixel(task, &tile, x, scaled, sets);
-        if (writes)
+        if (writes_scaled)
+            derivative.scaled = fal_norm_plane(task, &tile, INPUT_GRAD);
+        derive_tile(task, &tile, fal_norm_load(task, &tile, INPUT), derivative, writes);
+        if (writes_scaled)
             fal_norm_store(task, &tile, INPUT_GRAD);
     }
 }
@@ -155,7 +141,7 @@ typedef struct {
     Reals factor, slope, offset;
 } Gradient;
 
-/* The sums of a channel's set have the factor 1 / deviation from its scale, and a pixel's don't. */
+/* A channel's scale has the factor 1 / deviation. With pixels as the sets, the centred x has it. */
 static void find_gradient(const Task *task, Region region, const SetSums *sets, Gradient *gradient)
 {
     const Run *run = &task->run;
@@ -166,8 +152,7 @@ static void find_gradient(const Task *task, Region region, const SetSums *sets, 
         for (int64_t p = 0; p < length_of(region.positions); p++) {
             const double inverse = get_real(run, &task->inverse_deviation, p);
             set_real(run, &gradient->factor, p, inverse);
-            set_real(run, &gradient->slope, p,
-                     each * inverse * inverse * inverse * sets->product[p]);
+            set_real(run, &gradient->slope, p, each * inverse * inverse * sets->product[p]);
             set_real(run, &gradient->offset, p, centred ? each * inverse * sets->grad[p] : 0);
         }
         return;
@@ -190,10 +175,13 @@ static void find_gradient(const Task *task, Region region, const SetSums *sets, 
 static Plane find_grad(Task *task, const Tile *tile, Plane x)
 {
     const GradSource source = task->run.tiling->grad_source;
-    if (source != GRAD_REPEATED)
-        return fal_norm_load(task, tile, source == GRAD_KEPT ? INPUT_GRAD : OUTPUT);
+    if (source == GRAD_KEPT)
+        return fal_norm_load(task, tile, INPUT_GRAD);
+    if (source == GRAD_REREAD)
+        return fal_norm_load(task, tile,
+                             has_role(task->run.problem, ADDEND_GRAD) ? ADDEND_GRAD : OUTPUT);
     const Plane scaled = fal_norm_buffer(task, tile, Y_BUFFER);
-    derive_tile(task, tile, x, (Sums){0}, true, scaled);
+    derive_tile(task, tile, x, (Derivative){.scaled = scaled}, true);
     return scaled;
 }
 
@@ -210,14 +198,15 @@ static void second_step(Task *task, Region region, const SetSums *sets)
         while (fal_norm_next_tile(tiling, &tile)) {
             const Extent extent =
                 by_pixel ? fal_norm_by_pixel(tiling, &tile) : fal_norm_by_channel(tiling, &tile);
-            const Plane x = fal_norm_load(task, &tile, INPUT);
-            const Affine affine = {x,
-                                   find_grad(task, &tile, x),
-                                   &task->mean,
-                                   &gradient.slope,
-                                   &gradient.offset,
-                                   &gradient.factor,
-                                   FAL_ACTIVATION_NONE};
+            const Plane x = fal_norm_load_last(task, &tile);
+            const Affine affine = {
+                .x = x,
+                .addend = find_grad(task, &tile, x),
+                .mean = &task->mean,
+                .scale = &gradient.slope,
+                .shift = &gradient.offset,
+                .parameter = &gradient.factor,
+            };
             task->run.kernels->combine(&extent, &affine, fal_norm_plane(task, &tile, INPUT_GRAD));
             fal_norm_store(task, &tile, INPUT_GRAD);
         }

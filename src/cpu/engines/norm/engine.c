@@ -32,8 +32,12 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 {
     const Problem *problem = plan->problem;
     const Isa isa = cpu_isa(plan->device);
-    const Run run = {problem, plan->state, operands,
-                     SIMD_PICK(fal_norm_kernels, isa, problem->type),
+    const NormKernels *kernels = SIMD_PICK(fal_norm_kernels, isa, problem->type);
+    const Run run = {problem,
+                     plan->state,
+                     operands,
+                     kernels,
+                     kernels->loops_for(problem->activation),
                      SIMD_PICK(fal_mover, isa, problem->type)};
     if (problem->pass == FAL_NORM_BACKWARD) {
         fal_cpu_map_tensor(plan, operands, INPUT_GRAD, run.tiling->work);

@@ -13,8 +13,8 @@ static void normalise(Task *task, Region region)
         Tile tile = fal_norm_tiles(run, with_channels(region, chunk), tiling->buffered);
         while (fal_norm_next_tile(tiling, &tile)) {
             const Extent extent = fal_norm_by_channel(tiling, &tile);
-            const Affine affine = fal_norm_affine(task, &tile, fal_norm_load(task, &tile, INPUT));
-            run->kernels->activate(&extent, &affine, fal_norm_plane(task, &tile, OUTPUT));
+            const Affine affine = fal_norm_affine(task, &tile, fal_norm_load_last(task, &tile));
+            run->loops->activate(&extent, &affine, fal_norm_plane(task, &tile, OUTPUT));
             fal_norm_store(task, &tile, OUTPUT);
         }
     }

@@ -15,29 +15,33 @@ typedef union {
 
 typedef struct {
     int rows, lanes;
-    bool by_lane; /* the keys are the lanes */
-    int key;      /* the first one's index in coefficients and sums */
+    bool by_lane;  /* the keys are the lanes */
+    int key;       /* the first one's index in coefficients and sums */
+    int cross_key; /* the same along the other axis */
 } Extent;
 
 /* A tensor's part in a tile. `data` is NULL if there is no such tensor. */
 typedef struct {
     void *data;
     int64_t pitch; /* reals from row to row */
+    int64_t ahead; /* bytes from each vector to the line that is prefetched with it */
 } Plane;
 
 typedef struct {
     double mean[MAX_KEYS], variance[MAX_KEYS];
 } Moments;
 
-/* z = (x - mean) * scale + shift + addend */
+/* z = centred * scale + shift + addend, with centred = x - mean. If there is a `cross_scale`, the
+ * mean goes with the other axis as that does, and centred = (x - mean) * cross_scale. */
 typedef struct {
     Plane x, addend;
-    const Reals *mean, *scale, *shift;
-    const Reals *parameter; /* of the activation */
+    const Reals *mean, *cross_scale, *scale, *shift;
     fal_activation activation;
+    const Reals *parameter; /* of the activation */
+
 } Affine;
 
-/* With g for the gradient of z, the sums of g, of g * (x - mean), and of the terms of the
+/* With g for the gradient of z, the sums of g, of g * centred, and of the terms of the
  * parameter's gradient. */
 enum { SUM_GRAD, SUM_PRODUCT, SUM_PARAMETER, SUMS };
 
@@ -49,22 +53,31 @@ typedef struct {
     Plane output_grad;
     Plane grad, scaled; /* get g and g * scale, and may be the inputs' planes */
     Sums sums;          /* are added to */
+    Sums cross_sums;    /* with a `cross_scale`: the first two sums along that axis, of g * scale */
 } Derivative;
+
+typedef struct {
+    /* result = activation(z) */
+    void (*activate)(const Extent *extent, const Affine *affine, Plane result);
+    void (*derive)(const Extent *extent, const Affine *affine, const Derivative *derivative);
+} NormLoops;
 
 typedef struct {
     /* Adds the tile to moments that hold `before` elements each. Unless they are `centred`, the
      * mean is taken to be 0. */
     void (*moments)(const Extent *extent, Plane x, int64_t before, bool centred, Moments *moments);
 
-    /* result = activation(z) */
-    void (*activate)(const Extent *extent, const Affine *affine, Plane result);
-
-    /* result = z, with the addend multiplied by the parameter, and with no activation. */
+    /* result = z, with the addend multiplied by the parameter. There is no `cross_scale`. */
     void (*combine)(const Extent *extent, const Affine *affine, Plane result);
 
-    void (*derive)(const Extent *extent, const Affine *affine, const Derivative *derivative);
+    const NormLoops *(*loops_for)(fal_activation activation);
 } NormKernels;
 
 SIMD_DECLARE(NormKernels, fal_norm_kernels);
+
+static inline bool is_transcendental(fal_activation activation)
+{
+    return activation > FAL_ACTIVATION_LEAKY_RELU && activation != FAL_ACTIVATION_PRELU;
+}
 
 #endif

@@ -1,12 +1,14 @@
-/* The inlined functions take the activation and `by_lane` as constants, so that each pair gets a
+/* The inlined functions take the activation and the axes as constants, so that each form gets a
  * loop of its own. All go through a tile in the order of its memory. */
 #include "cpu/engines/norm/kernels.h"
 
 #include "base/integers.h"
+
 #include "cpu/simd/activation.h"
 
 enum {
     KEYS = sizeof(Reals) / sizeof(Real),
+    LINE_LANES = LINE_BYTES / sizeof(Real),
     CHAINS = 4, /* vectors that the moments add up side by side, to hide the adder's latency */
 };
 
@@ -17,7 +19,12 @@ INLINE Vector load(const Real *from, int count)
 
 INLINE Real *row_of(Plane plane, int row)
 {
-    return plane.data ? (Real *)plane.data + row * plane.pitch : NULL;
+    return (Real *)plane.data + row * plane.pitch;
+}
+
+INLINE void prefetch(Plane plane, int row, int i)
+{
+    prefetch_line(row_of(plane, row) + i, plane.ahead);
 }
 
 INLINE Real add_lanes(Vector values)
@@ -77,8 +84,11 @@ static void deviate_rows(int rows, int lanes, Plane x, Deviations *of)
         int i = 0;
         for (; i + CHAINS * LANES <= lanes; i += CHAINS * LANES) {
             UNROLL
-            for (int64_t c = 0; c < CHAINS; c++)
-                extend(&chains[c], deviation(from + i + c * LANES, pivot, LANES));
+            for (int c = 0; c < CHAINS; c++) {
+                if (c * LANES % LINE_LANES == 0)
+                    prefetch(x, row, i + c * LANES);
+                extend(&chains[c], deviation(from + (i + c * LANES), pivot, LANES));
+            }
         }
         for (; i + LANES <= lanes; i += LANES)
             extend(&chains[0], deviation(from + i, pivot, LANES));
@@ -90,26 +100,28 @@ static void deviate_rows(int rows, int lanes, Plane x, Deviations *of)
     }
 }
 
-INLINE void deviate_column(const Real *from, int64_t pitch, int rows, int i, int count,
-                           Deviations *of)
+INLINE void deviate_column(Plane x, int first, int rows, int i, int count, Deviations *of)
 {
     const Vector pivot = load(of->pivot + i, count);
     Chain chain = {0};
     UNROLL
-    for (int row = 0; row < CHAINS; row++)
-        if (row < rows)
-            extend(&chain, load(from + row * pitch + i, count) - pivot);
+    for (int row = 0; row < CHAINS; row++) {
+        if (row < rows) {
+            prefetch(x, first + row, i);
+            extend(&chain, load(row_of(x, first + row) + i, count) - pivot);
+        }
+    }
     vec_store(of->sum + i, vec_load(of->sum + i) + chain.sum);
     vec_store(of->squares + i, vec_load(of->squares + i) + chain.squares);
 }
 
-INLINE void deviate_band(const Real *from, int64_t pitch, int rows, int lanes, Deviations *of)
+INLINE void deviate_band(Plane x, int first, int rows, int lanes, Deviations *of)
 {
     int i = 0;
     for (; i + LANES <= lanes; i += LANES)
-        deviate_column(from, pitch, rows, i, LANES, of);
+        deviate_column(x, first, rows, i, LANES, of);
     if (i < lanes)
-        deviate_column(from, pitch, rows, i, lanes - i, of);
+        deviate_column(x, first, rows, i, lanes - i, of);
 }
 
 static void deviate_lanes(int rows, int lanes, Plane x, Deviations *of)
@@ -120,9 +132,9 @@ static void deviate_lanes(int rows, int lanes, Plane x, Deviations *of)
     }
     int row = 0;
     for (; row + CHAINS <= rows; row += CHAINS)
-        deviate_band(row_of(x, row), x.pitch, CHAINS, lanes, of);
+        deviate_band(x, row, CHAINS, lanes, of);
     if (row < rows)
-        deviate_band(row_of(x, row), x.pitch, rows - row, lanes, of);
+        deviate_band(x, row, rows - row, lanes, of);
 }
 
 /* Takes the first `length` elements of each key. */
@@ -176,58 +188,94 @@ static void moments(const Extent *extent, Plane x, int64_t before, bool centred,
 
 /* ---- Pointwise steps ------------------------------------------------------------------------- */
 
+/* The constants of a loop. */
 typedef struct {
-    Vector mean, scale, shift, parameter;
+    fal_activation activation;
+    bool by_lane, crossed, combines;
+} Form;
+
+/* A loop for one cheap activation takes a cache line in each step, which spreads the cost of the
+ * prefetches. */
+INLINE int step_of(Form form)
+{
+    return __builtin_constant_p(form.activation) && !is_transcendental(form.activation) ? LINE_LANES
+                                                                                        : LANES;
+}
+
+INLINE int lanes_from(const Extent *extent, int i)
+{
+    return (int)min64(extent->lanes - i, LANES);
+}
+
+typedef struct {
+    Vector mean, cross_scale, scale, shift, parameter;
 } Coefficients;
 
-INLINE Vector fetch(const Reals *reals, bool by_lane, int key, int count)
+INLINE Vector fetch(const Reals *reals, bool of_lanes, int key, int count)
 {
     const Real *from = (const Real *)reals + key;
-    return by_lane ? load(from, count) : vec_broadcast(*from);
+    return of_lanes ? load(from, count) : vec_broadcast(*from);
 }
 
-INLINE Coefficients coefficients(const Affine *affine, bool by_lane, int key, int count)
+/* Replaces those coefficients that go with the lanes from `index` on, or with that row. */
+INLINE void update(Coefficients *of, Form form, const Extent *extent, const Affine *affine,
+                   bool of_lanes, int index, int count)
 {
-    return (Coefficients){
-        fetch(affine->mean, by_lane, key, count), fetch(affine->scale, by_lane, key, count),
-        fetch(affine->shift, by_lane, key, count), fetch(affine->parameter, by_lane, key, count)};
+    if (of_lanes == form.by_lane) {
+        const int key = extent->key + index;
+        if (!form.crossed)
+            of->mean = fetch(affine->mean, of_lanes, key, count);
+        of->scale = fetch(affine->scale, of_lanes, key, count);
+        of->shift = fetch(affine->shift, of_lanes, key, count);
+        of->parameter = fetch(affine->parameter, of_lanes, key, count);
+    } else if (form.crossed) {
+        of->mean = fetch(affine->mean, of_lanes, extent->cross_key + index, count);
+        of->cross_scale = fetch(affine->cross_scale, of_lanes, extent->cross_key + index, count);
+    }
 }
 
-/* One row of each plane. */
-typedef struct {
-    const Real *x, *addend, *output_grad;
-    Real *result, *grad;
-} Row;
-
-INLINE void activate_vector(fal_activation activation, bool combines, Row row, Coefficients of,
-                            int i, int count)
+INLINE Vector load_at(Plane plane, int row, int i, int count)
 {
-    Vector z = vec_fma(load(row.x + i, count) - of.mean, of.scale, of.shift);
-    if (combines)
-        z = vec_fma(load(row.addend + i, count), of.parameter, z);
-    else if (row.addend)
-        z += load(row.addend + i, count);
-    vec_store_as(REAL_TYPE, row.result, i, vec_activate(z, activation, of.parameter), count);
+    return load((const Real *)plane.data + row * plane.pitch + i, count);
 }
 
-INLINE void activate_rows(fal_activation activation, bool by_lane, bool combines,
-                          const Extent extent, const Affine affine, Plane result)
+INLINE void store_at(Plane plane, int row, int i, Vector values, int count)
 {
-    for (int r = 0; r < extent.rows; r++) {
-        const Row row = {row_of(affine.x, r), row_of(affine.addend, r),
-                         .result = row_of(result, r)};
-        Coefficients of = coefficients(&affine, false, extent.key + (by_lane ? 0 : r), LANES);
+    vec_store_as(REAL_TYPE, plane.data, row * plane.pitch + i, values, count);
+}
+
+INLINE void activate_vector(Form form, const Extent *extent, const Affine *affine, Plane result,
+                            Coefficients *of, int row, int i, int count)
+{
+    update(of, form, extent, affine, true, i, count);
+
+    Vector z = load_at(affine->x, row, i, count) - of->mean;
+    z = vec_fma(form.crossed ? z * of->cross_scale : z, of->scale, of->shift);
+    if (form.combines)
+        z = vec_fma(load_at(affine->addend, row, i, count), of->parameter, z);
+    else if (affine->addend.data)
+        z += load_at(affine->addend, row, i, count);
+    store_at(result, row, i, vec_activate(z, form.activation, of->parameter), count);
+}
+
+INLINE void activate_rows(Form form, const Extent extent, const Affine affine, Plane result)
+{
+    for (int row = 0; row < extent.rows; row++) {
+        Coefficients of = {0};
+        update(&of, form, &extent, &affine, false, row, LANES);
         int i = 0;
-        for (; i + LANES <= extent.lanes; i += LANES) {
-            if (by_lane)
-                of = coefficients(&affine, true, extent.key + i, LANES);
-            activate_vector(activation, combines, row, of, i, LANES);
+        for (const int step = step_of(form); i + step <= extent.lanes; i += step) {
+            prefetch(affine.x, row, i);
+            prefetch(result, row, i);
+            if (affine.addend.data)
+                prefetch(affine.addend, row, i);
+            UNROLL
+            for (int j = 0; j < LINE_LANES; j += LANES)
+                if (j < step)
+                    activate_vector(form, &extent, &affine, result, &of, row, i + j, LANES);
         }
-        if (i < extent.lanes) {
-            if (by_lane)
-                of = coefficients(&affine, true, extent.key + i, extent.lanes - i);
-            activate_vector(activation, combines, row, of, i, extent.lanes - i);
-        }
+        for (; i < extent.lanes; i += LANES)
+            activate_vector(form, &extent, &affine, result, &of, row, i, lanes_from(&extent, i));
     }
 }
 
@@ -235,122 +283,169 @@ typedef struct {
     Vector of[SUMS];
 } Terms;
 
-INLINE void derive_vector(fal_activation activation, Row row, Coefficients of, int i, int count,
-                          Terms *sums)
+/* The sums that go with a row stay in registers, and those of the lanes in L1. */
+typedef struct {
+    Coefficients of;
+    Terms row;
+    Terms *lanes;
+} Sweep;
+
+INLINE void derive_vector(Form form, const Extent *extent, const Affine *affine,
+                          const Derivative *derivative, Sweep *sweep, int row, int i, int count)
 {
-    const Vector centred = deviation(row.x + i, of.mean, count);
-    Vector z = vec_fma(centred, of.scale, of.shift);
-    if (activation && row.addend)
-        z += load(row.addend + i, count);
-    const Vector output_grad = load(row.output_grad + i, count);
-    const Vector grad = vec_activation_grad(z, activation, of.parameter, output_grad);
+    const fal_activation activation = form.activation;
+    const Coefficients *of = &sweep->of;
+    update(&sweep->of, form, extent, affine, true, i, count);
+
+    Vector centred = deviation(row_of(affine->x, row) + i, of->mean, count);
+    centred = form.crossed ? centred * of->cross_scale : centred;
+    Vector z = vec_fma(centred, of->scale, of->shift);
+    if (activation && affine->addend.data)
+        z += load_at(affine->addend, row, i, count);
+    const Vector output_grad = load_at(derivative->output_grad, row, i, count);
+    const Vector grad = vec_activation_grad(z, activation, of->parameter, output_grad);
+    const Vector scaled = grad * of->scale;
+
+    Terms *sums = form.by_lane ? sweep->lanes : &sweep->row;
     sums->of[SUM_GRAD] += grad;
     sums->of[SUM_PRODUCT] += grad * centred;
     if (activation == FAL_ACTIVATION_PRELU || activation == FAL_ACTIVATION_SNAKE)
         sums->of[SUM_PARAMETER] +=
-            vec_activation_weight_grad(z, activation, of.parameter, output_grad);
-    if (row.grad)
-        vec_store_as(REAL_TYPE, row.grad, i, grad, count);
-    if (row.result)
-        vec_store_as(REAL_TYPE, row.result, i, grad * of.scale, count);
-}
-
-INLINE void derive_row(fal_activation activation, bool by_lane, const Extent *extent,
-                       const Affine *affine, Row row, int key, Terms *sums)
-{
-    Coefficients of = coefficients(affine, false, key, LANES);
-    int i = 0;
-    for (; i + LANES <= extent->lanes; i += LANES) {
-        if (by_lane)
-            of = coefficients(affine, true, key + i, LANES);
-        derive_vector(activation, row, of, i, LANES, by_lane ? sums++ : sums);
+            vec_activation_weight_grad(z, activation, of->parameter, output_grad);
+    if (form.crossed) {
+        Terms *cross_sums = form.by_lane ? &sweep->row : sweep->lanes;
+        cross_sums->of[SUM_GRAD] += scaled;
+        cross_sums->of[SUM_PRODUCT] += scaled * centred;
     }
-    if (i < extent->lanes) {
-        if (by_lane)
-            of = coefficients(affine, true, key + i, extent->lanes - i);
-        derive_vector(activation, row, of, i, extent->lanes - i, sums);
-    }
+    sweep->lanes++;
+
+    if (derivative->grad.data)
+        store_at(derivative->grad, row, i, grad, count);
+    if (derivative->scaled.data)
+        store_at(derivative->scaled, row, i, scaled, count);
 }
 
-INLINE Row derivative_row(const Affine *affine, const Derivative *derivative, int r)
-{
-    return (Row){row_of(affine->x, r), row_of(affine->addend, r),
-                 row_of(derivative->output_grad, r), row_of(derivative->scaled, r),
-                 row_of(derivative->grad, r)};
-}
-
-static void add_terms(const Terms *terms, const Extent *extent, const Sums *sums)
+static void add_lane_terms(const Terms *terms, int lanes, Sums sums, int key)
 {
     for (int s = 0; s < SUMS; s++) {
-        if (!sums->of[s])
+        if (!sums.of[s])
             continue;
-        double *restrict to = sums->of[s] + extent->key;
+        double *restrict to = sums.of[s] + key;
         int i = 0;
-        for (; i + LANES <= extent->lanes; i += LANES)
+        for (; i + LANES <= lanes; i += LANES)
             for (int lane = 0; lane < LANES; lane++)
                 to[i + lane] += ((const Real *)&terms[i / LANES].of[s])[lane];
-        for (; i < extent->lanes; i++)
+        for (; i < lanes; i++)
             to[i] += terms[i / LANES].of[s][i % LANES];
     }
 }
 
-INLINE void derive_rows(fal_activation activation, bool by_lane, const Extent extent,
-                        const Affine affine, const Derivative derivative)
+INLINE void derive_rows(Form form, const Extent extent, const Affine affine,
+                        const Derivative derivative)
 {
-    if (by_lane) {
-        Terms terms[KEYS / LANES];
+    const bool sums_lanes = form.by_lane || form.crossed;
+    const bool sums_rows = !form.by_lane || form.crossed;
+    const Sums row_sums = form.by_lane ? derivative.cross_sums : derivative.sums;
+    const int row_key = form.by_lane ? extent.cross_key : extent.key;
+    Terms terms[KEYS / LANES];
+    if (sums_lanes)
         memset(terms, 0, (size_t)ceil_div(extent.lanes, LANES) * sizeof *terms);
-        for (int r = 0; r < extent.rows; r++)
-            derive_row(activation, true, &extent, &affine, derivative_row(&affine, &derivative, r),
-                       extent.key, terms);
-        add_terms(terms, &extent, &derivative.sums);
-        return;
-    }
-    for (int r = 0; r < extent.rows; r++) {
-        Terms terms = {0};
-        derive_row(activation, false, &extent, &affine, derivative_row(&affine, &derivative, r),
-                   extent.key + r, &terms);
+    for (int row = 0; row < extent.rows; row++) {
+        Sweep sweep = {.lanes = terms};
+        update(&sweep.of, form, &extent, &affine, false, row, LANES);
+        int i = 0;
+        for (const int step = step_of(form); i + step <= extent.lanes; i += step) {
+            prefetch(affine.x, row, i);
+            prefetch(derivative.output_grad, row, i);
+            if (form.activation && affine.addend.data)
+                prefetch(affine.addend, row, i);
+            if (derivative.grad.data)
+                prefetch(derivative.grad, row, i);
+            if (derivative.scaled.data)
+                prefetch(derivative.scaled, row, i);
+            UNROLL
+            for (int j = 0; j < LINE_LANES; j += LANES)
+                if (j < step)
+                    derive_vector(form, &extent, &affine, &derivative, &sweep, row, i + j, LANES);
+        }
+        for (; i < extent.lanes; i += LANES)
+            derive_vector(form, &extent, &affine, &derivative, &sweep, row, i,
+                          lanes_from(&extent, i));
         UNROLL
         for (int s = 0; s < SUMS; s++)
-            if (derivative.sums.of[s])
-                derivative.sums.of[s][extent.key + r] += add_lanes(terms.of[s]);
+            if (sums_rows && row_sums.of[s])
+                row_sums.of[s][row_key + row] += add_lanes(sweep.row.of[s]);
     }
+    if (form.by_lane)
+        add_lane_terms(terms, extent.lanes, derivative.sums, extent.key);
+    else if (form.crossed)
+        add_lane_terms(terms, extent.lanes, derivative.cross_sums, extent.cross_key);
 }
 
-#define WITH_CONSTANT_KEYS(function, activation, ...)                                              \
-    (extent->by_lane ? function(activation, true, __VA_ARGS__)                                     \
-                     : function(activation, false, __VA_ARGS__))
+#define WITH_CONSTANT_AXES(function, activation, ...)                                              \
+    if (extent->by_lane && affine->cross_scale)                                                    \
+        function((Form){activation, .by_lane = true, .crossed = true}, __VA_ARGS__);               \
+    else if (extent->by_lane)                                                                      \
+        function((Form){activation, .by_lane = true}, __VA_ARGS__);                                \
+    else if (affine->cross_scale)                                                                  \
+        function((Form){activation, .crossed = true}, __VA_ARGS__);                                \
+    else                                                                                           \
+        function((Form){activation, .by_lane = false}, __VA_ARGS__)
 
-#define CONSTANT_CASE(activation, function, ...)                                                   \
-    case activation:                                                                               \
-        WITH_CONSTANT_KEYS(function, activation, __VA_ARGS__);                                     \
-        break
+#define DEFINE_LOOPS(name, activation)                                                             \
+    static void activate_##name(const Extent *extent, const Affine *affine, Plane result)          \
+    {                                                                                              \
+        WITH_CONSTANT_AXES(activate_rows, activation, *extent, *affine, result);                   \
+    }                                                                                              \
+    static void derive_##name(const Extent *extent, const Affine *affine,                          \
+                              const Derivative *derivative)                                        \
+    {                                                                                              \
+        WITH_CONSTANT_AXES(derive_rows, activation, *extent, *affine, *derivative);                \
+    }                                                                                              \
+    static const NormLoops name = {activate_##name, derive_##name}
 
-#define WITH_CONSTANTS(...)                                                                        \
-    switch (affine->activation) {                                                                  \
-        CONSTANT_CASE(FAL_ACTIVATION_NONE, __VA_ARGS__);                                           \
-        CONSTANT_CASE(FAL_ACTIVATION_RELU, __VA_ARGS__);                                           \
-        CONSTANT_CASE(FAL_ACTIVATION_LEAKY_RELU, __VA_ARGS__);                                     \
-        CONSTANT_CASE(FAL_ACTIVATION_SILU, __VA_ARGS__);                                           \
-        CONSTANT_CASE(FAL_ACTIVATION_GELU, __VA_ARGS__);                                           \
-        CONSTANT_CASE(FAL_ACTIVATION_GELU_TANH, __VA_ARGS__);                                      \
-        CONSTANT_CASE(FAL_ACTIVATION_PRELU, __VA_ARGS__);                                          \
-        CONSTANT_CASE(FAL_ACTIVATION_SNAKE, __VA_ARGS__);                                          \
-    }
+DEFINE_LOOPS(any, affine->activation);
 
-static void activate(const Extent *extent, const Affine *affine, Plane result)
+/* Loops take long to compile, so only the commonest activations get their own, and only in the
+ * builds where speed matters most. */
+#if !defined(SIMD_DOUBLE) && (defined(SIMD_AVX2) || defined(SIMD_AVX512) || defined(SIMD_NEON))
+DEFINE_LOOPS(none, FAL_ACTIVATION_NONE);
+DEFINE_LOOPS(relu, FAL_ACTIVATION_RELU);
+DEFINE_LOOPS(leaky_relu, FAL_ACTIVATION_LEAKY_RELU);
+DEFINE_LOOPS(prelu, FAL_ACTIVATION_PRELU);
+DEFINE_LOOPS(silu, FAL_ACTIVATION_SILU);
+
+static const NormLoops *loops_for(fal_activation activation)
 {
-    WITH_CONSTANTS(activate_rows, false, *extent, *affine, result)
+    switch (activation) {
+    case FAL_ACTIVATION_NONE:
+        return &none;
+    case FAL_ACTIVATION_RELU:
+        return &relu;
+    case FAL_ACTIVATION_LEAKY_RELU:
+        return &leaky_relu;
+    case FAL_ACTIVATION_PRELU:
+        return &prelu;
+    case FAL_ACTIVATION_SILU:
+        return &silu;
+    default:
+        return &any;
+    }
 }
+#else
+static const NormLoops *loops_for(fal_activation activation)
+{
+    (void)activation;
+    return &any;
+}
+#endif
 
 static void combine(const Extent *extent, const Affine *affine, Plane result)
 {
-    WITH_CONSTANT_KEYS(activate_rows, FAL_ACTIVATION_NONE, true, *extent, *affine, result);
+    if (extent->by_lane)
+        activate_rows((Form){.by_lane = true, .combines = true}, *extent, *affine, result);
+    else
+        activate_rows((Form){.combines = true}, *extent, *affine, result);
 }
 
-static void derive(const Extent *extent, const Affine *affine, const Derivative *derivative)
-{
-    WITH_CONSTANTS(derive_rows, *extent, *affine, *derivative)
-}
-
-const NormKernels SIMD_NAME(fal_norm_kernels) = {moments, activate, combine, derive};
+const NormKernels SIMD_NAME(fal_norm_kernels) = {moments, combine, loops_for};

@@ -14,6 +14,7 @@ typedef struct {
     const Tiling *tiling;
     const Operands *operands;
     const NormKernels *kernels;
+    const NormLoops *loops;
     const Mover *mover;
 } Run;
 
@@ -28,7 +29,7 @@ typedef struct {
 } Region;
 
 /* A result shares its buffer with the input that it may replace in memory too. */
-enum { X_BUFFER, Y_BUFFER, ADDEND_BUFFER, NORMAL_BUFFER, BUFFERS };
+enum { X_BUFFER, Y_BUFFER, ADDEND_BUFFER, BUFFERS };
 enum { BUFFER_BYTES = 8 << 10 };
 
 typedef struct {
@@ -148,6 +149,9 @@ Plane fal_norm_plane(Task *task, const Tile *tile, Role role);
 Plane fal_norm_load(Task *task, const Tile *tile, Role role);
 void fal_norm_store(Task *task, const Tile *tile, Role role);
 
+/* Loads x for the last step on a region. That finds it in the cache, and prefetches the next. */
+Plane fal_norm_load_last(Task *task, const Tile *tile);
+
 /* ---- sets.c ---------------------------------------------------------------------------------- */
 
 /* The sets that the channels belong to. */
@@ -167,8 +171,6 @@ void fal_norm_load_statistics(Task *task, Region region);
 void fal_norm_publish(const Task *task, Region region);
 
 /* ---- affine.c -------------------------------------------------------------------------------- */
-
-extern const Reals fal_norm_zeros;
 
 /* Works out the coefficients of at most `keys` channels, with the task's sets. */
 void fal_norm_load_chunk(Task *task, Range chunk);

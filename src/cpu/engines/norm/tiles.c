@@ -7,7 +7,8 @@ enum {
     MAX_LANES = 2048,
     BUFFERED_CHANNELS = 256, /* leaves a tile rows enough to spread the cost of its sums */
     TRANSPOSED_LANES = 64,   /* so that both sides of a tile fill cache lines */
-    PITCH_UNIT = 16,         /* whole vectors in every instruction set */
+    PREFETCH_BYTES = 4096,
+    PITCH_UNIT = 16, /* whole vectors in every instruction set */
 };
 
 Tile fal_norm_tiles(const Run *run, Region region, bool buffered)
@@ -69,22 +70,21 @@ Extent fal_norm_by_channel(const Tiling *tiling, const Tile *tile)
     const int channels = (int)length_of(tile->channels);
     const int pixels = (int)length_of(tile->positions);
     const int key = (int)(tile->channels.first - tile->region.channels.first);
-    return tiling->channel_lanes ? (Extent){pixels, channels, true, key}
-                                 : (Extent){channels, pixels, false, key};
+    const int cross_key = (int)(tile->positions.first - tile->region.positions.first);
+    return tiling->channel_lanes ? (Extent){pixels, channels, true, key, cross_key}
+                                 : (Extent){channels, pixels, false, key, cross_key};
 }
 
 Extent fal_norm_by_pixel(const Tiling *tiling, const Tile *tile)
 {
-    Extent extent = fal_norm_by_channel(tiling, tile);
-    extent.by_lane = !extent.by_lane;
-    extent.key = (int)(tile->positions.first - tile->region.positions.first);
-    return extent;
+    const Extent extent = fal_norm_by_channel(tiling, tile);
+    return (Extent){extent.rows, extent.lanes, !extent.by_lane, extent.cross_key, extent.key};
 }
 
 Plane fal_norm_buffer(Task *task, const Tile *tile, int buffer)
 {
     const int lanes = task->run.tiling->channel_lanes ? tile->most_channels : tile->most_pixels;
-    return (Plane){task->buffers[buffer], round_up(lanes, PITCH_UNIT)};
+    return (Plane){task->buffers[buffer], round_up(lanes, PITCH_UNIT), 0};
 }
 
 static Access locate(const Run *run, const Tile *tile, Role role)
@@ -105,6 +105,16 @@ static Access locate(const Run *run, const Tile *tile, Role role)
     return access;
 }
 
+/* Further along the row, or where rows are short and apart, that many bytes' worth of rows. */
+static int64_t prefetch_distance(const Run *run, const Tile *tile, int64_t pitch_bytes)
+{
+    const Extent extent = fal_norm_by_channel(run->tiling, tile);
+    const int row_bytes = extent.lanes * real_bytes(run->problem->type);
+    const bool along = extent.rows == 1 || pitch_bytes == row_bytes;
+    return along ? PREFETCH_BYTES
+                 : (int64_t)((uint64_t)pitch_bytes * (uint64_t)ceil_div(PREFETCH_BYTES, row_bytes));
+}
+
 Plane fal_norm_plane(Task *task, const Tile *tile, Role role)
 {
     const Run *run = &task->run;
@@ -118,7 +128,9 @@ Plane fal_norm_plane(Task *task, const Tile *tile, Role role)
                                              : Y_BUFFER);
     }
     const Access access = locate(run, tile, role);
-    return (Plane){(char *)access.data + access.offset * real_bytes(access.type), access.across};
+    const int64_t bytes = real_bytes(access.type);
+    return (Plane){(char *)access.data + access.offset * bytes, access.across,
+                   prefetch_distance(run, tile, access.across * bytes)};
 }
 
 static Rect make_rect(const Run *run, const Tile *tile, Role role, Plane plane)
@@ -149,6 +161,14 @@ Plane fal_norm_load(Task *task, const Tile *tile, Role role)
         task->run.mover->load(&rect);
     }
     return plane;
+}
+
+Plane fal_norm_load_last(Task *task, const Tile *tile)
+{
+    Plane x = fal_norm_load(task, tile, INPUT);
+    if (task->run.tiling->next_region)
+        x.ahead = task->run.tiling->next_region;
+    return x;
 }
 
 void fal_norm_store(Task *task, const Tile *tile, Role role)

@@ -8,6 +8,7 @@ enum {
     ITEMS_PER_THREAD = 8, /* so that the last one keeps the others waiting only briefly */
     CACHE_SHARE = 8,      /* a block of x takes this fraction of L2, beside up to four others */
     PIXEL_BLOCK_BYTES = 16 << 10, /* the same for L1 */
+    PREFETCHED_BYTES = 2 << 20,   /* the largest region that waits in L3 beside the current one */
     MIN_PIXEL_SETS = 16,          /* over which loading the channels' weights is spread */
     ALIGNED_KEYS = 16,            /* whole vectors in every instruction set */
 };
@@ -55,7 +56,7 @@ static bool has_channels_innermost(const Problem *problem, const Tiling *tiling,
 static void choose_lanes(const Problem *problem, Tiling *tiling)
 {
     tiling->channel_lanes = has_channels_innermost(problem, tiling, INPUT);
-    tiling->buffered = tiling->kind == SETS_PIXELS;
+
     for (int i = 0; i < COUNT_OF(IMAGES); i++) {
         const Layout *layout = &problem->layouts[IMAGES[i]];
         View *view = &tiling->views[IMAGES[i]];
@@ -94,7 +95,9 @@ static GradSource grad_source(const Problem *problem, const Tiling *tiling)
 {
     if (tiling->kind == SETS_GIVEN || !has_role(problem, INPUT_GRAD))
         return GRAD_FINAL;
-    if (tiling->kind == SETS_CHANNELS && !problem->activation && !has_role(problem, ADDEND_GRAD))
+    const bool exact =
+        !problem->activation || problem->layouts[ADDEND_GRAD].type == sum_type(problem);
+    if (tiling->kind == SETS_CHANNELS && exact)
         return GRAD_REREAD;
     return problem->layouts[INPUT_GRAD].type == sum_type(problem) ? GRAD_KEPT : GRAD_REPEATED;
 }
@@ -139,12 +142,23 @@ static void choose_items(const Problem *problem, Tiling *tiling)
         tiling->parts = min64(ceil_div(wanted, tiling->sample_ranges), tiling->positions);
 }
 
+static int64_t next_region(const Problem *problem, const Tiling *tiling)
+{
+    const int64_t bytes = (int64_t)sum_size(problem);
+    if (tiling->views[INPUT].staged ||
+        !(tiling->kind == SETS_PIXELS || sums_over_positions(problem, tiling)))
+        return 0;
+    if (tiling->kind == SETS_PIXELS)
+        return tiling->pixel_sets * tiling->views[INPUT].strides[INNER] * bytes;
+    const bool fits = tiling->block_channels * tiling->positions <= PREFETCHED_BYTES / bytes;
+    if (!fits || tiling->split || tiling->channel_lanes)
+        return 0;
+    return tiling->block_channels * problem->layouts[INPUT].strides[CHANNEL] * bytes;
+}
+
 static double streaming_seconds(const Problem *problem, const Tiling *tiling)
 {
-    const fal_activation activation = problem->activation;
-    const bool cheap =
-        activation <= FAL_ACTIVATION_LEAKY_RELU || activation == FAL_ACTIVATION_PRELU;
-    double each = cheap ? 0 : TRANSCENDENTAL_SECONDS;
+    double each = is_transcendental(problem->activation) ? TRANSCENDENTAL_SECONDS : 0;
     for (int i = 0; i < COUNT_OF(IMAGES); i++)
         each += has_role(problem, IMAGES[i]) ? (double)sum_size(problem) * BYTE_SECONDS : 0;
     return each * (double)tiling->samples * (double)tiling->positions * (double)tiling->channels;
@@ -184,6 +198,7 @@ bool fal_norm_tiling(const Problem *problem, const Device *device, Candidate *ca
     choose_lanes(problem, tiling);
     choose_blocks(problem, (const Cpu *)device, tiling);
     choose_items(problem, tiling);
+    tiling->next_region = next_region(problem, tiling);
     if (tiling->split && (tiling->parts == 1 || !sums_over_positions(problem, tiling)))
         return false;
     if (tiling->partial_grads && !has_parameter_grads(problem))

@@ -28,7 +28,7 @@ typedef enum {
 /* Where the second step of the backward pass finds the gradient through the activation. */
 typedef enum {
     GRAD_FINAL,    /* there is no second step */
-    GRAD_REREAD,   /* it is the output's gradient itself */
+    GRAD_REREAD,   /* it is the addend's gradient, or else the output's */
     GRAD_KEPT,     /* the first step has left it in the input's gradient */
     GRAD_REPEATED, /* that has too few bits, so it is worked out again */
 } GradSource;
@@ -51,7 +51,8 @@ typedef struct {
     GradSource grad_source;
     int64_t samples, positions; /* the second are those of a sample */
     int64_t channels, set_channels;
-    int64_t pixel_sets; /* that are worked on together */
+    int64_t pixel_sets;  /* that are worked on together */
+    int64_t next_region; /* bytes ahead in x, or 0 if a region is not prefetched as a whole */
 
     int64_t sample_ranges, blocks, block_channels, parts;
     bool split;         /* several parts share a set, and their sums meet in the workspace */
