@@ -17,6 +17,7 @@ extern const Engine fal_gpu_fft;
 extern const Engine fal_gpu_cudnn;
 extern const Engine fal_gpu_gemm;
 extern const Engine fal_gpu_direct;
+extern const Engine fal_gpu_upsample;
 extern const Engine fal_gpu_norm;
 
 /* Ends with NULL. Of two with the same estimate, the planner takes the first. */

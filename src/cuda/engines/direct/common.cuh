@@ -33,11 +33,17 @@ struct Accumulators {
     }
 };
 
-// The input position that a tap of an output position reads, or -1 for the padding value.
+// The bits that a position of the upsampled input has beyond those of the stored one.
+INLINE int upsampling_bits(const DirectAxis &axis)
+{
+    return UPSAMPLES ? axis.upsampled : 0;
+}
+
+// The stored input position that a tap of an output position reads, or -1 for the padding value.
 INLINE i64 input_position(const DirectAxis &axis, int padding_mode, i64 output, i64 tap)
 {
     const i64 padded = output * axis.stride + tap * axis.dilation - axis.before;
     const i64 position = WIDE_PADDING ? unpadded_wide(padded, axis.input, padding_mode)
                                       : unpadded(padded, axis.input, padding_mode);
-    return u64(position) < u64(axis.input) ? position : -1;
+    return u64(position) < u64(axis.input) ? position >> upsampling_bits(axis) : -1;
 }

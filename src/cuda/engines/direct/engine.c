@@ -39,14 +39,15 @@ static void copy_axes(const Problem *problem, DirectAxis axes[AXES])
 {
     for (int i = 0; i < AXES; i++) {
         const Axis *axis = &problem->axes[i];
-        axes[i] = (DirectAxis){axis->input,
+        axes[i] = (DirectAxis){upsampled_size(problem, i),
                                axis->output,
                                axis->taps,
                                axis->stride,
                                axis->dilation,
                                axis->before,
                                axis->dilation / axis->stride,
-                               axis->dilation % axis->stride};
+                               axis->dilation % axis->stride,
+                               problem->upsample[i] > 1};
     }
 }
 
@@ -171,6 +172,7 @@ static fal_status prepare(const Prepared *plan)
     State *state = plan->state;
     Source source = {.name = writes_weight(problem) ? "direct_weight_grad" : "direct_forward"};
     fal_source_define(&source, "TYPE", problem->type);
+    fal_source_define(&source, "UPSAMPLES", has_upsampling(problem));
     fal_source_define(&source, "WIDE_PADDING", fal_has_wide_padding(problem));
     fal_source_define(&source, "PADDING_FILLED", problem->padding_filled);
     fal_source_define(&source, "SKIPS_ZERO_TAPS", problem->skips_zero_taps);
@@ -235,7 +237,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 
 static const Implementation implementation = {
     .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT | CAN_EMPTY_SUM |
-                        CAN_WIDE_PADDING | CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS},
+                        CAN_WIDE_PADDING | CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS | CAN_UPSAMPLE |
+                        CAN_WIDE_RESULT},
     .state_size = sizeof(State),
     .propose = propose,
     .config_names = config_names,

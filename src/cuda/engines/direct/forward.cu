@@ -23,25 +23,34 @@ INLINE void each_window(const DirectAxis &axis, i64 padded, Visit visit)
     }
 }
 
+// The same for a position of the upsampled input, and for its copies in the padding.
+template <class Visit>
+INLINE void each_reader(const DirectAxis &axis, int padding_mode, i64 position, Visit visit)
+{
+    const int sides = padding_mode != PAD_ZEROS;
+    const i64 length = (axis.output - 1) * axis.stride + (axis.taps - 1) * axis.dilation;
+    const Span<i64> covered = {-axis.before, length - axis.before};
+    NO_UNROLL
+    for (int side = -sides; side <= sides; side++) {
+        Span<i64> span = copies_of(position, axis.input, padding_mode, side, covered);
+        if (WIDE_PADDING && side != 0) // is searched for its copies
+            span = side < 0 ? Span<i64>{covered.first, -1} : Span<i64>{axis.input, covered.last};
+        for (i64 padded = span.first; padded <= span.last; padded++)
+            if (!WIDE_PADDING || unpadded_wide(padded, axis.input, padding_mode) == position)
+                each_window(axis, padded, visit);
+    }
+}
+
 // Calls visit(tap, source position) for the terms of a result position along one axis. The
 // position -1 stands for the padding value.
 template <class Visit>
 INLINE void each_term(const DirectAxis &axis, int padding_mode, i64 position, Visit visit)
 {
     if constexpr (BACKWARD) {
-        const int sides = padding_mode != PAD_ZEROS;
-        const i64 length = (axis.output - 1) * axis.stride + (axis.taps - 1) * axis.dilation;
-        const Span<i64> covered = {-axis.before, length - axis.before};
+        const int bits = upsampling_bits(axis);
         NO_UNROLL
-        for (int side = -sides; side <= sides; side++) {
-            Span<i64> span = copies_of(position, axis.input, padding_mode, side, covered);
-            if (WIDE_PADDING && side != 0) // is searched for its copies
-                span =
-                    side < 0 ? Span<i64>{covered.first, -1} : Span<i64>{axis.input, covered.last};
-            for (i64 padded = span.first; padded <= span.last; padded++)
-                if (!WIDE_PADDING || unpadded_wide(padded, axis.input, padding_mode) == position)
-                    each_window(axis, padded, visit);
-        }
+        for (int repeat = 0; repeat <= bits; repeat++)
+            each_reader(axis, padding_mode, (position << bits) + repeat, visit);
     } else {
         NO_UNROLL
         for (i64 tap = 0; tap < axis.taps; tap++) {
@@ -106,7 +115,9 @@ extern "C" __global__ void __launch_bounds__(DIRECT_THREADS)
         i64 index[5] = {sample, group * p.result_channels + channel};
         UNROLL
         for (int axis = 2; axis >= 0; axis--)
-            index[2 + axis] = take(pixel, BACKWARD ? p.axes[axis].input : p.axes[axis].output);
+            index[2 + axis] =
+                take(pixel, BACKWARD ? p.axes[axis].input >> upsampling_bits(p.axes[axis])
+                                     : p.axes[axis].output);
 
         ThreadTile tile = {p, index, int(min(p.result_channels - channel, i64(DIRECT_TILE)))};
         tile.add_from<0>(static_cast<const Element *>(p.source.data) +

@@ -5,8 +5,9 @@
 #include "cuda/device/params.h"
 
 typedef struct {
-    i64 input, output, taps, stride, dilation, before;
-    i64 whole_strides, rest; /* the dilation, divided by the stride */
+    i64 input, output, taps, stride, dilation, before; /* the input's size once it is upsampled */
+    i64 whole_strides, rest;                           /* the dilation, divided by the stride */
+    int upsampled; /* 1 if each stored input is repeated, or else 0 */
 } DirectAxis;
 
 typedef struct {
