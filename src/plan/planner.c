@@ -58,6 +58,17 @@ bool fal_shortlist_surcharge(Shortlist *shortlist, const Candidate *extra)
     return true;
 }
 
+static void leave_moments(const Shortlist *shortlist, Candidate *candidate)
+{
+    const Candidate *second = &shortlist->moments[0].candidate;
+    candidate->moments_workspace = second->workspace;
+    if (fal_candidate_bytes(candidate) > shortlist->limit)
+        second = &shortlist->moments[1].candidate;
+    candidate->leaves_moments = true;
+    candidate->moments_workspace = second->workspace;
+    candidate->seconds += second->seconds;
+}
+
 void fal_shortlist_add(Shortlist *shortlist, const Candidate *candidate)
 {
     Candidate whole = *candidate;
@@ -65,11 +76,8 @@ void fal_shortlist_add(Shortlist *shortlist, const Candidate *candidate)
     whole.seconds += shortlist->surcharge.seconds;
     if (whole.workspace <= MAX_EXTENT)
         whole.workspace += shortlist->surcharge.workspace;
-    if (shortlist->moments) {
-        whole.leaves_moments = true;
-        whole.seconds += shortlist->moments->seconds;
-        whole.moments_workspace = shortlist->moments->workspace;
-    }
+    if (shortlist->moments)
+        leave_moments(shortlist, &whole);
     if ((shortlist->only && memcmp(shortlist->only, &whole.config, sizeof(Config)) != 0) ||
         !affords(shortlist, fal_candidate_bytes(&whole)))
         return;
@@ -129,11 +137,12 @@ static void propose_without_moments(const Device *device, const Engine *engine, 
 {
     const Problem plain = fal_without_moments(&goal->problem);
     const Problem second = fal_moments_of_result(&goal->problem);
-    Choice step;
+    Choice steps[2];
     if (declines_whole(engine, &plain, device) ||
-        !fal_planner_choose_step(device, &second, goal->limit, &step))
+        !fal_planner_choose_step(device, &second, goal->limit, &steps[0]) ||
+        !fal_planner_choose_step(device, &second, 0, &steps[1]))
         return;
-    shortlist->moments = &step.candidate;
+    shortlist->moments = steps;
     engine->passes[plain.pass]->propose(&plain, device, shortlist);
     shortlist->moments = NULL;
     shortlist->surcharge = (Candidate){0};

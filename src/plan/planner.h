@@ -7,22 +7,24 @@
 
 #include <string.h>
 
+typedef struct {
+    const Engine *engine;
+    Candidate candidate;
+} Choice;
+
 struct Shortlist {
     size_t limit;
     const Config *only; /* if not NULL, other configs are passed over */
     void *shared;
     Candidate surcharge;
-    const Candidate *moments; /* of the second plan, while the engine is asked without them */
-    size_t least_refused;     /* the smallest need above the limit, or 0 */
+    /* While the engine is asked without the moments: the best second plan for them, and then the
+     * best that needs no workspace. Otherwise NULL. */
+    const Choice *moments;
+    size_t least_refused; /* the smallest need above the limit, or 0 */
     int count;
     Candidate best[MAX_CANDIDATES]; /* by estimate, and then in the order of their proposal */
     char declined[512];             /* why, if `count` is 0 */
 };
-
-typedef struct {
-    const Engine *engine;
-    Candidate candidate;
-} Choice;
 
 static inline bool names_config(const Goal *goal)
 {

@@ -69,7 +69,8 @@ static void print_machine(const Device *device, const Goal *goal, Key *key)
     if (strcmp(goal->algorithm, "auto") != 0)
         return;
     for (const Engine *const *row = device->engines; *row; row++)
-        if (!fal_registry_off(device, *row) && !fal_planner_bars(*row, goal))
+        if ((*row)->passes[FAL_FORWARD] && !fal_registry_off(device, *row) &&
+            !fal_planner_bars(*row, goal))
             print(key, ",%s", (*row)->name);
 }
 

@@ -40,9 +40,14 @@ static void lay_out(Bytes *bytes, fal_tensor *tensor)
     }
 }
 
+/* The tensors, in the order of their pointers in `run_if_small`. */
+enum { X, W, Y, PARAMETER, MOMENT_ROWS, MEANS, DX, DW, TENSORS };
+
 typedef struct {
     fal_conv conv;
-    fal_tensor tensors[3];
+    fal_norm norm;
+    fal_norm_grads grads;
+    fal_tensor tensors[TENSORS]; /* those of rank 0 are not used */
     fal_options options;
     fal_request request;
 } Draft;
@@ -50,15 +55,17 @@ typedef struct {
 static void draw_layer(Bytes *bytes, Draft *draft)
 {
     fal_conv *conv = &draft->conv;
-    fal_tensor *input = &draft->tensors[0];
-    fal_tensor *weight = &draft->tensors[1];
+    fal_tensor *input = &draft->tensors[X];
+    fal_tensor *weight = &draft->tensors[W];
     const int axes = 1 + choose(bytes, FAL_MAX_AXES);
     const int64_t channels[] = {number(bytes, 1), number(bytes, 1)};
     conv->groups = choose(bytes, 4) == 3 ? number(bytes, 1) : 1;
     conv->transposed = choose(bytes, 4) == 3;
     conv->flip = choose(bytes, 4) == 3;
     conv->padding = choose(bytes, 2) ? (fal_padding)choose(bytes, 7) : FAL_PADDING_EXPLICIT;
-    conv->padding_mode = choose(bytes, 4) == 3 ? (fal_padding_mode)choose(bytes, 5) : FAL_PAD_ZEROS;
+    conv->padding_mode = choose(bytes, 4) == 3 ? (fal_padding_mode)choose(bytes, 6) : FAL_PAD_ZEROS;
+    conv->padding_value = choose(bytes, 16) == 15;
+    conv->skip_zero_taps = choose(bytes, 16) == 15;
     *input = (fal_tensor){.type = (fal_type)(1 + choose(bytes, 4)), .rank = axes + 2};
     *weight = *input;
     input->shape[0] = number(bytes, 1);
@@ -70,32 +77,116 @@ static void draw_layer(Bytes *bytes, Draft *draft)
         weight->shape[2 + axis] = number(bytes, 1);
         conv->stride[axis] = choose(bytes, 2) ? number(bytes, 1) : 1;
         conv->dilation[axis] = choose(bytes, 2) ? number(bytes, 1) : 1;
+        conv->upsample[axis] = choose(bytes, 8) == 7 ? number(bytes, 1) : 0;
         conv->before[axis] = conv->padding ? 0 : number(bytes, 0);
         conv->after[axis] = conv->padding ? 0 : number(bytes, 0);
         conv->output_padding[axis] = conv->transposed && choose(bytes, 2) ? number(bytes, 0) : 0;
     }
 }
 
-static bool draw_request(Bytes *bytes, Draft *draft)
+static const fal_tensor *make(fal_tensor *tensor, fal_type type, int rank, const int64_t *shape)
 {
-    *draft = (Draft){FAL_CONV_INIT, {{0}}, FAL_OPTIONS_INIT, FAL_REQUEST_INIT};
+    *tensor = fal_tensor_make(NULL, type, rank, shape);
+    return tensor;
+}
+
+/* Dense means and variances for an image. */
+static const fal_tensor *make_pairs(fal_tensor *pairs, const fal_tensor *image, int64_t rows,
+                                    int64_t columns)
+{
+    const fal_type type = image->type == FAL_FLOAT64 ? FAL_FLOAT64 : FAL_FLOAT32;
+    return rows < 0 ? make(pairs, type, 2, (int64_t[]){2, columns})
+                    : make(pairs, type, 3, (int64_t[]){2, rows, columns});
+}
+
+/* What a convolution's forward pass and a norm share. */
+static void draw_epilogue(Bytes *bytes, Draft *draft)
+{
+    const fal_tensor *image = &draft->tensors[Y];
+    fal_options *options = &draft->options;
+    options->activation = (fal_activation)choose(bytes, FAL_ACTIVATION_SNAKE + 1);
+    make(&draft->tensors[PARAMETER], image->type, 1, &image->shape[1]);
+    if (options->activation >= FAL_ACTIVATION_PRELU)
+        options->activation_weight = &draft->tensors[PARAMETER];
+    if (choose(bytes, 4) == 3)
+        options->moments = make_pairs(&draft->tensors[MOMENT_ROWS], image,
+                                      choose(bytes, 2) ? 1 : image->shape[0], image->shape[1]);
+}
+
+static bool draw_convolution(Bytes *bytes, Draft *draft)
+{
     fal_tensor *tensors = draft->tensors;
-    draft->request.pass = (fal_pass)choose(bytes, 3);
     draw_layer(bytes, draft);
-    lay_out(bytes, &tensors[0]);
-    lay_out(bytes, &tensors[1]);
-    if (!succeeded(fal_conv_output_shape(&draft->conv, &tensors[0], &tensors[1], &tensors[2])))
+    lay_out(bytes, &tensors[X]);
+    lay_out(bytes, &tensors[W]);
+    if (!succeeded(fal_conv_output_shape(&draft->conv, &tensors[X], &tensors[W], &tensors[Y])))
         return false;
-    lay_out(bytes, &tensors[2]);
+    lay_out(bytes, &tensors[Y]);
     draft->options.precision = (fal_precision)choose(bytes, 3);
     draft->options.beta = choose(bytes, 4) == 3;
+    if (draft->request.pass == FAL_FORWARD && choose(bytes, 2)) {
+        draw_epilogue(bytes, draft);
+        draft->options.scale = choose(bytes, 2) ? &tensors[PARAMETER] : NULL;
+    }
+    return true;
+}
+
+static void draw_norm(Bytes *bytes, Draft *draft)
+{
+    fal_tensor *tensors = draft->tensors;
+    fal_tensor *x = &tensors[X];
+    fal_norm *norm = &draft->norm;
+    norm->kind = (fal_norm_kind)choose(bytes, FAL_NORM_RMS + 1);
+    norm->groups = norm->kind == FAL_NORM_GROUP ? number(bytes, 1) : 1;
+    *x = (fal_tensor){.type = (fal_type)(1 + choose(bytes, 4)), .rank = 2 + choose(bytes, 4)};
+    for (int dim = 0; dim < x->rank; dim++)
+        x->shape[dim] = times(number(bytes, dim > 0), dim == 1 ? norm->groups : 1);
+    tensors[Y] = tensors[DX] = *x;
+    if (choose(bytes, 4) == 3)
+        tensors[Y].type = (fal_type)(1 + choose(bytes, 4));
+    lay_out(bytes, x);
+    lay_out(bytes, &tensors[Y]);
+    lay_out(bytes, &tensors[DX]);
+    if (draft->request.pass == FAL_MOMENTS) {
+        make_pairs(&tensors[Y], x, choose(bytes, 2) ? 1 : x->shape[0], x->shape[1]);
+        return;
+    }
+
+    draw_epilogue(bytes, draft);
+    make(&tensors[W], x->type, 1, &x->shape[1]);
+    draft->options.addend = choose(bytes, 2) ? &tensors[Y] : NULL;
+    draft->grads.input = choose(bytes, 4) < 3 ? &tensors[DX] : NULL;
+    draft->grads.weight = choose(bytes, 2) ? make(&tensors[DW], x->type, 1, &x->shape[1]) : NULL;
+    norm->frozen = norm->kind == FAL_NORM_BATCH && choose(bytes, 2);
+    if (norm->frozen)
+        norm->running_mean = norm->running_variance = &tensors[W];
+    else if (norm->kind >= FAL_NORM_BATCH && norm->kind <= FAL_NORM_INSTANCE)
+        norm->statistics =
+            make_pairs(&tensors[MEANS], x, norm->kind == FAL_NORM_BATCH ? -1 : x->shape[0],
+                       norm->kind == FAL_NORM_GROUP ? norm->groups : x->shape[1]);
+}
+
+static bool draw_request(Bytes *bytes, Draft *draft)
+{
+    static const fal_pass passes[] = {FAL_FORWARD,      FAL_INPUT_GRAD,    FAL_WEIGHT_GRAD,
+                                      FAL_NORM_FORWARD, FAL_NORM_BACKWARD, FAL_MOMENTS};
+    *draft = (Draft){FAL_CONV_INIT, FAL_NORM_INIT,    FAL_NORM_GRADS_INIT,
+                     {{0}},         FAL_OPTIONS_INIT, FAL_REQUEST_INIT};
+    fal_request *request = &draft->request;
+    request->pass = passes[choose(bytes, COUNT_OF(passes))];
+    if (request->pass >= FAL_NORM_FORWARD)
+        draw_norm(bytes, draft);
+    else if (!draw_convolution(bytes, draft))
+        return false;
     if (choose(bytes, 4) == 3)
         draft->options.workspace_limit = (size_t)number(bytes, 0);
-    draft->request.conv = &draft->conv;
-    draft->request.input = &tensors[0];
-    draft->request.weight = &tensors[1];
-    draft->request.output = &tensors[2];
-    draft->request.options = &draft->options;
+    request->conv = &draft->conv;
+    request->norm = &draft->norm;
+    request->grads = &draft->grads;
+    request->input = &draft->tensors[X];
+    request->weight = &draft->tensors[W];
+    request->output = &draft->tensors[Y];
+    request->options = &draft->options;
     return true;
 }
 
@@ -131,7 +222,7 @@ static void change_a_field(Bytes *bytes, char name[NAME_CAPACITY])
 /* Memory that holds exactly the tensor's span, or NULL if that is large. `data` gets element 0. */
 static char *place(const fal_tensor *tensor, void **data)
 {
-    const double size = (double)fal_type_size(tensor->type);
+    const double size = tensor->rank > 0 ? (double)fal_type_size(tensor->type) : 1;
     double low = 0;
     double high = size;
     for (int dim = 0; dim < tensor->rank; dim++) {
@@ -145,26 +236,41 @@ static char *place(const fal_tensor *tensor, void **data)
     return block;
 }
 
+static bool is_little_work(const Draft *draft)
+{
+    const fal_tensor *tensors = draft->tensors;
+    double flops = 1;
+    if (draft->request.pass < FAL_NORM_FORWARD)
+        return fal_conv_flops(&draft->conv, &tensors[X], &tensors[W], &flops) == FAL_OK &&
+               flops <= SMALL_FLOPS;
+    for (int dim = 0; dim < tensors[X].rank; dim++)
+        flops *= (double)tensors[X].shape[dim];
+    return flops <= SMALL_FLOPS;
+}
+
 static void run_if_small(const Draft *draft, const fal_plan *plan)
 {
-    double flops = 0;
     fal_buffers buffers = FAL_BUFFERS_INIT;
-    void **data[] = {&buffers.input, &buffers.weight, &buffers.output};
-    char *blocks[COUNT_OF(data)];
-    bool small =
-        fal_conv_flops(&draft->conv, &draft->tensors[0], &draft->tensors[1], &flops) == FAL_OK &&
-        flops <= SMALL_FLOPS && fal_plan_workspace(plan) <= SMALL_WORKSPACE;
-    for (int i = 0; i < COUNT_OF(data); i++) {
+    void *parameter = NULL;
+    void **data[TENSORS] = {&buffers.input,      &buffers.weight,     &buffers.output,
+                            &parameter,          &buffers.moments,    &buffers.statistics,
+                            &buffers.input_grad, &buffers.weight_grad};
+    char *blocks[TENSORS] = {NULL};
+    bool small = is_little_work(draft) && fal_plan_workspace(plan) <= SMALL_WORKSPACE;
+    for (int i = 0; i < TENSORS && small; i++) {
         blocks[i] = place(&draft->tensors[i], data[i]);
-        small = small && blocks[i];
+        small = blocks[i] != NULL;
     }
     if (small) {
+        buffers.addend = buffers.output;
+        buffers.scale = buffers.activation_weight = parameter;
+        buffers.running_mean = buffers.running_variance = buffers.weight;
         buffers.workspace_bytes = fal_plan_workspace(plan);
         buffers.workspace = malloc(buffers.workspace_bytes + 1);
         succeeded(fal_plan_run(plan, &buffers, NULL));
         free(buffers.workspace);
     }
-    for (int i = 0; i < COUNT_OF(data); i++)
+    for (int i = 0; i < TENSORS; i++)
         free(blocks[i]);
 }
 

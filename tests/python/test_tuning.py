@@ -55,6 +55,35 @@ def test_each_call_tunes_once_and_adds_once(device, monkeypatch, capfd):
         assert searches(capfd) == 1
 
 
+def test_moments_are_tuned_on_scratch_and_under_a_key_of_their_own(device, monkeypatch, capfd):
+    monkeypatch.setenv("FALTUNG_LOG", "1")
+    x, w = integers(device, 2, 16, 8, 8), integers(device, 16, 16, 3, 3)
+    moments = torch.full((2, 2, 16), 7.0, device=device)
+    faltung.conv(x, w, tune=True)
+    assert faltung.explain(faltung.conv, x, w, moments=moments, tune=True).source == "search"
+    assert (moments == 7).all()
+    y = faltung.conv(x, w, moments=moments, tune=True)
+    assert searches(capfd) == 2
+    torch.testing.assert_close(moments, faltung.moments(y))
+
+
+def test_each_option_of_a_layer_has_its_own_result(capfd):
+    x, w = integers("cpu", 1, 4, 4), integers("cpu", 4, 4, 3)
+    options = [{}, {"padding_mode": "symmetric"}, {"padding_value": 1}, {"skip_zero_taps": True}]
+    for keywords in options:
+        expected = faltung.conv(x, w, padding=1, algorithm="direct", **keywords)
+        assert torch.equal(faltung.conv(x, w, padding=1, tune=True, **keywords), expected)
+    assert command(capfd, "cache export")[1].count("\nproblem ") == len(options)
+
+
+def test_a_plain_problem_is_spelled_as_in_the_release(capfd):
+    x, w = integers("cpu", 1, 32, 28, 28), integers("cpu", 32, 32, 3, 3)
+    faltung.conv(x, w, w[:, 0, 0, 0], tune=True)
+    key = command(capfd, "cache export")[1].splitlines()[1]
+    assert key[key.index(" pass=") :] + "\n" in RELEASE_EXPORT.read_text()
+    assert ",norm" not in key
+
+
 @pytest.mark.parametrize("moved", ["x", "w", "out"])
 def test_prepare_serves_the_call_if_one_array_is_misaligned(device, moved, monkeypatch, capfd):
     monkeypatch.setenv("FALTUNG_LOG", "1")

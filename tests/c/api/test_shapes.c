@@ -219,6 +219,25 @@ TEST(shapes_that_are_open_or_impossible_are_refused)
     assert_int_equal(found.rank, -1);
 }
 
+TEST(an_upsampled_layer_has_the_stored_size_as_its_input)
+{
+    fal_conv conv = FAL_CONV_INIT;
+    conv.upsample[1] = 2;
+    conv.after[1] = 1;
+    const fal_tensor input = TENSOR(2, 4, 6, 8);
+    const fal_tensor weight = TENSOR(5, 4, 3, 3);
+    fal_tensor output;
+    fal_tensor found;
+    assert_ok(fal_conv_output_shape(&conv, &input, &weight, &output));
+    assert_values(output.shape, 2, 5, 4, 15);
+    assert_ok(fal_conv_input_shape(&conv, &output, &weight, &found));
+    assert_values(found.shape, 2, 4, 6, 8);
+    assert_ok(fal_conv_weight_shape(&conv, &input, &output, &found));
+    assert_values(found.shape, 5, 4, 3, 3);
+    output.shape[3]--;
+    assert_refused(fal_conv_input_shape(&conv, &output, &weight, &found), "no input gives size 14");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -230,6 +249,7 @@ int main(void)
         cmocka_unit_test(a_result_is_channels_last_if_an_operand_clearly_is),
         cmocka_unit_test(the_queries_undo_each_other),
         cmocka_unit_test(shapes_that_are_open_or_impossible_are_refused),
+        cmocka_unit_test(an_upsampled_layer_has_the_stored_size_as_its_input),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -45,6 +45,14 @@ static void set_type(Sample *sample, fal_type type)
     sample->input.type = sample->weight.type = sample->output.type = sample->bias.type = type;
 }
 
+/* Turns some of the input's 6 rows into padding. */
+static void pad_height(Sample *sample, fal_padding_mode mode, int64_t rows)
+{
+    sample->conv.padding_mode = mode;
+    sample->conv.before[0] = rows;
+    sample->input.shape[2] -= rows;
+}
+
 /* Changes a float32 layer with a bias so that it needs the feature. Gives words of the refusal. */
 static const char *require(Feature feature, Sample *sample)
 {
@@ -79,9 +87,7 @@ static const char *require(Feature feature, Sample *sample)
         sample->output.shape[2] = 2;
         return "dilation 1";
     case CAN_PADDING_MODES:
-        sample->conv.padding_mode = FAL_PAD_REFLECT;
-        sample->conv.before[0] = 1;
-        sample->input.shape[2]--;
+        pad_height(sample, FAL_PAD_REFLECT, 1);
         return "zeros only";
     case CAN_EMPTY_SUM:
         sample->input.shape[CHANNEL] = sample->weight.shape[CHANNEL] = 0;
@@ -97,6 +103,30 @@ static const char *require(Feature feature, Sample *sample)
     case CAN_ACTIVATION:
         sample->options.activation = FAL_ACTIVATION_RELU;
         return "no activation";
+    case CAN_CHANNEL_SCALE:
+        sample->options.scale = &sample->bias;
+        return "no scale";
+    case CAN_ACTIVATION_WEIGHT:
+        sample->options.activation = FAL_ACTIVATION_PRELU;
+        sample->options.activation_weight = &sample->bias;
+        return "no activation weight";
+    case CAN_UPSAMPLE:
+        sample->conv.upsample[0] = 2;
+        sample->input.shape[2] /= 2;
+        return "does not upsample";
+    case CAN_WIDE_PADDING:
+        pad_height(sample, FAL_PAD_REFLECT, 3);
+        return "wider than the input";
+    case CAN_PADDING_VALUE:
+        pad_height(sample, FAL_PAD_ZEROS, 1);
+        sample->conv.padding_value = 1;
+        return "no padding value";
+    case CAN_SKIP_ZERO_TAPS:
+        sample->conv.skip_zero_taps = 1;
+        return "does not skip zero taps";
+    case CAN_MOMENTS:     /* are left to a second plan */
+    case CAN_WIDE_RESULT: /* no request has one */
+        break;
     }
     return NULL; /* past the last feature; -Wswitch reports one that has no case */
 }
@@ -117,6 +147,8 @@ TEST(each_feature_is_refused_unless_it_is_declared)
         assert_fails(plan(&sample, FAL_FORWARD), FAL_UNSUPPORTED, words);
 
         forward.can.features = feature | CAN_FLOAT32 | CAN_BIAS;
+        forward.can.features |= feature == CAN_ACTIVATION_WEIGHT ? CAN_ACTIVATION : 0;
+        forward.can.features |= sample.conv.padding_mode ? CAN_PADDING_MODES : 0;
         assert_ok(plan(&sample, FAL_FORWARD));
     }
     const unsigned known = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT | CAN_EMPTY_SUM;
@@ -133,7 +165,7 @@ TEST(a_pass_or_an_architecture_is_refused_unless_it_is_declared)
     assert_fails(plan(&sample, FAL_FORWARD), FAL_UNSUPPORTED, "no longer has");
     for (fake.device.arch = 80; fake.device.arch <= 90; fake.device.arch += 10) {
         assert_ok(plan(&sample, FAL_FORWARD));
-        assert_fails(plan(&sample, FAL_WEIGHT_GRAD), FAL_UNSUPPORTED, "does not have this pass");
+        assert_fails(plan(&sample, FAL_WEIGHT_GRAD), FAL_UNSUPPORTED, "none has this pass");
     }
 }
 

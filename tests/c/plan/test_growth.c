@@ -90,8 +90,8 @@ static Survey take_survey(const Trial *trial, Growth growth, int64_t scale)
     fal_options options = FAL_OPTIONS_INIT;
     options.workspace_limit = (size_t)1 << 40;
     options.fast_transforms = 1;
-    const fal_request request = {sizeof request, trial->pass, &conv,    &input, &weight,
-                                 NULL,           &output,     &options, 16};
+    const fal_request request = {sizeof request, trial->pass, &conv,    &input,         &weight,
+                                 NULL,           &output,     &options, .alignment = 16};
     Survey survey = {0};
     assert_ok(fal_conv_flops(&conv, &input, &weight, &survey.flops));
     assert_ok(fal_explain(trial->context, &request, note_best, &survey));

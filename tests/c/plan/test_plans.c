@@ -203,8 +203,8 @@ TEST(a_plan_assumes_the_alignment_of_its_request)
     }
     request.alignment = 12;
     assert_refused(fal_plan_create(fake.context, &request, &plan), "alignment is 12");
-    request = request_for(&s, FAL_GER + 1);
-    assert_refused(fal_plan_create(fake.context, &request, &plan), "pass is 7");
+    request = request_for(&s, FAL_MOMENTS + 1);
+    assert_refused(fal_plan_create(fake.context, &request, &plan), "pass is 10");
 }
 
 TEST(a_request_with_the_given_alignments_has_the_problem_of_the_call)

@@ -4,6 +4,8 @@
 #include "support/fake.h"
 #include "support/testing.h"
 
+#include <math.h>
+
 /* Makes the changes, which are expressions, to a good call `s`. */
 #define CHECK(pass, status, words, ...)                                                            \
     do {                                                                                           \
@@ -80,12 +82,49 @@ TEST(geometry)
     REFUSE("padding after is (-1, 0)", s.conv.after[0] = -1);
     REFUSE("beside padding \"valid\"", s.conv.padding = FAL_PADDING_VALID, s.conv.after[0] = 1);
     REFUSE("padding is 6", s.conv.padding = 6);
-    REFUSE("padding_mode is 4", s.conv.padding_mode = 4);
-    ACCEPT(FAL_FORWARD, pad(&s, FAL_PAD_REFLECT, 5));
-    REFUSE("at most 5", pad(&s, FAL_PAD_REFLECT, 6));
-    ACCEPT(FAL_FORWARD, pad(&s, FAL_PAD_CIRCULAR, 6));
-    REFUSE("at most 6", pad(&s, FAL_PAD_CIRCULAR, 7));
-    ACCEPT(FAL_FORWARD, pad(&s, FAL_PAD_REPLICATE, 7));
+    REFUSE("padding_mode is 5", s.conv.padding_mode = 5);
+    REFUSE("upsample is (0, 3), but must be 1 or 2", s.conv.upsample[1] = 3);
+    REFUSE("upsample is (-1, 0)", s.conv.upsample[0] = -1);
+    REFUSE("it must be (2, 6, 10, 6)", s.conv.upsample[0] = 2);
+    REFUSE("beside padding_mode \"reflect\"", pad(&s, FAL_PAD_REFLECT, 1),
+           s.conv.padding_value = NAN);
+    REFUSE("conv.reserved is 1", s.conv.reserved = 1);
+}
+
+TEST(padding_may_be_wider_than_the_input)
+{
+    static const int64_t narrow[] = {
+        [FAL_PAD_REFLECT] = 5, [FAL_PAD_CIRCULAR] = 6, [FAL_PAD_SYMMETRIC] = 6};
+    for (fal_padding_mode mode = FAL_PAD_ZEROS; mode <= FAL_PAD_SYMMETRIC; mode++) {
+        for (int64_t amount = 5; amount <= 7; amount++) {
+            ACCEPT(FAL_FORWARD, pad(&s, mode, amount));
+            assert_int_equal(fal_has_wide_padding(&trace.problem),
+                             narrow[mode] && amount > narrow[mode]);
+        }
+    }
+}
+
+TEST(options_of_the_forward_pass)
+{
+    const fal_status bad = FAL_INVALID_VALUE;
+    fal_tensor moments = TENSOR(2, 1, 6);
+    fal_tensor five = TENSOR(5);
+    moments.data = &arena[SPARE];
+    REFUSE("scale has shape (5), but must be (6)", s.options.scale = &five);
+    REFUSE("or (1)", s.options.activation = FAL_ACTIVATION_SNAKE,
+           s.options.activation_weight = &five);
+    REFUSE("\"snake\" needs one", s.options.activation = FAL_ACTIVATION_SNAKE);
+    REFUSE("\"none\" takes none", s.options.activation_weight = &s.bias);
+    REFUSE("moments has shape (6), but must be (2, 2, 6)", s.options.moments = &s.bias);
+    CHECK(FAL_INPUT_GRAD, bad, "options.scale is given", s.options.scale = &s.bias);
+    CHECK(FAL_WEIGHT_GRAD, bad, "options.moments is given", s.options.moments = &moments);
+
+    ACCEPT(FAL_FORWARD, s.options.moments = &moments);
+    REFUSE("has no mean", s.options.moments = &moments, s.input.shape[0] = s.output.shape[0] = 0);
+    REFUSE("moments overlaps bias", s.options.moments = &moments, s.bias.data = &arena[SPARE + 11]);
+    REFUSE("output overlaps moments", s.options.moments = &moments, s.output.data = moments.data);
+    REFUSE("output overlaps scale", five = s.bias, five.data = s.output.data,
+           s.options.scale = &five);
 }
 
 TEST(transposed_geometry)
@@ -97,6 +136,9 @@ TEST(transposed_geometry)
     REFUSE("must be 0 beside padding \"same\"", transpose(&s), s.conv.stride[0] = 2,
            s.conv.output_padding[0] = 1, s.conv.padding = FAL_PADDING_SAME);
     REFUSE("must be \"zeros\"", transpose(&s), s.conv.padding_mode = FAL_PAD_REFLECT);
+    REFUSE("1 in a transposed", transpose(&s), s.conv.upsample[0] = 2);
+    REFUSE("padding_value is 1", transpose(&s), s.conv.padding_value = 1);
+    REFUSE("skip_zero_taps is set", transpose(&s), s.conv.skip_zero_taps = 1);
     REFUSE("must be below 6", transpose(&s), s.conv.before[0] = 6);
 }
 
@@ -178,7 +220,7 @@ TEST(overlaps)
 
 TEST(options)
 {
-    REFUSE("activation is 5", s.options.activation = 5);
+    REFUSE("activation is 8", s.options.activation = 8);
     REFUSE("precision is 3", s.options.precision = 3);
     REFUSE("\"auto\", \"plain\", \"picky\", \"twin\", \"packing\", \"modest\"",
            s.options.algorithm = "pack");
@@ -257,6 +299,7 @@ static void distort(Sample *s)
         transpose(s);
     s->conv.padding = draw(0, 1) ? 0 : (fal_padding)draw(0, FAL_PADDING_CAUSAL);
     s->conv.flip = (int)draw(0, 1);
+    s->conv.upsample[draw(0, 1)] = s->conv.transposed ? 0 : draw(0, 2);
     for (int64_t changes = draw(1, 4); changes > 0; changes--) {
         int64_t *array = arrays[draw(0, COUNT_OF(arrays) - 1)];
         array += draw(0, 1);
@@ -294,6 +337,8 @@ int main(void)
         FAKE_TEST(ranks_and_shapes),
         FAKE_TEST(gradients_are_named_as_the_caller_names_them),
         FAKE_TEST(geometry),
+        FAKE_TEST(padding_may_be_wider_than_the_input),
+        FAKE_TEST(options_of_the_forward_pass),
         FAKE_TEST(transposed_geometry),
         FAKE_TEST(types),
         FAKE_TEST(pointers),

@@ -48,7 +48,8 @@ extern Fake fake;
 int open_fake(void **state);
 int open_fake_with(const Engine *const *engines);
 
-#define ALL_PASSES(by) .passes = {&(by), &(by), &(by), &(by)}
+#define ALL_PASSES(by)                                                                             \
+    .passes = {&(by), &(by), &(by), &(by), [FAL_NORM_FORWARD] = &(by), &(by), &(by)}
 int close_fake(void **state);
 
 #define FAKE_TEST(name) cmocka_unit_test_setup_teardown(name, open_fake, close_fake)
