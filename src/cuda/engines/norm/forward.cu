@@ -5,27 +5,30 @@
 #include "cuda/engines/norm/affine.cuh"
 #include "cuda/engines/norm/tile.cuh"
 
+template <class Visit>
+INLINE void each_element(const Batch &batch, const Loaded<TENSOR_X> &x, const Visit &visit)
+{
+    UNROLL
+    for (int item = 0; item < IN_FLIGHT; item++) {
+        if (!batch[item].mask)
+            continue;
+        UNROLL
+        for (int i = 0; i < VECTOR; i++)
+            if (batch[item].has(i))
+                visit(i % ITEM_CHANNELS, x[item][i]);
+    }
+}
+
 // Welford's update, for a batch at a time. The sums are about the running mean, so they don't
 // cancel.
 INLINE void add_batch(Moments (&moments)[ITEM_CHANNELS], const Batch &batch,
                       const Loaded<TENSOR_X> &x)
 {
-    const auto each_element = [&](const auto &visit) {
-        UNROLL
-        for (int item = 0; item < IN_FLIGHT; item++) {
-            if (!batch[item].mask)
-                continue;
-            UNROLL
-            for (int i = 0; i < VECTOR; i++)
-                if (batch[item].has(i))
-                    visit(i % ITEM_CHANNELS, x[item][i]);
-        }
-    };
     if (moments[0].count == 0)
-        each_element([&](int channel, Real value) { moments[channel].mean = value; });
+        each_element(batch, x, [&](int channel, Real value) { moments[channel].mean = value; });
 
     Real sums[ITEM_CHANNELS] = {}, squares[ITEM_CHANNELS] = {};
-    each_element([&](int channel, Real value) {
+    each_element(batch, x, [&](int channel, Real value) {
         const Real deviation = value - moments[channel].mean;
         sums[channel] += deviation;
         squares[channel] = fma(deviation, deviation, squares[channel]);
