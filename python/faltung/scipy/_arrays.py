@@ -40,6 +40,10 @@ class NumPy:
     def empty(self, shape: Shape, dtype: Type) -> Array:
         return self.xp.empty(shape, dtype)
 
+    def constant(self, value: float, shape: Shape, dtype: Type) -> Array:
+        """One element, broadcast."""
+        return np.ndarray(shape, dtype, np.array(value, dtype), 0, (0,) * len(shape))
+
     def is_dense(self, array: Array, dtype: Type) -> bool:
         """Whether it has this type and lies in row-major order, aligned and without gaps."""
         flags = array.flags
@@ -71,6 +75,9 @@ class CuPy(NumPy):
 
     def asarray(self, name: str, value: Any) -> Array:
         return self.xp.asarray(value)
+
+    def constant(self, value: float, shape: Shape, dtype: Type) -> Array:
+        return self.xp.broadcast_to(self.xp.full((), value, dtype), shape)
 
     def is_dense(self, array: Array, dtype: Type) -> bool:
         return bool(array.dtype == dtype and array.flags.c_contiguous)
@@ -118,6 +125,9 @@ class PyTorch(NumPy):
 
     def empty(self, shape: Shape, dtype: Type) -> Array:
         return self.xp.empty(shape, dtype=self.theirs[dtype], device=self.device)
+
+    def constant(self, value: float, shape: Shape, dtype: Type) -> Array:
+        return self.empty((), dtype).fill_(value).expand(shape)
 
     def is_dense(self, array: Array, dtype: Type) -> bool:
         return array.dtype is self.theirs[dtype] and array.is_contiguous() and not array.is_neg()

@@ -3,12 +3,13 @@
 import functools
 import itertools
 import math
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._C import UnsupportedError
-from .._conv import conv
+from .._C import CONV, UnsupportedError
+from .._frameworks import Arguments, framework_of
 from ._arrays import Array, Library, Shape, Type
 
 # For each axis of an array: the padding before and after it, or None if it is not filtered.
@@ -28,6 +29,7 @@ NEGLIGIBLE = float(np.finfo(np.float64).eps)
 class Layer(NamedTuple):
     """A filter as a layer. The arrays' axes are put in `order`, and merged into these shapes."""
 
+    taps: Shape  # of w as it is given
     broadcast: Shape | None  # the shape that x takes first, if several filters share it
     order: Shape | None  # None if they are in order
     x: Shape
@@ -76,6 +78,7 @@ def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
     order = [axis for axes in merged for axis in axes]
     single = [axis for axis in range(len(x)) if axis not in order]
     return Layer(
+        w,
         None if x == given else x,
         None if order == sorted(order) else (*single, *order),
         tuple(size(x, axes) for axes in merged),
@@ -88,29 +91,46 @@ def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
 
 
 def correlate(
-    library: Library, x: Array, w: Array, out: Array, padding: Padding, options: dict[str, Any]
+    library: Library, x: Array, w: Array, out: Array, layer: Layer, options: Arguments
 ) -> None:
-    """Writes `faltung.conv(x, w, **options)` to the dense `out`, whose precision all three have.
-
-    They have one rank, as an `addend` has, and are broadcast along axes that are not filtered.
-    """
-    if library.type_of(out).kind != "c":
-        _correlate_real(library, x, w, out, padding, options)
+    """Writes `faltung.conv(x, w, **options)` to `out`. All are dense, and of one real type."""
+    if options.get("skip_zero_taps"):
+        w = library.xp.where(abs(w) > NEGLIGIBLE, w, 0)
+    if not (layer.order or layer.groups > 1 or "addend" in options):
+        _conv(x.reshape(layer.x), w.reshape(layer.w), out.reshape(layer.out), layer, options)
         return
+    if "addend" in options:
+        options = options | {"addend": _fold(library, layer, options["addend"], layer.out)}
+    if layer.broadcast:
+        x = library.xp.broadcast_to(x, layer.broadcast)
+    w = _fold(library, layer, w.reshape(layer.taps), layer.w)
+    w = library.xp.broadcast_to(w[0][:, None], (layer.groups, 1, *w.shape[2:]))
+    target = _fold(library, layer, out, layer.out)
+    _conv(_fold(library, layer, x, layer.x), w, target, layer, options)
+    if layer.order and not library.may_overlap(target, out):  # folding made a copy
+        if layer.channels_last:
+            target = library.xp.moveaxis(target, 1, -1)
+        out = library.permute(out, layer.order)
+        out[...] = target.reshape(out.shape)
+
+
+def correlate_complex(
+    library: Library, x: Array, w: Array, out: Array, layer: Layer, options: Arguments
+) -> None:
+    """The same for a complex `out`, from the real and imaginary parts of `x`, `w` or both."""
     real = library.type_of(out.real)
     fill = complex(options.get("padding_value", 0))
     xs, ws = _parts(library, x, real), _parts(library, w, real)
     sums: dict[int, Array] = {}
     for (i, x_part), (j, w_part) in itertools.product(enumerate(xs), enumerate(ws)):
         term = options | {"padding_value": fill.imag if i else fill.real}
-        term["alpha"] = options.get("alpha", 1) * (-1 if i and j else 1)
+        term["alpha"] = -1 if i and j else 1
         if i ^ j in sums:
             term["addend"] = sums[i ^ j]
         else:
             sums[i ^ j] = library.empty(out.shape, real)
-        _correlate_real(library, x_part, w_part, sums[i ^ j], padding, term)
-    out.real[...] = sums[0]
-    out.imag[...] = sums.get(1, 0)
+        correlate(library, x_part, w_part, sums[i ^ j], layer, term)
+    out.real[...], out.imag[...] = sums[0], sums[1]
 
 
 def _parts(library: Library, array: Array, real: Type) -> list[Array]:
@@ -119,26 +139,11 @@ def _parts(library: Library, array: Array, real: Type) -> list[Array]:
     return [library.dense(array.real, real), library.dense(array.imag, real)]
 
 
-def _correlate_real(
-    library: Library, x: Array, w: Array, out: Array, padding: Padding, options: dict[str, Any]
-) -> None:
-    layer = layer_of(x.shape, w.shape, out.shape, padding)
-    if options.get("skip_zero_taps"):
-        w = library.xp.where(abs(w) > NEGLIGIBLE, w, 0)
-    target = _fold(library, layer, out, layer.out)
-    if "addend" in options:
-        options = options | {"addend": _fold(library, layer, options["addend"], layer.out)}
-    if layer.broadcast:
-        x = library.xp.broadcast_to(x, layer.broadcast)
-    x, w = _fold(library, layer, x, layer.x), _fold(library, layer, w, layer.w)
-    if layer.groups > 1:
-        w = library.xp.broadcast_to(w[0][:, None], (layer.groups, 1, *w.shape[2:]))
-    conv(x, w, padding=layer.padding, groups=layer.groups, out=target, **options)
-    if layer.order is not None and not library.may_overlap(target, out):  # folding made a copy
-        if layer.channels_last:
-            target = library.xp.moveaxis(target, 1, -1)
-        out = library.permute(out, layer.order)
-        out[...] = target.reshape(out.shape)
+def _conv(x: Array, w: Array, out: Array, layer: Layer, options: Arguments) -> None:
+    """`faltung.conv` without its search for the arrays' common device, which small calls feel."""
+    arguments = {"x": x, "w": w, "out": out, "padding": layer.padding, "groups": layer.groups}
+    framework = framework_of("x", x)
+    framework.run(framework.context(framework.device(x)), CONV, arguments | options)
 
 
 def _fold(library: Library, layer: Layer, array: Array, shape: Shape) -> Array:
@@ -154,6 +159,25 @@ def _fold(library: Library, layer: Layer, array: Array, shape: Shape) -> Array:
 def is_supported(dtype: Type) -> bool:
     """Objects, strings, times and extended precision are not."""
     return dtype.kind in "biu" or dtype.char in "efdFD"
+
+
+class Work(NamedTuple):
+    """The types in which a filter is computed, and the function that takes them."""
+
+    x: Type
+    w: Type
+    out: Type
+    correlate: Callable[[Library, Array, Array, Array, Layer, Arguments], None]
+
+
+@functools.cache
+def work_of(x: Type, w: Type, single: bool) -> Work:
+    real, both = (FLOAT32, COMPLEX64) if single else (FLOAT64, COMPLEX128)
+    if "c" not in (x.kind, w.kind):
+        return Work(real, real, real, correlate)
+    return Work(
+        both if x.kind == "c" else real, both if w.kind == "c" else real, both, correlate_complex
+    )
 
 
 def largest(array: Array) -> float:

@@ -1,16 +1,21 @@
 """Sends to SciPy the calls that Faltung declines, and so lets SciPy word its own errors."""
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
 
 from .._C import UnsupportedError
 from ._arrays import NUMPY, library_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_PLAIN = frozenset((int, float, str, type(None)))
 
 
 class ArgumentError(ValueError):
@@ -72,17 +77,22 @@ def choice(name: str, value: Any, meanings: Mapping[str, T]) -> T:
     return meanings[value]
 
 
-def is_sequence(value: Any) -> bool:
-    return (
-        hasattr(value, "__len__") and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
-    )
+def plain(value: Any) -> Any:
+    """A number or a string, or a tuple of them, as a key for caches. Anything else is refused."""
+    if type(value) in _PLAIN or isinstance(value, np.generic | numbers.Number | str):
+        return value
+    if getattr(value, "ndim", None) == 0:
+        return value.item()
+    if hasattr(value, "__len__"):
+        return tuple(map(plain, value))
+    raise ArgumentError(f"an argument is {value!r}; it must be a number, a string or a sequence")
 
 
 def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
-    """The argument `axes`, counted from the front."""
+    """The plain argument `axes`, counted from the front."""
     if axes is None:
         return tuple(range(rank))
-    given = axes if is_sequence(axes) else [axes]
+    given = axes if isinstance(axes, tuple) else [axes]
     found = tuple(integer("an axis", axis, -rank, rank - 1) % rank for axis in given)
     if len(set(found)) < len(found):
         raise ArgumentError(f"axes is {axes!r}; it must name each axis only once")

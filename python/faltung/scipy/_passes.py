@@ -1,5 +1,6 @@
 """Runs the passes of an ndimage filter, with the types and the rounding that SciPy gives them."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -8,18 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._C import UnsupportedError
-from ._arrays import NUMPY, Array, Library, Shape, Type, library_of
+from ._arrays import Array, Library, Shape, Type, library_of
 from ._correlate import (
     COMPLEX64,
-    COMPLEX128,
-    FLOAT32,
     FLOAT64,
     INT64,
-    Padding,
+    Layer,
+    Work,
     correlate,
     is_supported,
     largest,
     store_integers,
+    work_of,
 )
 from ._fallback import ArgumentError
 
@@ -33,8 +34,7 @@ MAX_TIES = 2**16
 
 class Pass(NamedTuple):
     weights: Array | None  # NumPy's or the input's kind of array; None for a mean
-    taps: Shape  # for each axis of the input
-    padding: Padding
+    layer: Layer
     options: dict[str, Any]  # of faltung.conv
     fits_float32: bool = False  # known beforehand
     # SciPy's own pass along the rows of a matrix, if the weights are symmetric and add up to 1.
@@ -46,35 +46,38 @@ def run(library: Library, x: Array, passes: Sequence[Pass], output: Any, cval: A
     given = library.type_of(x)
     weights = passes[0].weights if passes else None
     weight_type = FLOAT64 if weights is None else library_of(weights).type_of(weights)
-    is_complex = "c" in (given.kind, weight_type.kind)
-    if output is None:
-        out = library.empty(x.shape, np.promote_types(given, COMPLEX64) if is_complex else given)
-    else:
-        out = _output(library, output, x.shape)
-    wanted = library.type_of(out)
-    for dtype in given, wanted:
-        if not is_supported(dtype) or dtype.char == "e":
-            raise UnsupportedError(f"the filters of ndimage take no {dtype}")
-    if not is_supported(weight_type):
-        raise UnsupportedError(f"the weights are of {weight_type}")
-    if is_complex and wanted.kind != "c":
-        raise ArgumentError(f"output is of {wanted}; it must be complex, as an operand is")
-    if not is_complex and wanted.kind == "c":
-        raise ArgumentError(f"output is of {wanted}; it must be real, as the operands are")
-    fill = _fill_value(cval, given.kind == "c")
+    out = None if output is None else _output(library, output, x.shape)
+    wanted, single = _result_type(given, weight_type, None if out is None else library.type_of(out))
+    fill = cval if type(cval) is float else _fill_value(cval, given.kind == "c")
 
     if not passes or 0 in x.shape:
-        out[...] = _copy(library, x, given) if library.may_overlap(x, out) else x
+        result = _copy(library, x, wanted)
     elif wanted.kind in "biu":
-        out[...] = _run_for_integers(library, library.dense(x, FLOAT64), passes, wanted, fill)
+        result = _run_for_integers(library, library.dense(x, FLOAT64), passes, wanted, fill)
     else:
-        single = wanted.char in "fF" and _fits_float32(given, passes, weight_type, fill)
-        reals = (FLOAT32, COMPLEX64) if single else (FLOAT64, COMPLEX128)
-        x = library.dense(x, reals[given.kind == "c"])
-        _run_for_reals(
-            library, x, passes, out, reals[is_complex], reals[weight_type.kind == "c"], fill
-        )
+        work = work_of(given, weight_type, single and _fit_float32(passes, weight_type, fill))
+        result = _run_for_reals(library, library.dense(x, work.x), passes, out, work, fill)
+    if out is None:
+        return library.dense(result, wanted)
+    if result is not out:
+        out[...] = result
     return out
+
+
+@functools.cache
+def _result_type(given: Type, weights: Type, output: Type | None) -> tuple[Type, bool]:
+    """And whether float32 is precise enough for the input and the result."""
+    for dtype in given, weights, output:
+        if dtype is not None and not is_supported(dtype):
+            raise UnsupportedError(f"an array is of {dtype}")
+    is_complex = "c" in (given.kind, weights.kind)
+    if output is None:
+        output = np.promote_types(given, COMPLEX64) if is_complex else given
+    if "e" in (given.char, output.char):
+        raise UnsupportedError("SciPy's ndimage has no float16; convert to float32")
+    if is_complex != (output.kind == "c"):
+        raise ArgumentError(f"output is of {output}; it must be complex just if an operand is")
+    return output, output.char in "fF" and np.can_cast(given, COMPLEX64)
 
 
 def _output(library: Library, output: Any, shape: Shape) -> Array:
@@ -98,20 +101,18 @@ def _output(library: Library, output: Any, shape: Shape) -> Array:
 
 
 def _fill_value(cval: Any, is_complex: bool) -> Any:
-    if type(cval) is float:
-        return cval
     value = cval.item() if getattr(cval, "ndim", None) == 0 else cval
     if not isinstance(value, numbers.Complex if is_complex else numbers.Real):
         raise ArgumentError(f"cval is {cval!r}; it must be a number, and real if the input is")
     return value if isinstance(value, complex) else float(value)  # type: ignore[arg-type]
 
 
-def _fits_float32(given: Type, passes: Sequence[Pass], weight_type: Type, fill: Any) -> bool:
-    if not (given.char in "fF" or given.itemsize <= 2) or FLOAT32_RANGE[1] < abs(fill) < math.inf:
-        return False
-    return weight_type.char not in "dD" or all(
-        each.fits_float32 or fits_float32(each.weights) for each in passes
-    )
+def _fit_float32(passes: Sequence[Pass], weight_type: Type, fill: Any) -> bool:
+    if weight_type.char in "dD":
+        for each in passes:
+            if not (each.fits_float32 or fits_float32(each.weights)):
+                return False
+    return not FLOAT32_RANGE[1] < abs(fill) < math.inf
 
 
 def fits_float32(weights: Array) -> bool:
@@ -130,38 +131,38 @@ def _options(each: Pass, fill: Any) -> dict[str, Any]:
     return each.options
 
 
-def _weights(library: Library, each: Pass, dtype: Type, mean: float) -> Array:
-    """A mean's weights are one value, broadcast, by which Faltung knows to keep running sums."""
-    if each.weights is None:
-        one = library.empty((), dtype)
-        one[...] = mean
-        return library.xp.broadcast_to(one, each.taps)
-    return library.dense(each.weights, dtype).reshape(each.taps)
-
-
 def _run_for_reals(
-    library: Library,
-    x: Array,
-    passes: Sequence[Pass],
-    out: Array,
-    work: Type,
-    weight_type: Type,
-    fill: Any,
-) -> None:
-    """The passes alternate between two arrays, so that the last one writes to `out`."""
-    weights = [_weights(library, each, weight_type, 1 / max(each.taps)) for each in passes]
-    in_place = library.is_dense(out, work) and not library.may_overlap(weights[0], out)
-    targets = [out if in_place else library.empty(x.shape, work)]
+    library: Library, x: Array, passes: Sequence[Pass], out: Array | None, work: Work, fill: Any
+) -> Array:
+    """The passes alternate between two arrays. The last one writes to `out` if that suits."""
+    weights: list[Array] = []
+    for index, each in enumerate(passes):
+        if index and _same_weights(each, passes[index - 1]):
+            weights.append(weights[-1])
+        elif each.weights is None:  # broadcast, by which Faltung knows to keep running sums
+            size = max(each.layer.taps)
+            weights.append(library.constant(1 / size, (size,), work.w))
+        else:
+            weights.append(library.dense(each.weights, work.w))
+    suits = (
+        out is not None
+        and library.is_dense(out, work.out)
+        and not library.may_overlap(weights[0], out)
+    )
+    targets = [out if suits else library.empty(x.shape, work.out)]
     if len(passes) > 1:
-        targets.insert(len(passes) % 2, library.empty(x.shape, work))
-    if library.may_overlap(x, targets[0]):
-        x = _copy(library, x, library.type_of(x))
+        targets.insert(len(passes) % 2, library.empty(x.shape, work.out))
+    if targets[0] is out and library.may_overlap(x, out):
+        x = _copy(library, x, work.x)
     for index, each in enumerate(passes):
         target = targets[index % 2]
-        correlate(library, x, weights[index], target, each.padding, _options(each, fill))
+        work.correlate(library, x, weights[index], target, each.layer, _options(each, fill))
         x = target
-    if not in_place:
-        out[...] = x
+    return x
+
+
+def _same_weights(first: Pass, second: Pass) -> bool:
+    return first.weights is second.weights and max(first.layer.taps) == max(second.layer.taps)
 
 
 def _run_for_integers(
@@ -172,8 +173,12 @@ def _run_for_integers(
     sums = library.empty(x.shape, FLOAT64)
     for index, each in enumerate(passes):
         x = library.dense(stored, FLOAT64) if index else x
-        w, options = _weights(library, each, FLOAT64, 1), _options(each, fill)
-        gain = max(each.taps) if each.weights is None else float(abs(w).sum())
+        options, taps = _options(each, fill), math.prod(each.layer.taps)
+        if each.weights is None:
+            w, gain = library.constant(1, (taps,), FLOAT64), float(taps)
+        else:
+            w = library.dense(each.weights, FLOAT64)
+            gain = float(abs(w).sum())
         if not (largest(x) + abs(options.get("padding_value", 0))) * gain < MAX_INTEGER_SUM:
             raise UnsupportedError("sums for an integer output must be finite and below 2^44")
         # Elsewhere a difference of 1 from SciPy's result is allowed.
@@ -184,7 +189,7 @@ def _run_for_integers(
             options = options | {"addend": ties}
         elif must_agree and (each.smooth or (wanted.kind == "b" and bool((w != w.round()).any()))):
             raise UnsupportedError("the result would hang on SciPy's rounding; use a float output")
-        correlate(library, x, w, sums, each.padding, options)
+        correlate(library, x, w, sums, each.layer, options)
         store_integers(library, sums, stored)
     return stored
 
@@ -195,10 +200,10 @@ def _break_ties(library: Library, x: Array, each: Pass) -> Array | None:
     Such a sum is the central value, give or take rounding, so SciPy stores that or the next lower
     one, and the loss adds up over the passes. Which it is depends on the value alone.
     """
-    assert each.smooth is not None
+    assert each.smooth is not None and each.weights is not None
     low, high = int(x.min()), int(x.max())
-    noise = 4 * max(each.taps) * np.finfo(np.float64).eps * max(high, -low)
-    if high - low >= MAX_TIES or noise >= NUMPY.dense(each.weights, FLOAT64).min():
+    noise = 4 * len(each.weights) * np.finfo(np.float64).eps * max(high, -low)
+    if high - low >= MAX_TIES or noise >= each.weights.min():
         return None
     values = np.arange(low, high + 1, dtype=np.float64)
     keeps = abs(each.smooth(values[:, None])[:, 0]) >= abs(values)

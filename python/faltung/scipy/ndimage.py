@@ -10,7 +10,8 @@ import scipy.ndimage
 from numpy.polynomial.hermite_e import hermeval
 
 from ._arrays import NUMPY, Array, Library, Shape, library_of
-from ._fallback import ArgumentError, axes_of, choice, integer, is_sequence, stands_in
+from ._correlate import Layer, layer_of
+from ._fallback import ArgumentError, axes_of, choice, integer, plain, stands_in
 from ._passes import Pass, fits_float32, run
 
 __all__ = [
@@ -39,6 +40,8 @@ _PADDING_MODES = {
 _LEAST_SIGMA = 1e-15
 
 _stands_in = stands_in(scipy.ndimage)
+# Reading the arguments anew would take longer than filtering a small array.
+_remember = functools.lru_cache(maxsize=256, typed=True)
 _scipy_gaussian = scipy.ndimage.gaussian_filter1d
 
 
@@ -121,12 +124,7 @@ def gaussian_filter(
 ) -> Array:
     """As `scipy.ndimage.gaussian_filter`."""
     library, x = _input(input)
-    rows = _per_axis(axes_of(axes, x.ndim), sigma=sigma, order=order, mode=mode, radius=radius)
-    passes = [
-        _gaussian(x.ndim, axis, sigma, order, mode, truncate, radius)
-        for axis, sigma, order, mode, radius in rows
-        if _real("sigma", sigma) > _LEAST_SIGMA
-    ]
+    passes = _gaussians(x.shape, *map(plain, (axes, sigma, order, mode, truncate, radius)))
     return run(library, x, passes, output, cval)
 
 
@@ -145,7 +143,7 @@ def gaussian_filter1d(
 ) -> Array:
     """As `scipy.ndimage.gaussian_filter1d`."""
     library, x = _input(input)
-    only = _gaussian(x.ndim, _axis(axis, x), sigma, order, mode, truncate, radius)
+    only = _gaussian(x.shape, *map(plain, (axis, sigma, order, mode, truncate, radius)))
     return run(library, x, [only], output, cval)
 
 
@@ -162,12 +160,7 @@ def uniform_filter(
 ) -> Array:
     """As `scipy.ndimage.uniform_filter`, but a NaN or an infinity stays in its windows."""
     library, x = _input(input)
-    rows = _per_axis(axes_of(axes, x.ndim), size=size, mode=mode, origin=origin)
-    passes = [
-        _mean(x.ndim, axis, int(size), mode, origin)
-        for axis, size, mode, origin in rows
-        if _real("size", size) > 1
-    ]
+    passes = _means(x.shape, plain(axes), plain(size), plain(mode), plain(origin))
     return run(library, x, passes, output, cval)
 
 
@@ -183,7 +176,7 @@ def uniform_filter1d(
 ) -> Array:
     """As `scipy.ndimage.uniform_filter1d`, but a NaN or an infinity stays in its windows."""
     library, x = _input(input)
-    only = _mean(x.ndim, _axis(axis, x), integer("size", size, 1), mode, origin)
+    only = _mean(x.shape, plain(axis), plain(size), plain(mode), plain(origin))
     return run(library, x, [only], output, cval)
 
 
@@ -195,23 +188,17 @@ def _input(value: Any) -> tuple[Library, Array]:
     return library, x
 
 
-def _axis(axis: Any, x: Array) -> int:
-    rank: int = x.ndim
-    return integer("axis", axis, -rank, rank - 1) % rank
-
-
 def _real(name: str, value: Any) -> float:
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
-    if not isinstance(number, float | int | numbers.Real) or not math.isfinite(number):
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise ArgumentError(f"{name} is {value!r}; it must be a finite real number")
-    return float(number)
+    return float(value)
 
 
 def _per_axis(axes: Shape, **arguments: Any) -> list[tuple[Any, ...]]:
     """A row for each axis: its number, and its value of each argument."""
     columns = []
     for name, value in arguments.items():
-        columns.append(value if is_sequence(value) else [value] * len(axes))
+        columns.append(value if isinstance(value, tuple) else [value] * len(axes))
         if len(columns[-1]) != len(axes):
             raise ArgumentError(f"{name} has {len(value)} values; it must have 1 or {len(axes)}")
     return list(zip(axes, *columns, strict=True))
@@ -224,13 +211,10 @@ def _padding(taps: int, origin: Any, flip: bool) -> tuple[int, int]:
     return (after, before) if flip else (before, after)
 
 
-def _weights(library: Library, value: Any, rank: int, flip: bool) -> Array:
+def _weights(library: Library, value: Any, flip: bool) -> Array:
     """Weights from the host stay there until their type is settled."""
     home = library if library_of(value) is not NUMPY else NUMPY
     w = home.asarray("weights", value)
-    if w.ndim != rank or 0 in w.shape:
-        shape = tuple(w.shape)
-        raise ArgumentError(f"weights has the shape {shape}; it must have {rank} sizes above 0")
     return w.conj() if not flip and home.type_of(w).kind == "c" else w
 
 
@@ -238,65 +222,89 @@ def _filter(
     input: Any, weights: Any, output: Any, mode: Any, cval: Any, origin: Any, axes: Any, flip: bool
 ) -> Array:
     library, x = _input(input)
-    axes = axes_of(axes, x.ndim)
-    w = _weights(library, weights, len(axes), flip)
-    # SciPy takes the weights' axes in the input's order. So it does the origins, given all axes.
-    sizes = dict(zip(sorted(axes), w.shape, strict=True))
-    taps = tuple(sizes.get(axis, 1) for axis in range(x.ndim))
-    padding: list[tuple[int, int] | None] = [None] * x.ndim
-    for axis, shift in _per_axis(axes if len(axes) < x.ndim else tuple(sizes), origin=origin):
-        pair = _padding(taps[axis], shift, flip)
-        padding[axis] = pair if taps[axis] > 1 else None
-    padding_mode = choice("mode", mode, _PADDING_MODES)
-    options = {"padding_mode": padding_mode, "flip": flip, "skip_zero_taps": True}
-    return run(library, x, [Pass(w, taps, tuple(padding), options)], output, cval)
+    w = _weights(library, weights, flip)
+    layer, options = _window(x.shape, w.shape, plain(axes), plain(mode), plain(origin), flip, True)
+    return run(library, x, [Pass(w, layer, options)], output, cval)
 
 
 def _filter1d(
     input: Any, weights: Any, axis: Any, output: Any, mode: Any, cval: Any, origin: Any, flip: bool
 ) -> Array:
     library, x = _input(input)
-    w = _weights(library, weights, 1, flip)
-    only = Pass(w, *_along(x.ndim, _axis(axis, x), w.shape[0], mode, origin, flip))
-    return run(library, x, [only], output, cval)
+    w = _weights(library, weights, flip)
+    layer, options = _window(x.shape, w.shape, (plain(axis),), plain(mode), (plain(origin),), flip)
+    return run(library, x, [Pass(w, layer, options)], output, cval)
 
 
-def _along(
-    rank: int, axis: int, taps: int, mode: Any, origin: Any, flip: bool
-) -> tuple[Any, Any, dict[str, Any]]:
-    """The taps, the padding and the options of a pass along one axis."""
-    before, after = axis, rank - 1 - axis
-    return (
-        (1,) * before + (taps,) + (1,) * after,
-        (None,) * before + (_padding(taps, origin, flip),) + (None,) * after,
-        {"padding_mode": choice("mode", mode, _PADDING_MODES), "flip": flip},
+@_remember
+def _window(
+    shape: Shape, w: Shape, axes: Any, mode: Any, origin: Any, flip: bool, skip: bool = False
+) -> tuple[Layer, dict[str, Any]]:
+    """The layer and the options for weights of the shape `w` on `axes`."""
+    rank = len(shape)
+    axes = axes_of(axes, rank)
+    if len(w) != len(axes) or 0 in w:
+        raise ArgumentError(
+            f"weights has the shape {tuple(w)}; it must have {len(axes)} sizes above 0"
+        )
+    # SciPy takes the weights' axes in the input's order. So it does the origins, given all axes.
+    sizes = dict(zip(sorted(axes), w, strict=True))
+    taps = tuple(sizes.get(axis, 1) for axis in range(rank))
+    padding: list[tuple[int, int] | None] = [None] * rank
+    for axis, shift in _per_axis(axes if len(axes) < rank else tuple(sizes), origin=origin):
+        pair = _padding(taps[axis], shift, flip)
+        padding[axis] = pair if taps[axis] > 1 else None
+    padding_mode = choice("mode", mode, _PADDING_MODES)
+    options = {"padding_mode": padding_mode, "flip": flip, "skip_zero_taps": skip}
+    return layer_of(shape, taps, shape, tuple(padding)), options
+
+
+@_remember
+def _means(shape: Shape, axes: Any, size: Any, mode: Any, origin: Any) -> tuple[Pass, ...]:
+    rows = _per_axis(axes_of(axes, len(shape)), size=size, mode=mode, origin=origin)
+    return tuple(
+        _mean(shape, axis, int(size), mode, origin)
+        for axis, size, mode, origin in rows
+        if _real("size", size) > 1
     )
 
 
-def _mean(rank: int, axis: int, size: int, mode: Any, origin: Any) -> Pass:
-    return Pass(None, *_along(rank, axis, size, mode, origin, False), fits_float32=True)
+@_remember
+def _mean(shape: Shape, axis: Any, size: Any, mode: Any, origin: Any) -> Pass:
+    window = _window(shape, (integer("size", size, 1),), (axis,), mode, (origin,), False)
+    return Pass(None, *window, fits_float32=True)
 
 
+@_remember
+def _gaussians(
+    shape: Shape, axes: Any, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
+) -> tuple[Pass, ...]:
+    rows = _per_axis(axes_of(axes, len(shape)), sigma=sigma, order=order, mode=mode, radius=radius)
+    return tuple(
+        _gaussian(shape, axis, sigma, order, mode, truncate, radius)
+        for axis, sigma, order, mode, radius in rows
+        if _real("sigma", sigma) > _LEAST_SIGMA
+    )
+
+
+@_remember
 def _gaussian(
-    rank: int, axis: int, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
+    shape: Shape, axis: Any, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
 ) -> Pass:
     width, order = _real("sigma", sigma), integer("order", order, 0)
     if width <= _LEAST_SIGMA:
         raise ArgumentError(f"sigma is {sigma!r}; it must be above {_LEAST_SIGMA}")
     if radius is None:
         radius = int(_real("truncate", truncate) * width + 0.5)
-    radius = integer("radius", radius, 0)
-    weights, fits = _gaussian_weights(width, order, radius)
-    typed = sigma if isinstance(sigma, np.generic) else width  # its type affects SciPy's rounding
-    smooth = functools.partial(_scipy_gaussian, sigma=typed, radius=radius)
-    geometry = _along(rank, axis, 2 * radius + 1, mode, 0, False)
-    return Pass(weights, *geometry, fits, smooth if order == 0 else None)
+    weights = _gaussian_weights(width, order, integer("radius", radius, 0))
+    window = _window(shape, weights.shape, (axis,), mode, 0, False)
+    smooth = functools.partial(_scipy_gaussian, sigma=sigma, radius=radius) if order == 0 else None
+    return Pass(weights, *window, fits_float32(weights), smooth)
 
 
-@functools.lru_cache(maxsize=64)
-def _gaussian_weights(sigma: float, order: int, radius: int) -> tuple[Array, bool]:
-    """The normalized bell's derivative, mirrored for correlation, and whether it fits float32."""
+@_remember
+def _gaussian_weights(sigma: float, order: int, radius: int) -> Array:
+    """A derivative of the normalized bell curve, mirrored for correlation."""
     t = np.arange(-radius, radius + 1) / sigma
     bell = np.exp(-t * t / 2)
-    weights = hermeval(t, [0] * order + [sigma**-order]) * bell / bell.sum()
-    return weights, fits_float32(weights)
+    return hermeval(t, [0] * order + [sigma**-order]) * bell / bell.sum()

@@ -11,17 +11,16 @@ import scipy.signal
 from .._C import UnsupportedError
 from ._arrays import NUMPY, Array, Library, Shape, Type, library_of
 from ._correlate import (
-    COMPLEX64,
-    COMPLEX128,
     FLOAT32,
     FLOAT64,
-    Padding,
+    Layer,
     is_supported,
     largest,
+    layer_of,
     store_integers,
+    work_of,
 )
-from ._correlate import correlate as _correlate
-from ._fallback import ArgumentError, axes_of, choice, stands_in
+from ._fallback import ArgumentError, axes_of, choice, plain, stands_in
 
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve", "oaconvolve"]
 
@@ -93,7 +92,7 @@ class _Geometry(NamedTuple):
 
     swapped: bool  # x is in2, and w is in1
     crops: tuple[tuple[slice, ...], tuple[slice, ...]] | None  # the parts of x and w that count
-    padding: Padding
+    layer: Layer
     shape: Shape  # of the result
 
 
@@ -133,7 +132,13 @@ def _geometry(
             (x_crop if size > 1 else w_crop)[axis] = slice(start, start + length)
     whole = all(crop == slice(None) for crop in x_crop + w_crop)
     crops = None if whole else (tuple(x_crop), tuple(w_crop))
-    return _Geometry(swapped, crops, tuple(padding), tuple(shape))
+    x, w = (second, first) if swapped else (first, second)
+    layer = layer_of(_cropped(x, x_crop), _cropped(w, w_crop), tuple(shape), tuple(padding))
+    return _Geometry(swapped, crops, layer, tuple(shape))
+
+
+def _cropped(shape: Shape, crops: list[slice]) -> Shape:
+    return tuple(len(range(size)[crop]) for size, crop in zip(shape, crops, strict=True))
 
 
 def _operands(in1: Any, in2: Any) -> tuple[Library, Array, Array, Type]:
@@ -144,10 +149,14 @@ def _operands(in1: Any, in2: Any) -> tuple[Library, Array, Array, Type]:
         raise ArgumentError(f"in1 has {a.ndim} axes and in2 {b.ndim}; they must have as many")
     if a.ndim == 0 or 0 in a.shape or 0 in b.shape:
         raise UnsupportedError("an operand is empty, or has no axes")
-    types = library.type_of(a), library.type_of(b)
-    if not (is_supported(types[0]) and is_supported(types[1])):
-        raise UnsupportedError(f"the operands are of {types[0]} and {types[1]}")
-    return library, a, b, np.promote_types(*types)
+    return library, a, b, _common_type(library.type_of(a), library.type_of(b))
+
+
+@functools.cache
+def _common_type(first: Type, second: Type) -> Type:
+    if not (is_supported(first) and is_supported(second)):
+        raise UnsupportedError(f"the operands are of {first} and {second}")
+    return np.promote_types(first, second)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -202,7 +211,7 @@ def _fill_value(fillvalue: Any, dtype: Type) -> Any:
 
 def _by_fft(in1: Any, in2: Any, mode: Any, axes: Any) -> Array:
     library, a, b, dtype = _operands(in1, in2)
-    axes = axes_of(axes, a.ndim)
+    axes = axes_of(plain(axes), a.ndim)
     if not axes:
         raise ArgumentError("axes is empty; it must name at least one axis")
     axes = tuple(axis for axis in axes if a.shape[axis] > 1 and b.shape[axis] > 1)
@@ -226,9 +235,8 @@ def _run(
     x, w = (b, a) if geometry.swapped else (a, b)
     if geometry.crops:
         x, w = x[geometry.crops[0]], w[geometry.crops[1]]
-    work = (FLOAT32, COMPLEX64) if dtype.char in "efF" else (FLOAT64, COMPLEX128)
-    x = library.dense(x, work[library.type_of(x).kind == "c"])
-    w = library.dense(w, work[library.type_of(w).kind == "c"])
+    work = work_of(library.type_of(x), library.type_of(w), dtype.char in "efF")
+    x, w = library.dense(x, work.x), library.dense(w, work.w)
 
     if dtype.kind in "iu":
         limit = _MAX_FFT_SUM if options.get("fast_transforms") else _MAX_DIRECT_SUM
@@ -237,8 +245,8 @@ def _run(
     elif library is NUMPY and not np.isfinite(w).all():
         raise UnsupportedError("SciPy may not multiply the padding by a NaN or an infinity")
 
-    sums = library.empty(geometry.shape, work[dtype.kind == "c"])
-    _correlate(library, x, w, sums, geometry.padding, options)
+    sums = library.empty(geometry.shape, work.out)
+    work.correlate(library, x, w, sums, geometry.layer, options)
     if dtype.kind not in "iu":
         return library.dense(sums, dtype)
     out = library.empty(geometry.shape, dtype)
