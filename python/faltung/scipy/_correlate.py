@@ -40,7 +40,6 @@ class Layer(NamedTuple):
     groups: int
 
 
-@functools.lru_cache(maxsize=1024)
 def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
     """Of the axes that are not filtered, those on which `w` varies are groups, and the others a
     batch. Where that would need a transposed copy, they become channels or axes with one tap."""

@@ -1,25 +1,16 @@
 """Sends to SciPy the calls that Faltung declines, and so lets SciPy word its own errors."""
 
 import functools
-import numbers
-import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any, ParamSpec, TypeVar
-
-import numpy as np
+from typing import ParamSpec, TypeVar
 
 from .._C import UnsupportedError
+from ._arguments import ArgumentError
 from ._arrays import NUMPY, library_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_PLAIN = frozenset((int, float, str, type(None)))
-
-
-class ArgumentError(ValueError):
-    """An argument that SciPy's documentation does not allow. Nothing has been written."""
 
 
 def stands_in(module: ModuleType) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -58,42 +49,3 @@ def stands_in(module: ModuleType) -> Callable[[Callable[P, T]], Callable[P, T]]:
 def _in_scipy(theirs: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """The one place where a whole call leaves Faltung, for profilers and tests to watch."""
     return theirs(*args, **kwargs)
-
-
-def integer(name: str, value: Any, low: int, high: int = 2**60) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise ArgumentError(f"{name} is {value!r}; it must be an integer") from None
-    if not low <= number <= high:
-        limit = f"at least {low}" if number < low else f"at most {high}"
-        raise ArgumentError(f"{name} is {number}; it must be {limit}")
-    return number
-
-
-def choice(name: str, value: Any, meanings: Mapping[str, T]) -> T:
-    if not isinstance(value, str) or value not in meanings:
-        raise ArgumentError(f"{name} is {value!r}; it must be one of {', '.join(meanings)}")
-    return meanings[value]
-
-
-def plain(value: Any) -> Any:
-    """A number or a string, or a tuple of them, as a key for caches. Anything else is refused."""
-    if type(value) in _PLAIN or isinstance(value, np.generic | numbers.Number | str):
-        return value
-    if getattr(value, "ndim", None) == 0:
-        return value.item()
-    if hasattr(value, "__len__"):
-        return tuple(map(plain, value))
-    raise ArgumentError(f"an argument is {value!r}; it must be a number, a string or a sequence")
-
-
-def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
-    """The plain argument `axes`, counted from the front."""
-    if axes is None:
-        return tuple(range(rank))
-    given = axes if isinstance(axes, tuple) else [axes]
-    found = tuple(integer("an axis", axis, -rank, rank - 1) % rank for axis in given)
-    if len(set(found)) < len(found):
-        raise ArgumentError(f"axes is {axes!r}; it must name each axis only once")
-    return found

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._C import UnsupportedError
+from ._arguments import ArgumentError
 from ._arrays import Array, Library, Shape, Type, library_of
 from ._correlate import (
     COMPLEX64,
@@ -22,7 +23,6 @@ from ._correlate import (
     store_integers,
     work_of,
 )
-from ._fallback import ArgumentError
 
 # Up to this magnitude, a sum in float64 is off by far less than 1.
 MAX_INTEGER_SUM = 2.0**44

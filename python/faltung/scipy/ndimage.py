@@ -9,9 +9,10 @@ import numpy as np
 import scipy.ndimage
 from numpy.polynomial.hermite_e import hermeval
 
+from ._arguments import ArgumentError, axes_of, choice, integer, plain, remember
 from ._arrays import NUMPY, Array, Library, Shape, library_of
 from ._correlate import Layer, layer_of
-from ._fallback import ArgumentError, axes_of, choice, integer, plain, stands_in
+from ._fallback import stands_in
 from ._passes import Pass, fits_float32, run
 
 __all__ = [
@@ -40,8 +41,6 @@ _PADDING_MODES = {
 _LEAST_SIGMA = 1e-15
 
 _stands_in = stands_in(scipy.ndimage)
-# Reading the arguments anew would take longer than filtering a small array.
-_remember = functools.lru_cache(maxsize=256, typed=True)
 _scipy_gaussian = scipy.ndimage.gaussian_filter1d
 
 
@@ -236,7 +235,7 @@ def _filter1d(
     return run(library, x, [Pass(w, layer, options)], output, cval)
 
 
-@_remember
+@remember
 def _window(
     shape: Shape, w: Shape, axes: Any, mode: Any, origin: Any, flip: bool, skip: bool = False
 ) -> tuple[Layer, dict[str, Any]]:
@@ -259,7 +258,7 @@ def _window(
     return layer_of(shape, taps, shape, tuple(padding)), options
 
 
-@_remember
+@remember
 def _means(shape: Shape, axes: Any, size: Any, mode: Any, origin: Any) -> tuple[Pass, ...]:
     rows = _per_axis(axes_of(axes, len(shape)), size=size, mode=mode, origin=origin)
     return tuple(
@@ -269,13 +268,13 @@ def _means(shape: Shape, axes: Any, size: Any, mode: Any, origin: Any) -> tuple[
     )
 
 
-@_remember
+@remember
 def _mean(shape: Shape, axis: Any, size: Any, mode: Any, origin: Any) -> Pass:
     window = _window(shape, (integer("size", size, 1),), (axis,), mode, (origin,), False)
     return Pass(None, *window, fits_float32=True)
 
 
-@_remember
+@remember
 def _gaussians(
     shape: Shape, axes: Any, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
 ) -> tuple[Pass, ...]:
@@ -287,7 +286,7 @@ def _gaussians(
     )
 
 
-@_remember
+@remember
 def _gaussian(
     shape: Shape, axis: Any, sigma: Any, order: Any, mode: Any, truncate: Any, radius: Any
 ) -> Pass:
@@ -302,7 +301,7 @@ def _gaussian(
     return Pass(weights, *window, fits_float32(weights), smooth)
 
 
-@_remember
+@remember
 def _gaussian_weights(sigma: float, order: int, radius: int) -> Array:
     """A derivative of the normalized bell curve, mirrored for correlation."""
     t = np.arange(-radius, radius + 1) / sigma
