@@ -77,6 +77,14 @@ INLINE Corner thread_corner(Corner warp)
     return warp;
 }
 
+// Left to itself, the compiler loses the alignment of most vectors, and stores them word by word.
+INLINE void store_global_quad(u16 *to, const Quad &quad)
+{
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(quad.pairs[0]),
+                 "r"(quad.pairs[1]), "r"(quad.pairs[2]), "r"(quad.pairs[3])
+                 : "memory");
+}
+
 // A thread's part of the output or the addend.
 template <int ORDER>
 class ThreadView
@@ -127,7 +135,7 @@ class ThreadView
             if (ORDER == ORDER_ANY && holds(delta))
                 *at(delta) = quad.pairs[i / 2] >> i % 2 * 16;
             else if (holds(delta))
-                *reinterpret_cast<Quad *>(at(delta)) = quad;
+                store_global_quad(at(delta), quad);
         }
     }
 
