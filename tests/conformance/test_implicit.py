@@ -11,7 +11,7 @@ pytestmark = pytest.mark.in_full("implicit")
 
 PLAIN = (
     "staged=0 block_n=64 block_k=64 consumers=2 subtiles=1 pingpong=0 slide=0 resident=0 "
-    "multicast=0 split_k=0"
+    "multicast=0"
 )
 
 # Small layers would never get most configs by their estimates, so each names its own.
@@ -50,9 +50,9 @@ FORWARD = [
         "block_n=96 subtiles=2 pingpong=1",
     ),
     ("n=2 cin=32 cout=32 size=5x4x6 taps=3x1x1 padding=half x=first", "block_n=32 block_k=32"),
-    # Sums in pieces.
-    ("n=2 cin=136 cout=40 size=7x7 taps=3 padding=1", "split_k=1"),
-    ("cin=128 cout=120 size=4x5x5 taps=3x1x3 padding=half y=first", "multicast=2 split_k=1"),
+    # Long sums.
+    ("n=2 cin=136 cout=40 size=7x7 taps=3 padding=1", ""),
+    ("cin=128 cout=120 size=4x5x5 taps=3x1x3 padding=half y=first", "multicast=2"),
 ]
 
 BACKWARD = [
@@ -87,7 +87,7 @@ BACKWARD = [
     ),
     (
         "cin=32 cout=256 size=9x10 taps=3 stride=1x2 padding=1 x=first",
-        "block_n=32 slide=1 split_k=1",
+        "block_n=32 slide=1",
     ),
 ]
 

@@ -55,7 +55,6 @@ def calls():
     for layer in layers:
         yield from (layer["forward"], layer["weight"])
     yield halves("direct")["bias"]
-    yield with_field(halves("implicit", channels=1024)["forward"], "split_k")
     yield with_field(halves("depthwise", channels=1024, groups=32)["forward"], "packed")
     yield from (halves(engine, padding_mode="reflect")["input"] for engine in ("tiled", "fft"))
 

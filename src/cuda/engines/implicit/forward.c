@@ -1,4 +1,4 @@
-/* The host side of forward.cu, and of the kernels before and after it. */
+/* The host side of forward.cu, and of pack.cu. */
 #include "base/error.h"
 #include "base/integers.h"
 #include "cuda/device/views.h"
@@ -8,7 +8,6 @@
 
 typedef struct {
     Launches launches;
-    Grid reduce_grid;
     ImplicitForwardParams params;
     ImplicitPackLayout layout;
     TmaOperand source;
@@ -24,21 +23,16 @@ static const char *check_limits(const Problem *problem, const Device *device)
 }
 
 CONFIG_NAMES("staged", "block_n", "block_k", "consumers", "subtiles", "pingpong", "slide",
-             "resident", "multicast", "split_k")
+             "resident", "multicast")
 
-/* The channels that a block of reduce.cu takes. */
-static int reduce_n(const ImplicitConfig *config)
-{
-    return (int)gcd64(config->block_n, 32);
-}
-
-/* The constants of the scheduler and the epilogue, which forward.cu and reduce.cu share. */
-static Source result_source(const char *name, const ImplicitPass *pass,
-                            const ImplicitConfig *config, const ImplicitTiling *tiling)
+static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config,
+                          const ImplicitTiling *tiling)
 {
     const Problem *problem = pass->problem;
+    const Axis *width = &problem->axes[WIDTH];
     const Constant constants[] = {
         {"TYPE", problem->type},
+        {"BACKWARD", pass->backward},
         {"OUTPUT_FIRST", pass->output_first},
         {"OUTPUT_VECTOR", pass->output_vector},
         {"ADDEND_LAST", problem->layouts[ADDEND].strides[CHANNEL] == 1},
@@ -47,19 +41,6 @@ static Source result_source(const char *name, const ImplicitPass *pass,
         {"PHASES_IN_N", pass->phases_in_n},
         {"MULTICAST", config->multicast},
         {"TRIMS", pass->axes[DEPTH].taps * pass->axes[HEIGHT].taps > 1},
-    };
-    Source source = {.name = name, .shared_bytes = CONSUMER_SCRATCH, .awaits = true};
-    fal_source_define_all(&source, constants, COUNT_OF(constants));
-    fal_source_define_epilogue(&source, problem);
-    return source;
-}
-
-static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config,
-                          const ImplicitTiling *tiling)
-{
-    const Axis *width = &pass->problem->axes[WIDTH];
-    const Constant constants[] = {
-        {"BACKWARD", pass->backward},
         {"INPUT_FIRST", pass->input_first},
         {"AXES", pass->input_first ? 1 : fal_im2col_axes(pass->axes)},
         {"BLOCK_K", config->block_k},
@@ -81,9 +62,10 @@ static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config
         {"CONSUMER_REGISTERS", tiling->registers.consumer},
         {"PRODUCER_REGISTERS", tiling->registers.producer},
     };
-    Source source = result_source("implicit_forward", pass, config, tiling);
-    source.shared_bytes = tiling->shared_bytes;
+    Source source = {
+        .name = "implicit_forward", .shared_bytes = tiling->shared_bytes, .awaits = true};
     fal_source_define_all(&source, constants, COUNT_OF(constants));
+    fal_source_define_epilogue(&source, problem);
     fal_source_print(&source, "#define CLUSTER_DIMS %s\n",
                      config->multicast ? "__cluster_dims__(2, 1, 1)" : "");
     fal_source_define_wgmma(&source, config->block_n);
@@ -102,9 +84,7 @@ static ImplicitForwardParams params_of(const ImplicitPass *pass, const ImplicitT
         .tile_phases = fal_divisor(pass->tile_phases),
         .wave = fal_divisor(wave),
         .skew = (int)modulo(1 - wave, pass->tile_phases),
-        .work_tiles = (int)(tiling->whole + tiling->split_tiles * tiling->splits),
-        .whole = (int)tiling->whole,
-        .splits = fal_divisor(tiling->splits),
+        .work_tiles = (int)tiling->work_tiles,
     };
     for (int i = 0; i < AXES; i++)
         params.axes[i] = fal_implicit_axis(pass, i);
@@ -163,21 +143,12 @@ static fal_status prepare(const Prepared *plan)
     describe_loads(&pass, &config, &tiling, state);
     state->launches.grid =
         (Grid){tiling.clusters * tiling.cluster, (config.consumers + 1) * WARPGROUP};
-    state->reduce_grid = (Grid){tiling.split_tiles * tiling.cluster * tiling.subtiles *
-                                    config.block_n / reduce_n(&config),
-                                WARPGROUP};
 
     Source sources[] = {
         [MAIN_KERNEL] = main_source(&pass, &config, &tiling),
         [PACK_KERNEL] = fal_pack_source("implicit_pack", plan->problem),
-        [LAST_KERNEL] = result_source("implicit_reduce", &pass, &config, &tiling),
     };
-    fal_source_define(&sources[LAST_KERNEL], "REDUCE_N", reduce_n(&config));
-    const bool needed[] = {true, pass.packed > 0, tiling.split_tiles > 0};
-    for (int i = 0; i < COUNT_OF(sources); i++)
-        if (needed[i])
-            TRY(fal_kernels_acquire(plan->device, 1, &sources[i], &state->launches.kernels[i]));
-    return FAL_OK;
+    return fal_kernels_acquire(plan->device, pass.packed ? 2 : 1, sources, state->launches.kernels);
 }
 
 static fal_status run(const Prepared *plan, const Operands *operands)
@@ -185,18 +156,13 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     const State *state = plan->state;
     ImplicitForwardParams params = state->params;
     params.epilogue = fal_epilogue_params(plan->problem, operands);
-    params.partials = operands->workspace;
     CUtensorMap source;
     CUtensorMap weights;
     TRY(fal_tensor_map(plan->problem, operands, &state->source, &source));
     TRY(fal_tiles_map(&state->weights,
                       plan->candidate->packed ? operands->packed : operands->data[WEIGHT],
                       &weights));
-    void *arguments[] = {&params, &source, &weights};
-    TRY(launch_main(plan, arguments, operands->stream));
-    const Kernel *reduce = state->launches.kernels[LAST_KERNEL];
-    return reduce ? fal_kernel_launch(reduce, state->reduce_grid, arguments, operands->stream)
-                  : FAL_OK;
+    return launch_main(plan, (void *[]){&params, &source, &weights}, operands->stream);
 }
 
 const Implementation fal_implicit_forward = {

@@ -3,9 +3,9 @@
 //
 // The kernel is persistent and warp-specialised. One producer thread (load.cuh) has TMA gather
 // BLOCK_K channels of one tap into a pipeline stage. CONSUMERS warpgroups run the MMAs from shared
-// memory, and then the epilogue (store.cuh) or, under split-K, write partials for reduce.cu. They
-// either divide one tile's subtiles or, with PINGPONG, have a tile each and alternate on the tensor
-// cores, so that one's epilogue overlaps another's mainloop.
+// memory, and then the epilogue (store.cuh). They either divide one tile's subtiles or, with
+// PINGPONG, have a tile each and alternate on the tensor cores, so that one's epilogue overlaps
+// another's mainloop.
 //
 // With SLIDE above 1, that many width taps share one load, and read it through shifted descriptors.
 // Each image row then has a few extra pixels in M, whose results are dropped. In a strided input
@@ -127,15 +127,6 @@ INLINE void mainloop(const Params &p, KIterator k, Pipeline &pipeline, const Ord
     held.arrive_in_cluster<CLUSTER>();
 }
 
-INLINE void write_partials(float4 *to, const ConsumerAcc &acc)
-{
-    UNROLL
-    for (int i = 0; i < OWN_SUBTILES * PHASES_IN_N * BLOCK_N / 8; i++) {
-        const float *four = &acc[i / (BLOCK_N / 8)][i % (BLOCK_N / 8) * 4];
-        to[i * WARPGROUP] = {four[0], four[1], four[2], four[3]};
-    }
-}
-
 INLINE void consume(const Params &p, Pipeline pipeline, OrderBarrier order, int consumer)
 {
     const int rank = blockIdx.x % CLUSTER;
@@ -153,14 +144,10 @@ INLINE void consume(const Params &p, Pipeline pipeline, OrderBarrier order, int 
         else if constexpr (PINGPONG)
             order.pass(pipeline);
 
-        if (!RESIDENT && index >= p.whole) {
-            write_partials(partials_of(p, index, rank, first_subtile), acc);
-            continue;
-        }
         work.m += first_subtile * WGMMA_M;
         UNROLL
         for (int subtile = 0; subtile < OWN_SUBTILES; subtile++, work.m += WGMMA_M)
-            write_subtile<BLOCK_N>(p, work, acc + subtile * PHASES_IN_N, consumer);
+            write_subtile(p, work, acc + subtile * PHASES_IN_N, consumer);
     }
 }
 
@@ -185,8 +172,6 @@ extern "C" __global__ void CLUSTER_DIMS __launch_bounds__((CONSUMERS + 1) * WARP
         sync_cluster<CLUSTER>();
 
     grid_dependency_wait();
-    if (p.whole < p.work_tiles)
-        launch_dependents();
 
     const int warp = warp_index();
     const int consumer = warp / 4;

@@ -16,10 +16,6 @@ FITTED(STORE_CYCLES, 0.65);
 FITTED(FLOAT_CYCLES, 0.12);
 FITTED(PHASE_CYCLES, 0.05);
 
-/* Split-K: the reduction kernel, and writing and reading one partial. */
-FITTED(REDUCE_CYCLES, 8000);
-FITTED(PARTIAL_CYCLES, 0.5);
-
 FITTED(MAX_SKIPPED, 0.9); /* the largest fraction of an axis's taps that counts as padding */
 
 static double fetch_load_cycles(const ImplicitPass *pass, const ImplicitConfig *config,
@@ -84,15 +80,12 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
                                  ? STORE_CYCLES / pass->output_vector
                                  : FLOAT_CYCLES * (pass->output_first ? pass->phases_in_n : 1)) +
                             PHASE_CYCLES * scattered * pass->tile_phases);
-    const double waves = (double)ceil_div(tiling->whole, tiling->clusters);
+    const double waves = (double)ceil_div(tiling->work_tiles, tiling->clusters);
     double cycles = waves * (mainloop + storing + TILE_CYCLES);
     if (config->pingpong)
         cycles =
             waves * overlapped(mainloop + TILE_CYCLES, (mainloop + storing) / config->consumers) +
             storing;
-    if (tiling->split_tiles)
-        cycles += mainloop / (double)tiling->splits + REDUCE_CYCLES +
-                  PARTIAL_CYCLES * tiling->subtiles * WGMMA_M * pass->phases_in_n * config->block_n;
     /* The device hides most of the packing launch, but small layers wait for the host to make it.
      */
     const double packing =

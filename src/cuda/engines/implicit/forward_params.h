@@ -31,18 +31,16 @@ typedef struct {
 
 typedef struct {
     EpilogueParams epilogue;
-    void *partials;
     ImplicitAxis axes[3];
-    Divisor pitch;         /* pixels of a sample */
-    int pixels;            /* of the batch: M */
-    int channels;          /* of the result */
-    int k_blocks;          /* of source channels */
-    Divisor n_blocks;      /* or pairs of them, where the input is multicast */
-    Divisor tile_phases;   /* of all axes */
-    Divisor wave;          /* the (M tile, phase) pairs that the grid works on at once */
-    int skew;              /* by which each wave rotates the phases */
-    int work_tiles, whole; /* those past `whole` are splits of K */
-    Divisor splits;        /* of a tile that is split */
+    Divisor pitch;       /* pixels of a sample */
+    int pixels;          /* of the batch: M */
+    int channels;        /* of the result */
+    int k_blocks;        /* of source channels */
+    Divisor n_blocks;    /* or pairs of them, where the input is multicast */
+    Divisor tile_phases; /* of all axes */
+    Divisor wave;        /* the (M tile, phase) pairs that the grid works on at once */
+    int skew;            /* by which each wave rotates the phases */
+    int work_tiles;
 } ImplicitForwardParams;
 
 typedef struct {

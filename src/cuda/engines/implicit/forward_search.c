@@ -20,7 +20,6 @@ static void propose_config(const Search *search, const ImplicitConfig *config)
         .config = config->config,
         .seconds = fal_implicit_seconds(&search->pass, search->chip, config, &tiling),
         .packed = search->pass.packed,
-        .workspace = tiling.workspace,
     };
     fal_shortlist_add(search->shortlist, &candidate);
 }
@@ -36,8 +35,7 @@ static void propose_loads(const Search *search, ImplicitConfig config)
         for (config.resident = 0; config.resident <= 1; config.resident++)
             for (config.multicast = MULTICAST_NONE; config.multicast <= MULTICAST_INPUT;
                  config.multicast++)
-                for (config.split_k = 0; config.split_k <= 1; config.split_k++)
-                    propose_config(search, &config);
+                propose_config(search, &config);
     }
 }
 

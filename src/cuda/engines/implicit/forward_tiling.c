@@ -7,8 +7,6 @@ enum {
     MAX_STAGES = 12,
     GROUP_BYTES = 24 << 10, /* taps with fewer weights than this share a stage */
     MAX_MMAS = 160,         /* of a load; they are unrolled */
-    MAX_SPLITS = 16,
-    MIN_SPLIT_LOADS = 4, /* loads */
 };
 
 static bool fit_registers(const ImplicitPass *pass, const ImplicitConfig *config,
@@ -65,24 +63,13 @@ static bool divide_work(const ImplicitPass *pass, const Chip *chip, const Implic
     grid -= config->resident ? grid % n_blocks : 0;
     if (n_blocks % across || grid == 0 ||
         (double)tiles * (double)n_blocks * pass->tile_phases * pass->tile_phases +
-                (double)grid * MAX_SPLITS >
+                (double)grid * config->consumers >
             INT32_MAX)
         return false;
 
-    const int64_t work_tiles = tiles * tiling->n_blocks * pass->tile_phases;
-    tiling->split_tiles = config->split_k ? work_tiles % grid : 0;
-    tiling->whole = work_tiles - tiling->split_tiles;
-    tiling->splits = 1;
-    if (config->split_k) {
-        const int64_t loads = tiling->k_blocks * pass->taps / pass->slide / pass->tile_phases;
-        tiling->splits = min64(min64(loads / MIN_SPLIT_LOADS, MAX_SPLITS),
-                               tiling->split_tiles ? grid / tiling->split_tiles : 0);
-        tiling->workspace = sizeof(float) * (size_t)(tiling->split_tiles * tiling->splits *
-                                                     tiling->cluster * tiling->subtiles * WGMMA_M *
-                                                     pass->phases_in_n * config->block_n);
-    }
-    tiling->clusters = min64(grid, tiling->whole + tiling->split_tiles * tiling->splits);
-    return !config->split_k || tiling->splits > 1;
+    tiling->work_tiles = tiles * tiling->n_blocks * pass->tile_phases;
+    tiling->clusters = min64(grid, tiling->work_tiles);
+    return true;
 }
 
 bool fal_implicit_tile(const ImplicitPass *pass, const Chip *chip, const ImplicitConfig *config,
@@ -93,7 +80,7 @@ bool fal_implicit_tile(const ImplicitPass *pass, const Chip *chip, const Implici
         .cluster = config->multicast == MULTICAST_NONE ? 1 : 2,
         .k_blocks = ceil_div(pass->source_channels, config->block_k),
     };
-    if ((config->resident && (config->multicast || config->split_k)) ||
+    if ((config->resident && config->multicast) ||
         pass->slide * config->block_k * pass->element / WGMMA_K_BYTES * config->subtiles > MAX_MMAS)
         return false;
     return fit_registers(pass, config, tiling) && divide_work(pass, chip, config, tiling) &&

@@ -17,7 +17,6 @@ typedef union {
         int32_t slide;     /* the taps along the width share a load */
         int32_t resident;  /* a block's weights stay in shared memory */
         int32_t multicast; /* MULTICAST_NONE, or the operand */
-        int32_t split_k;   /* for the tiles of a poorly filled last wave */
     };
 } ImplicitConfig;
 
@@ -32,9 +31,7 @@ typedef struct {
 
     int64_t k_blocks;
     int64_t n_blocks, clusters; /* a cluster's tiles along N, and the grid */
-    int64_t whole, split_tiles,
-        splits; /* tiles with all of K, the others, and the splits of each */
-    size_t workspace;
+    int64_t work_tiles;
 } ImplicitTiling;
 
 /* The channels of an N-major box of weights: the widest swizzle that divides block_n. */

@@ -24,19 +24,13 @@ struct Pixel {
     }
 };
 
-// One phase of one output tile, or one split of its K. `rank` is the block's within its cluster.
+// One phase of one output tile. `rank` is the block's within its cluster.
 struct WorkTile {
     int channel, m; // the first of each
     int phase[3];
-    int split = -1;
 
     INLINE WorkTile(const Params &p, u32 index, int rank)
     {
-        if (index >= p.whole) {
-            index -= p.whole;
-            split = take(index, p.splits);
-            index += p.whole;
-        }
         const int n_block = take(index, p.n_blocks);
         u32 tile_phases = take(index, p.tile_phases);
         channel = (MULTICAST == MULTICAST_INPUT ? n_block * CLUSTER + rank : n_block) * BLOCK_N;
@@ -75,19 +69,6 @@ class KIterator
             run.count--;
     }
 
-    INLINE void keep_split(u32 split)
-    {
-        u32 first = left * split;
-        u32 end = first + left;
-        take(first, p.splits);
-        take(end, p.splits);
-        left = end - first;
-        UNROLL
-        for (int axis = 2; axis >= 0; axis--)
-            at[axis] = take<u32>(first, runs[axis].count);
-        k_block = first;
-    }
-
   public:
     int k_block = 0;
     int left;
@@ -109,8 +90,6 @@ class KIterator
             }
         }
         left = p.k_blocks * runs[0].count * runs[1].count * runs[2].count;
-        if (work.split >= 0 && left > 0)
-            keep_split(work.split);
     }
 
     INLINE int offset(int axis) const
@@ -141,12 +120,3 @@ class KIterator
         k_block += carry;
     }
 };
-
-// A thread's partials of one subtile, as float4s that lie a warpgroup apart. `index` is the work
-// tile's.
-INLINE float4 *partials_of(const Params &p, int index, int rank, int subtile)
-{
-    const int number = ((index - p.whole) * CLUSTER + rank) * SUBTILES + subtile;
-    return static_cast<float4 *>(p.partials) + number * (PHASES_IN_N * BLOCK_N / 8 * WARPGROUP) +
-           threadIdx.x % WARPGROUP;
-}

@@ -1,4 +1,4 @@
-// The epilogue of forward.cu and reduce.cu: a warpgroup stores one subtile of accumulators.
+// The epilogue of forward.cu: a warpgroup stores one subtile of accumulators.
 //
 // A thread's accumulators are pairs of neighbouring channels of single pixels, which would not
 // coalesce. So 16-bit results go through a scratch in shared memory, a part at a time. They leave
@@ -61,12 +61,11 @@ INLINE void move_vector(u16 *to, u32 from, bool exists)
         *reinterpret_cast<Bits *>(to) = bits;
 }
 
-// Stores CHANNELS channels of the subtile that starts at `work.m`. There is one array of
+// Stores the subtile that starts at `work.m`. There is one array of
 // accumulators for each phase, in the layout of device/wgmma.cuh.
-template <int CHANNELS>
 class Writer
 {
-    using SubtileAcc = const float (*)[CHANNELS / 2];
+    using SubtileAcc = const float (*)[BLOCK_N / 2];
 
     const Params &p;
     const WorkTile &work;
@@ -112,7 +111,7 @@ class Writer
     // Each warp works alone, on lines of 64 columns. The columns are the channels of all phases.
     INLINE void write_along_channels() const
     {
-        constexpr int COLUMNS = PHASES_IN_N * CHANNELS;
+        constexpr int COLUMNS = PHASES_IN_N * BLOCK_N;
         constexpr int LINE = COLUMNS < 64 ? (COLUMNS == 16 ? 16 : 32) : 64;
         constexpr int PITCH = LINE * 2 + 16;
         constexpr int PER_LINE = LINE / OUTPUT_VECTOR;
@@ -125,7 +124,7 @@ class Writer
             Quad quads[LINE / 16];
             UNROLL
             for (int i = 0; i < LINE && first + i < COLUMNS; i += 16)
-                quads[i / 16] = quad((first + i) / CHANNELS, (first + i) % CHANNELS);
+                quads[i / 16] = quad((first + i) / BLOCK_N, (first + i) % BLOCK_N);
             __syncwarp();
             UNROLL
             for (int i = 0; i < LINE && first + i < COLUMNS; i += 16)
@@ -135,8 +134,8 @@ class Writer
             for (int done = 0; done < 16 * PER_LINE; done += WARP) {
                 const u32 row = u32(done + lane) / PER_LINE;
                 const u32 column = u32(done + lane) % PER_LINE * OUTPUT_VECTOR;
-                const int phase = PHASES_IN_N == 1 ? 0 : (first + column) / CHANNELS;
-                const int channel = first + column - phase * CHANNELS;
+                const int phase = PHASES_IN_N == 1 ? 0 : (first + column) / BLOCK_N;
+                const int channel = first + column - phase * BLOCK_N;
                 const Place place = own.shuffled(row);
                 move_vector(place.data + phase * strides[4] +
                                 channel * (OUTPUT_VECTOR > 1 ? 1 : strides[1]),
@@ -198,8 +197,8 @@ class Writer
             places[i].phases -= pixel % PHASES_IN_N;
         }
         UNROLL
-        for (int first = 0; first < CHANNELS; first += LINES) {
-            const int count = CHANNELS - first < LINES ? CHANNELS - first : LINES;
+        for (int first = 0; first < BLOCK_N; first += LINES) {
+            const int count = BLOCK_N - first < LINES ? BLOCK_N - first : LINES;
             sync_consumer(consumer);
             UNROLL
             for (int line = 0; line < count; line += PHASES_IN_N == 1 ? 16 : 8)
@@ -239,12 +238,11 @@ class Writer
     }
 };
 
-template <int CHANNELS>
-INLINE void write_subtile(const Params &p, const WorkTile &work, const float (*acc)[CHANNELS / 2],
+INLINE void write_subtile(const Params &p, const WorkTile &work, const float (*acc)[BLOCK_N / 2],
                           int consumer)
 {
     if constexpr (IS_16_BIT) {
-        Writer<CHANNELS>(p, work, acc, consumer).write();
+        Writer(p, work, acc, consumer).write();
     } else {
         const int row = opaque(threadIdx.x % WARPGROUP / WARP * 16 + lane_index() / 4);
         UNROLL
@@ -253,7 +251,7 @@ INLINE void write_subtile(const Params &p, const WorkTile &work, const float (*a
             const bool exists = locate(p, work, row + half * 8, index);
             UNROLL
             for (int phase = 0; phase < PHASES_IN_N; phase++, index[4]++)
-                write_floats<CHANNELS, (!OUTPUT_FIRST && OUTPUT_VECTOR > 1)>(
+                write_floats<BLOCK_N, (!OUTPUT_FIRST && OUTPUT_VECTOR > 1)>(
                     p.epilogue, index, p.channels, exists && index[4] < p.axes[2].result,
                     acc[phase], half);
         }
