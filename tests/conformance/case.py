@@ -4,7 +4,9 @@ import ast
 import dataclasses
 import math
 
-ACTIVATIONS = (None, "relu", "leaky_relu", "silu", "gelu")  # as fal_activation
+# As fal_activation.
+ACTIVATIONS = (None, "relu", "leaky_relu", "silu", "gelu", "gelu_tanh", "prelu", "snake")
+PER_CHANNEL = ("bias", "scale", "activation_weight")
 PASSES = ("forward", "input_grad", "weight_grad")
 TYPES = ("float64", "float32", "float16", "bfloat16")
 HALF_TYPES = ("float16", "bfloat16")
@@ -62,7 +64,7 @@ class Case(Line):
     flip: bool = False
 
     dtype: str = "float32"
-    wide: bool = False  # the bias, or the weight or bias gradient, is float32 beside a half type
+    wide: bool = False  # PER_CHANNEL, or the weight gradient, is float32 beside a half type
     precision: str = "default"
     fast_transforms: bool = False
     workspace_limit: int | None = None
@@ -73,6 +75,9 @@ class Case(Line):
     y: str = "first"
     bias: str | None = None
     addend: str | None = None  # a layout, or "out" for the result itself
+    scale: str | None = None
+    activation_weight: str | None = None  # a layout, or "shared" for one value
+    moments: str | None = None  # of each "sample", or of the "batch"
 
     activation: str | None = None
     negative_slope: float = 0.01
@@ -123,6 +128,9 @@ class Case(Line):
             "w": (outer, inner // self.groups, *self.per_axis("taps")),
             "y": (batch, self.cout, *(axis.output for axis in self.axes)),
             "bias": (self.cout,),
+            "scale": (self.cout,),
+            "activation_weight": (1 if self.activation_weight == "shared" else self.cout,),
+            "moments": (2, 1 if self.moments == "batch" else batch, self.cout),
         }[self.result if role == "addend" else role]
 
     def lacks_batch(self, role):
@@ -130,7 +138,9 @@ class Case(Line):
 
     def type_of(self, role):
         role = self.result if role == "addend" else role
-        may_be_wide = role == "bias" or role == self.result == "w"
+        if role == "moments":
+            return "float64" if self.dtype == "float64" else "float32"
+        may_be_wide = role in PER_CHANNEL or role == self.result == "w"
         return "float32" if self.wide and may_be_wide and self.dtype in HALF_TYPES else self.dtype
 
     @property

@@ -7,6 +7,7 @@ from .case import ACTIVATIONS, HALF_TYPES, PASSES, RESULT, TYPES, Case
 
 NAMED_PADDINGS = ("valid", "full", "half", "same", "causal")
 ORDERS = ("first", "last")
+EXACT_ACTIVATIONS = (None, "relu", "leaky_relu", "prelu")
 REPEATING_MODES = ("reflect", "replicate", "circular", "symmetric")
 
 
@@ -282,7 +283,7 @@ def varied(cases, **changes):
 
 
 def fused(cases, data="normal"):
-    """Adds scales and an addend and, in the forward pass, a bias and an activation."""
+    """Adds scales and an addend and, in the forward pass, per-channel terms and an activation."""
     return [fuse(case, index, data) for index, case in enumerate(cases)]
 
 
@@ -294,8 +295,12 @@ def fuse(case, index, data):
     beta = 0 if addend is None or index % 11 == 10 else rng.choice([1, -2, 0.5])
     case = case.but(data=data, alpha=rng.choice([1, 0.5, -2]), beta=beta, addend=addend)
     if case.compute == "forward":
-        activation = ACTIVATIONS[index % (3 if data == "integers" else len(ACTIVATIONS))]
+        choices = EXACT_ACTIVATIONS if data == "integers" else ACTIVATIONS
+        activation = choices[index % len(choices)]
         case = case.but(activation=activation, bias=(None, "first", "first+sliced")[index % 3])
+        case = case.but(scale=(None, "first", None, None, "first+sliced")[index % 5])
+        if activation in ("prelu", "snake"):
+            case = case.but(activation_weight=rng.choice(["first", "first+sliced", "shared"]))
         if activation == "leaky_relu" and (data == "integers" or index % 2):
             case = case.but(negative_slope=0.25)
         if data == "normal" and activation:

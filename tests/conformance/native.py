@@ -19,6 +19,7 @@ PADDINGS = (None, "valid", "full", "half", "same", "causal")
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 PRECISIONS = ("default", "tf32", "strict")
 FIELDS = {"x": "input", "w": "weight", "bias": "bias", "y": "output"}
+IN_OPTIONS = ("addend", "scale", "activation_weight", "moments")
 
 
 def _fields(*groups):
@@ -165,7 +166,7 @@ def request(case, tensors, algorithm):
         size=ctypes.sizeof(Options),
         alpha=case.alpha,
         beta=case.beta,
-        addend=described.pop("addend", None),
+        **{role: described.pop(role, None) for role in IN_OPTIONS},
         negative_slope=case.negative_slope,
         activation=ACTIVATIONS.index(case.activation),
         precision=PRECISIONS.index(case.precision),

@@ -41,7 +41,7 @@ class Oracle:
         if case.data in UNEVEN:
             self.magnitudes = reference.sums(case, {role: v.abs() for role, v in values.items()})
         total = reference.before_activation(case, values, reference.sums(case, values))
-        self.expected = reference.activate(case, total)
+        self.expected = reference.activate(case, values, total)
         self.norm = float(self.expected.norm())
         if int(self.expected.count_nonzero()) < FEW:
             self.norm = max(self.norm, _uncancelled_norm(case, values))

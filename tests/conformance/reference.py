@@ -108,20 +108,30 @@ def with_padding_written(case, values):
     return case.but(size=tuple(x.shape[2:]), padding=0, padding_value=0), values | {"x": x}
 
 
+def _by_channel(case, vector):
+    return vector.reshape(-1, *[1] * len(case.size))
+
+
 def before_activation(case, values, total):
     total = case.alpha * total
+    if case.compute == "forward" and case.scale:
+        total = total * _by_channel(case, values["scale"])
     if case.compute == "forward" and case.bias:
-        total = total + values["bias"].reshape(-1, *[1] * len(case.size))
+        total = total + _by_channel(case, values["bias"])
     return total + case.beta * values["addend"] if case.beta else total
 
 
-def activate(case, total):
+def activate(case, values, total):
+    a = _by_channel(case, values["activation_weight"]) if case.activation_weight else None
     return {
         None: lambda t: t,
         "relu": lambda t: t.clamp(min=0),
         "leaky_relu": lambda t: torch.where(t < 0, t * case.negative_slope, t),
         "silu": lambda t: t / (1 + torch.exp(-t)),
         "gelu": lambda t: t * (1 + torch.erf(t / math.sqrt(2))) / 2,
+        "gelu_tanh": lambda t: t * torch.sigmoid(math.sqrt(8 / math.pi) * (t + 0.044715 * t**3)),
+        "prelu": lambda t: torch.where(t < 0, t * a, t),
+        "snake": lambda t: t + torch.sin(a * t) ** 2 / (a + 1e-9),
     }[case.activation](total)
 
 
@@ -145,6 +155,12 @@ def pytorch(case, values):
     total = before_activation(case, values, total)
     if case.activation == "leaky_relu":
         return functional.leaky_relu(total, case.negative_slope)
+    if case.activation == "gelu_tanh":
+        return functional.gelu(total, approximate="tanh")
+    if case.activation == "prelu":
+        return functional.prelu(total, values["activation_weight"])
+    if case.activation == "snake":  # which PyTorch lacks
+        return activate(case, values, total)
     return getattr(functional, case.activation)(total) if case.activation else total
 
 

@@ -44,12 +44,16 @@ def draw_case(rng, products, weights=FAMILIES):
         via=rng.choice(["python", "plan"]),
         data=rng.choice(["normal"] * 5 + ["integers"] * 3 + ["nan", "inf", *AS_USERS_HAVE_IT]),
     )
+    if case.result == "w":  # a result cannot repeat its elements
+        case = case.but(w=case.w.removesuffix("+uniform"))
     if case.compute == "bias_grad":
         return case.but(
             n=case.n or 1, data="normal" if case.data in AS_USERS_HAVE_IT else case.data
         )
     if case.data in ("normal", "integers") and rng.random() < 0.4:
         case = families.fuse(case, rng.randrange(1000), case.data)
+    if case.compute == "forward" and case.n and rng.random() < 0.3:
+        case = case.but(moments=rng.choice(["sample", "batch"]))
     if rng.random() < 0.35:
         (case,) = families.viewed([case], rng.choice(VIEWS))
     if rng.random() < (0.8 if family is families.filters else 0.2):

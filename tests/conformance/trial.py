@@ -10,7 +10,7 @@ import faltung
 
 from .. import simulator
 from . import native
-from .case import OPERANDS
+from .case import OPERANDS, PER_CHANNEL
 from .data import (
     FOR_LOCAL_ENGINES,
     NON_FINITE,
@@ -21,6 +21,7 @@ from .data import (
     source_role,
 )
 from .memory import POISON, Placed, Scratch
+from .moments import complaint_about_moments
 from .oracle import Oracle, locate, terms_with
 
 HANG_SECONDS = 30
@@ -67,17 +68,19 @@ class Trial:
         if device == "sim":  # its memory is the host's, which only the C interface can be given
             self.case, self.memory = case.but(via="plan"), "cpu"
         self.inputs = list(OPERANDS[case.compute])
-        if case.bias and case.compute == "forward":
-            self.inputs.append("bias")
+        if case.compute == "forward":
+            self.inputs += [role for role in PER_CHANNEL if getattr(case, role)]
         if case.addend not in (None, "out"):
             self.inputs.append("addend")
         self.allocates = getattr(case, case.result) == "new"
-        self.tensors = {role: self._place(role) for role in [*self.inputs, case.result]}
+        self.results = [case.result, "moments"] if case.moments else [case.result]
+        self.tensors = {role: self._place(role) for role in [*self.inputs, *self.results]}
         self.out = self.tensors[case.result]
 
     def _place(self, role):
         case = self.case
-        layout = (getattr(case, role) or "first").replace("new", "first")
+        layout = getattr(case, role)
+        layout = "first" if layout in (None, "new", "shared") or role == "moments" else layout
         dtype = getattr(torch, case.type_of(role))
         return Placed(case.shape(role), dtype, layout, self.device, f"{case.seed} {role}")
 
@@ -140,7 +143,8 @@ class Trial:
             options["out"] = self._array(case.result)
         elif case.type_of(case.result) != case.dtype:
             options["dtype"] = torch.float32
-        options |= {role: self._array(role) for role in ("bias", "addend") if role in self.inputs}
+        named = {*PER_CHANNEL, "addend", "moments"} & set(self.tensors) - {case.result}
+        options |= {role: self._array(role) for role in named}
         arguments = [self._array(role) for role in OPERANDS[case.compute]]
         if case.compute == "bias_grad":
             function = faltung.bias_grad
@@ -189,25 +193,37 @@ class Trial:
             return []
         return [(candidate.algorithm, candidate.config) for candidate in explanation.candidates]
 
+    def runs(self, algorithm):
+        """Gives a name and the result for each run."""
+        return (self._plan_runs if self.case.via == "plan" else self._python_runs)(algorithm)
+
     def complaint(self, algorithm):
         """Runs the case at least twice, and says what is wrong, if anything."""
-        runs = self._plan_runs if self.case.via == "plan" else self._python_runs
         engine = algorithm.partition(":")[0]
         local = not self.case.fast_transforms if engine == "auto" else engine not in NONLOCAL
         first = None
-        for name, got in runs(algorithm):
+        for name, got in self.runs(algorithm):
             if first is None:
-                first = got
-                if complaint := self.oracle.complaint(got, local):
+                first, first_moments = got, self._moments()
+                if complaint := self.oracle.complaint(got, local) or self.moments_complaint(got):
                     return complaint
             elif not torch.equal(got.view(torch.int64), first.view(torch.int64)):
                 complaint = self.oracle.complaint(got, local) or "within bounds"
                 return f"{name} gives other bits: {complaint}"
+            elif not torch.equal(self._moments(), first_moments):
+                return f"{name} gives other bits of the moments"
             if changed := self.changed(self.inputs):
                 return f"changed the memory of {changed}"
-            if not self.out.surroundings_intact():
+            if not all(self.tensors[role].surroundings_intact() for role in self.results):
                 return "wrote outside the result"
-        return self._leak(runs(algorithm), first) if local and self.calm is not None else None
+        return self._leak(self.runs(algorithm), first) if local and self.calm is not None else None
+
+    def _moments(self):
+        return self.tensors["moments"].block.clone() if self.case.moments else torch.empty(0)
+
+    def moments_complaint(self, result):
+        placed = self.tensors.get("moments")
+        return placed and complaint_about_moments(result, placed.read(), placed.view.dtype)
 
     def _leak(self, runs, disturbed):
         """Without the disturbance, the results outside its windows must have the same bits."""
@@ -258,10 +274,11 @@ class Trial:
             workspace = Scratch(plan.workspace, self.device)
             buffers = native.buffers(self.tensors, workspace)
             inputs = {role: self.tensors[role] for role in self.inputs}
+            results = [self.tensors[role] for role in self.results]
 
             def run():
                 self.restore()
-                with self._confined(inputs.values(), [self.out, workspace]):
+                with self._confined(inputs.values(), [*results, workspace]):
                     plan.run(buffers)
                 wait(self.device)
                 assert workspace.surroundings_intact(), "wrote outside the workspace"

@@ -22,12 +22,12 @@ KERNELS = Path(__file__).parents[2] / "src/cuda"
 NEED_A_GPU = {"cudnn_copy", "stall"}
 
 
-def passes(device, dtype, algorithm, channels=64, groups=1, **options):
+def passes(device, dtype, algorithm, channels=64, groups=1, batch=2, **options):
     def dense(*shape):
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return Sketch(device, dtype, shape, strides)
 
-    x, w = dense(2, channels, 30, 30), dense(channels, channels // groups, 3, 3)
+    x, w = dense(batch, channels, 30, 30), dense(channels, channels // groups, 3, 3)
     options |= {"algorithm": algorithm, "groups": groups, "padding": 1}
     return {
         "forward": functools.partial(faltung.conv, x, w, bias=dense(channels), **options),
@@ -55,6 +55,9 @@ def calls():
     for layer in layers:
         yield from (layer["forward"], layer["weight"])
     yield halves("direct")["bias"]
+    moments = Sketch("sm_90", "float32", (2, 1, 64), (64, 64, 1))
+    for engine in ("halo", "implicit", "tiled"):
+        yield with_field(halves(engine, batch=1000, moments=moments)["forward"], "moments")
     yield with_field(halves("depthwise", channels=1024, groups=32)["forward"], "packed")
     yield from (halves(engine, padding_mode="reflect")["input"] for engine in ("tiled", "fft"))
 

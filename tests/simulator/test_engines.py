@@ -5,6 +5,7 @@ import pytest
 from ..conformance.case import PASSES
 from ..conformance.families import dense, fused, grouped, in_passes, in_turn, small, varied
 from ..conformance.harness import check
+from ..conformance.test_epilogue import FUSED, assert_right, fused_jobs
 from ..conformance.test_floats import KINDS, in_orders
 from ..conformance.test_floats import LAYERS as FLOATS
 from ..conformance.test_locality import SPARSE
@@ -47,6 +48,12 @@ def test_structural_zeros_spread_no_nan(gpu, monkeypatch):
     for engine, case in zip(["banded", "tiled", "portable"], [*bfloat16, SPARSE[7]], strict=True):
         monkeypatch.setenv("FALTUNG_TEST_ENGINES", engine)
         check([case.but(data="non_finite")], "sim")
+
+
+@pytest.mark.parametrize(("moments", "first"), [("sample", 1), ("batch", 0)])
+def test_moments_from_the_epilogue(gpu, moments, first):
+    rows = [FUSED[first], FUSED[4 + first], FUSED[9 + first]]  # halo, implicit and tiled
+    assert_right(fused_jobs("sim", rows, moments=moments))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -8,22 +8,32 @@
 
 enum { PIECE = 128 }; /* elements that are converted together, on the stack */
 
-/* Fills up the last vector with zeros. */
-static void load_operand(const Strip strip, double values[PIECE])
+/* Fills up the last vector with zeros. False if the problem has no such tensor. */
+static bool load_operand(const Problem *problem, const Operands *operands, Role role,
+                         const Line *line, double values[PIECE])
 {
+    if (!problem->layouts[role].type)
+        return false;
+    const Strip strip = line_strip(problem, operands, role, line);
     vec_store(values + (int64_t)(strip.count - 1) / LANES * LANES, vec_zero());
     fal_load_doubles(&strip, values);
+    return true;
 }
 
 typedef struct {
-    double bias[PIECE], addend[PIECE], result[PIECE];
+    double bias[PIECE], addend[PIECE], scale[PIECE], activation_weight[PIECE], result[PIECE];
 } Piece;
 
 INLINE void apply_at(const Epilogue *epilogue, Vector acc, Piece *piece, int i)
 {
-    const Vector bias = epilogue->has_bias ? vec_load(piece->bias + i) : vec_zero();
-    const Vector addend = epilogue->has_addend ? vec_load(piece->addend + i) : vec_zero();
-    vec_store(piece->result + i, vec_epilogue(epilogue, acc, bias, addend));
+    const EpilogueInputs inputs = {
+        .bias = epilogue->has_bias ? vec_load(piece->bias + i) : vec_zero(),
+        .addend = epilogue->has_addend ? vec_load(piece->addend + i) : vec_zero(),
+        .scale = epilogue->has_scale ? vec_load(piece->scale + i) : vec_zero(),
+        .activation_weight =
+            has_activation_weight(epilogue) ? vec_load(piece->activation_weight + i) : vec_zero(),
+    };
+    vec_store(piece->result + i, vec_epilogue(epilogue, acc, &inputs));
 }
 
 INLINE void apply(const Epilogue epilogue, const double *sums, Piece *piece, int count)
@@ -38,13 +48,12 @@ INLINE void apply(const Epilogue epilogue, const double *sums, Piece *piece, int
 static void write_piece(const Problem *problem, const Operands *operands, const Line *line,
                         const double *sums)
 {
-    const Epilogue epilogue = make_epilogue(
-        operands, problem->activation, problem->layouts[BIAS].type, problem->layouts[ADDEND].type);
+    Epilogue epilogue = make_epilogue(operands, problem->activation);
     Piece piece;
-    if (epilogue.has_bias)
-        load_operand(line_strip(problem, operands, BIAS, line), piece.bias);
-    if (epilogue.has_addend)
-        load_operand(line_strip(problem, operands, ADDEND, line), piece.addend);
+    epilogue.has_bias = load_operand(problem, operands, BIAS, line, piece.bias);
+    epilogue.has_addend = load_operand(problem, operands, ADDEND, line, piece.addend);
+    epilogue.has_scale = load_operand(problem, operands, SCALE, line, piece.scale);
+    load_operand(problem, operands, ACTIVATION_WEIGHT, line, piece.activation_weight);
     if (is_scaling(&epilogue))
         apply((Epilogue){.alpha = epilogue.alpha}, sums, &piece, line->count);
     else

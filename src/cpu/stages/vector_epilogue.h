@@ -1,6 +1,6 @@
 /* The epilogue of every CPU engine, on one vector of accumulators:
  *
- *     result = activation(alpha * acc + bias + beta * addend)
+ *     result = activation(alpha * scale * acc + bias + beta * addend)
  *
  * Callers load the operands and store the result, in the order that suits their tiles. A step
  * that they switch off with a constant costs nothing. */
@@ -13,33 +13,46 @@
 typedef struct {
     Real alpha, beta, negative_slope;
     fal_activation activation;
-    bool has_bias, has_addend;
+    bool has_bias, has_addend, has_scale;
 } Epilogue;
 
-INLINE Epilogue make_epilogue(const Operands *operands, fal_activation activation, bool has_bias,
-                              bool has_addend)
+/* Those that the epilogue lacks are never used. */
+typedef struct {
+    Vector bias, addend, scale, activation_weight;
+} EpilogueInputs;
+
+/* The caller then switches on the tensors that it has. */
+INLINE Epilogue make_epilogue(const Operands *operands, fal_activation activation)
 {
-    return (Epilogue){(Real)operands->alpha,
-                      (Real)operands->beta,
-                      (Real)operands->negative_slope,
-                      activation,
-                      has_bias,
-                      has_addend};
+    return (Epilogue){.alpha = (Real)operands->alpha,
+                      .beta = (Real)operands->beta,
+                      .negative_slope = (Real)operands->negative_slope,
+                      .activation = activation};
+}
+
+INLINE bool has_activation_weight(const Epilogue *epilogue)
+{
+    return epilogue->activation == FAL_ACTIVATION_PRELU ||
+           epilogue->activation == FAL_ACTIVATION_SNAKE;
 }
 
 /* Whether it is alpha alone, as in most gradients. That is worth a loop of its own. */
 INLINE bool is_scaling(const Epilogue *epilogue)
 {
-    return !epilogue->has_bias && !epilogue->has_addend && !epilogue->activation;
+    return !epilogue->has_bias && !epilogue->has_addend && !epilogue->has_scale &&
+           !epilogue->activation;
 }
 
-INLINE Vector vec_epilogue(const Epilogue *epilogue, Vector acc, Vector bias, Vector addend)
+INLINE Vector vec_epilogue(const Epilogue *epilogue, Vector acc, const EpilogueInputs *inputs)
 {
-    const Vector alpha = vec_broadcast(epilogue->alpha);
-    acc = epilogue->has_bias ? vec_fma(acc, alpha, bias) : acc * alpha;
+    const Vector factor =
+        epilogue->has_scale ? epilogue->alpha * inputs->scale : vec_broadcast(epilogue->alpha);
+    acc = epilogue->has_bias ? vec_fma(acc, factor, inputs->bias) : acc * factor;
     if (epilogue->has_addend)
-        acc = vec_fma(addend, vec_broadcast(epilogue->beta), acc);
-    return vec_activate(acc, epilogue->activation, vec_broadcast(epilogue->negative_slope));
+        acc = vec_fma(inputs->addend, vec_broadcast(epilogue->beta), acc);
+    return vec_activate(acc, epilogue->activation,
+                        has_activation_weight(epilogue) ? inputs->activation_weight
+                                                        : vec_broadcast(epilogue->negative_slope));
 }
 
 #endif

@@ -8,6 +8,11 @@
 #pragma once
 #include "cuda/device/activation.cuh"
 
+// What the epilogue takes from one channel. A term that the chain lacks is never used.
+struct ChannelTerms {
+    Real scale, bias, activation_weight;
+};
+
 class Epilogue
 {
     const EpilogueParams &p;
@@ -15,7 +20,13 @@ class Epilogue
     INLINE EpilogueChain chain() const
     {
 #ifdef FIXED_EPILOGUE
-        return {SCALED, BIAS_TYPE, HAS_ADDEND, ACTIVATION, RESULT_TYPE};
+        return {SCALED,
+                BIAS_TYPE,
+                HAS_ADDEND,
+                ACTIVATION,
+                RESULT_TYPE,
+                SCALE_TYPE,
+                ACTIVATION_WEIGHT_TYPE};
 #else
         return p.chain;
 #endif
@@ -29,26 +40,31 @@ class Epilogue
             return scalar.f32;
     }
 
+    static INLINE Real term(const PerChannel &tensor, int type, i64 channel)
+    {
+        if (type == TYPE_NONE)
+            return 0;
+#ifdef FIXED_EPILOGUE // see Source.loads_bias
+        return load_non_coherent(tensor.data, channel * tensor.stride, type);
+#else
+        return load_constant(tensor.data, channel * tensor.stride, type);
+#endif
+    }
+
   public:
     INLINE explicit Epilogue(const EpilogueParams &p) : p(p)
     {
     }
 
-    // The element at this offset, or 0 without a bias.
-    INLINE Real bias_at(i64 offset) const
+    INLINE Real activation_weight(i64 channel) const
     {
-        if (chain().bias_type == TYPE_NONE)
-            return 0;
-#ifdef FIXED_EPILOGUE // see Source.loads_bias
-        return load_non_coherent(p.bias, offset, BIAS_TYPE);
-#else
-        return load_constant(p.bias, offset, chain().bias_type);
-#endif
+        return term(p.activation_weight, chain().activation_weight_type, channel);
     }
 
-    INLINE Real bias(i64 channel) const
+    INLINE ChannelTerms terms(i64 channel) const
     {
-        return bias_at(channel * p.bias_stride);
+        return {term(p.scale, chain().scale_type, channel),
+                term(p.bias, chain().bias_type, channel), activation_weight(channel)};
     }
 
     // The element at this offset, or 0 without an addend.
@@ -59,23 +75,29 @@ class Epilogue
 
     // The chain in two parts, for a kernel that meets the addend only after a trip through shared
     // memory.
-    INLINE Real scale_and_bias(Real accumulator, Real bias) const
+    INLINE Real scale_and_bias(Real accumulator, const ChannelTerms &terms) const
     {
-        const Real alpha = chain().scaled ? value_of(p.alpha) : 1;
-        return chain().bias_type == TYPE_NONE ? alpha * accumulator : fma(alpha, accumulator, bias);
+        Real factor = chain().scaled ? value_of(p.alpha) : 1;
+        if (chain().scale_type != TYPE_NONE)
+            factor *= terms.scale;
+        return chain().bias_type == TYPE_NONE ? factor * accumulator
+                                              : fma(factor, accumulator, terms.bias);
     }
 
-    INLINE Real add_and_activate(Real value, Real addend) const
+    INLINE Real add_and_activate(Real value, Real addend, Real activation_weight) const
     {
         if (chain().has_addend)
             value = fma(value_of(p.beta), addend, value);
-        return activate(value, chain().activation, value_of(p.negative_slope));
+        const bool weighted = chain().activation_weight_type != TYPE_NONE;
+        return activate(value, chain().activation,
+                        weighted ? activation_weight : value_of(p.negative_slope));
     }
 
     // All up to the rounding.
-    INLINE Real apply(Real accumulator, Real bias, Real addend) const
+    INLINE Real apply(Real accumulator, const ChannelTerms &terms, Real addend) const
     {
-        return add_and_activate(scale_and_bias(accumulator, bias), addend);
+        return add_and_activate(scale_and_bias(accumulator, terms), addend,
+                                terms.activation_weight);
     }
 
     INLINE void store_at(i64 offset, Real value) const
@@ -87,6 +109,6 @@ class Epilogue
     INLINE void write(const i64 (&index)[5], Real accumulator) const
     {
         store_at(offset(p.out.strides, index),
-                 apply(accumulator, bias(index[1]), addend_at(offset(p.addend.strides, index))));
+                 apply(accumulator, terms(index[1]), addend_at(offset(p.addend.strides, index))));
     }
 };

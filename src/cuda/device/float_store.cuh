@@ -27,7 +27,8 @@ INLINE void write_floats(const EpilogueParams &result, const i64 (&index)[5], in
             const int channel = i / 2 * 8 + i % 2;
             const bool inside = channel < left;
             values[i - start] = epilogue.apply(
-                acc[i / 2 * 4 + half * 2 + i % 2], inside ? epilogue.bias(first + channel) : 0,
+                acc[i / 2 * 4 + half * 2 + i % 2],
+                inside ? epilogue.terms(first + channel) : ChannelTerms{},
                 HAS_ADDEND && inside ? addend[channel * result.addend.strides[1]] : 0);
         }
         UNROLL

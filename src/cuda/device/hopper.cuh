@@ -58,6 +58,12 @@ INLINE void sync_threads()
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
+// The same for one consumer warpgroup, in a kernel that does not use sync_threads.
+INLINE void sync_consumer(int consumer)
+{
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(WARPGROUP) : "memory");
+}
+
 struct Barrier {
     u32 address;
 

@@ -25,18 +25,36 @@ typedef union {
     float f32;
 } Scalar;
 
-/* The steps of an epilogue, which epilogue.cuh carries out. */
+/* A tensor with one value for each channel. */
+typedef struct {
+    const void *data;
+    i64 stride;
+} PerChannel;
+
+/* The steps of an epilogue, which epilogue.cuh carries out. A tensor that is absent has TYPE_NONE.
+ */
 typedef struct {
     int scaled, bias_type, has_addend, activation, result_type;
+    int scale_type, activation_weight_type;
 } EpilogueChain;
 
-/* out = activation(alpha * sum + bias + beta * addend) */
+/* out = activation(alpha * scale * sum + bias + beta * addend) */
 typedef struct {
     View out, addend;
-    const void *bias;
-    i64 bias_stride;
+    PerChannel bias, scale, activation_weight;
     Scalar alpha, beta, negative_slope;
     EpilogueChain chain;
 } EpilogueParams;
+
+/* Where warp_moments.cuh leaves a kernel's partial moments; see stages/epilogue_moments.h. */
+typedef struct {
+    float *data;          /* the counts, as [sample][part][channel] */
+    i64 plane;            /* from there to the means, and on to the sums of squared deviations */
+    Divisor sample_tiles; /* the work tiles of a sample, or of the batch if it counts as one */
+    Divisor stride, n_blocks;
+    int writers, parts, channels;
+} PartialMoments;
+
+enum { MOMENTS_SCRATCH = 384 }; /* the bytes of shared memory that a warp needs for merging */
 
 #endif

@@ -28,6 +28,12 @@ View fal_view(const Problem *problem, const Operands *operands, Role role)
     return view;
 }
 
+static PerChannel per_channel(const Problem *problem, const Operands *operands, Role role)
+{
+    const View view = fal_view(problem, operands, role);
+    return (PerChannel){view.data, view.strides[CHANNEL]};
+}
+
 static Scalar scalar_of(const Problem *problem, double value)
 {
     return problem->type == FAL_FLOAT64 ? (Scalar){.f64 = value} : (Scalar){.f32 = (float)value};
@@ -41,19 +47,21 @@ static EpilogueChain chain_of(const Problem *problem)
         .has_addend = problem->layouts[ADDEND].type != 0,
         .activation = (int)problem->activation,
         .result_type = (int)problem->layouts[result_role(problem)].type,
+        .scale_type = (int)problem->layouts[SCALE].type,
+        .activation_weight_type = (int)problem->layouts[ACTIVATION_WEIGHT].type,
     };
 }
 
 EpilogueParams fal_epilogue_params(const Problem *problem, const Operands *operands)
 {
-    const View bias = fal_view(problem, operands, BIAS);
     EpilogueChain chain = chain_of(problem);
     chain.has_addend = chain.has_addend && operands->data[ADDEND];
     return (EpilogueParams){
         .out = fal_view(problem, operands, result_role(problem)),
         .addend = fal_view(problem, operands, ADDEND),
-        .bias = bias.data,
-        .bias_stride = bias.strides[CHANNEL],
+        .bias = per_channel(problem, operands, BIAS),
+        .scale = per_channel(problem, operands, SCALE),
+        .activation_weight = per_channel(problem, operands, ACTIVATION_WEIGHT),
         .alpha = scalar_of(problem, operands->alpha),
         .beta = scalar_of(problem, operands->beta),
         .negative_slope = scalar_of(problem, operands->negative_slope),
@@ -65,13 +73,18 @@ void fal_source_define_epilogue(Source *source, const Problem *problem)
 {
     const EpilogueChain chain = chain_of(problem);
     const Constant constants[] = {
-        {"SCALED", chain.scaled},           {"BIAS_TYPE", chain.bias_type},
-        {"HAS_ADDEND", chain.has_addend},   {"ACTIVATION", chain.activation},
+        {"SCALED", chain.scaled},
+        {"BIAS_TYPE", chain.bias_type},
+        {"HAS_ADDEND", chain.has_addend},
+        {"ACTIVATION", chain.activation},
         {"RESULT_TYPE", chain.result_type},
+        {"SCALE_TYPE", chain.scale_type},
+        {"ACTIVATION_WEIGHT_TYPE", chain.activation_weight_type},
+        {"HAS_MOMENTS", problem->layouts[MOMENTS].type != 0},
     };
     fal_source_print(source, "#define FIXED_EPILOGUE\n");
     fal_source_define_all(source, constants, COUNT_OF(constants));
-    source->loads_bias = chain.bias_type != TYPE_NONE;
+    source->loads_bias = chain.bias_type || chain.scale_type || chain.activation_weight_type;
 }
 
 Divisor fal_divisor(int64_t value)

@@ -12,7 +12,7 @@ View fal_view(const Problem *problem, const Operands *operands, Role role);
 EpilogueParams fal_epilogue_params(const Problem *problem, const Operands *operands);
 
 /* Compiles a kernel for the problem's epilogue alone. It then has the constants SCALED, BIAS_TYPE,
- * HAS_ADDEND, ACTIVATION and RESULT_TYPE. */
+ * HAS_ADDEND, ACTIVATION, RESULT_TYPE, SCALE_TYPE, ACTIVATION_WEIGHT_TYPE and HAS_MOMENTS. */
 void fal_source_define_epilogue(Source *source, const Problem *problem);
 
 /* `value` is from 1 to 2^31. */

@@ -19,8 +19,8 @@ typedef Choose<WIDE, i64, int>::Type Position;
 typedef i64 Position;
 #endif
 
-/* Offsets in elements, and then the position in the input along each axis. */
-enum { AT_TENSOR, AT_MATRIX, AT_ADDEND, AT_BIAS, AT_AXIS, COORDS = AT_AXIS + 3 };
+/* Offsets in elements, the result's channel, and then the position in the input along each axis. */
+enum { AT_TENSOR, AT_MATRIX, AT_ADDEND, AT_CHANNEL, AT_AXIS, COORDS = AT_AXIS + 3 };
 
 typedef struct {
     i64 at[COORDS];

@@ -138,11 +138,15 @@ void fal_epilogue_move(const Schedule *schedule, const Box *results, const Box *
     int digits[DIMS + 1];
     result_digits(role, digits);
     const int grouped = digits[role == WEIGHT ? 0 : CHANNEL];
+    /* Counting the channels keeps their digit from merging with others. */
+    const bool has_channel_terms = problem->layouts[BIAS].strides[CHANNEL] ||
+                                   problem->layouts[SCALE].strides[CHANNEL] ||
+                                   problem->layouts[ACTIVATION_WEIGHT].strides[CHANNEL];
     for (int dim = 0; dim < DIMS; dim++) {
         i64 *at = steps[digits[dim]].at;
         at[AT_TENSOR] = problem->layouts[role].strides[dim];
         at[AT_ADDEND] = problem->layouts[ADDEND].strides[dim];
-        at[AT_BIAS] = problem->layouts[BIAS].strides[dim];
+        at[AT_CHANNEL] = dim == CHANNEL && has_channel_terms;
     }
     for (int coord = 0; coord < AT_AXIS; coord++)
         if (coord != AT_MATRIX)

@@ -47,9 +47,8 @@ bool fal_depthwise_plan_borders(const Problem *problem, Borders *borders)
     int64_t shape[DIMS];
     fal_problem_shape(padded, INPUT, shape);
     padded->padding_mode = copy_out->padding_mode = FAL_PAD_ZEROS;
-    padded->activation = FAL_ACTIVATION_NONE;
+    *padded = fal_without_epilogue(padded);
     padded->layouts[INPUT] = copy_out->layouts[OUTPUT] = padded_layout(problem, shape);
-    padded->layouts[BIAS] = padded->layouts[ADDEND] = (Layout){0};
     copy_out->groups = channels;
     copy_out->in_channels = copy_out->out_channels = 1;
     copy_out->layouts[WEIGHT] = (Layout){.type = padded->layouts[INPUT].type};

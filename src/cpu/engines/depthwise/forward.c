@@ -1,24 +1,28 @@
 /* The forward pass and the input gradient: a task writes one tile of one unit. */
 #include "cpu/engines/depthwise/task.h"
 
-static int64_t bias_place(const Tiling *tiling)
+/* A filter is followed by the bias, any scale and any activation weight. */
+static int64_t term_place(const Tiling *tiling, Role role)
 {
-    return tiling->scratch.filter - tiling->lanes;
+    if (role == ACTIVATION_WEIGHT)
+        return tiling->scratch.filter - tiling->lanes;
+    return (tiling->planes * tiling->taps + (role == SCALE)) * tiling->lanes;
 }
 
 static bool is_scaled(const Task *task)
 {
-    return task->operands->alpha != 1 || task->tiling->problem.layouts[BIAS].type;
+    const Layout *layouts = task->tiling->problem.layouts;
+    return task->operands->alpha != 1 || layouts[BIAS].type || layouts[SCALE].type;
 }
 
-static void load_bias(const Task *task)
+static void load_term(const Task *task, Role role)
 {
     const Tiling *tiling = task->tiling;
-    const Layout *layout = &tiling->problem.layouts[BIAS];
+    const Layout *layout = &tiling->problem.layouts[role];
     const int64_t step = layout->strides[CHANNEL];
     const int64_t filter = tiling->scratch.filter;
-    void *place = task_reals(task, tiling->scratch.weights + bias_place(tiling));
-    Pixels pixels = {task->operands->data[BIAS], layout->type, task->channel * step, 0, step, NULL};
+    void *place = task_reals(task, tiling->scratch.weights + term_place(tiling, role));
+    Pixels pixels = {task->operands->data[role], layout->type, task->channel * step, 0, step, NULL};
     Tile tile = {place, 0, filter, 1, task->channels};
     if (tiling->columns) {
         pixels.step = step;
@@ -31,7 +35,7 @@ static void load_bias(const Task *task)
         tiling->moves->fill(&tile, 0);
 }
 
-static void write_stage(const Task *task, const RowBlock *row_block, int64_t rows)
+static void write_stage(const Task *task, const RowBlock *row_block, int64_t rows, Tile weights)
 {
     const Tiling *tiling = task->tiling;
     const Problem *problem = &tiling->problem;
@@ -42,8 +46,10 @@ static void write_stage(const Task *task, const RowBlock *row_block, int64_t row
         const Pixels pixels = fal_depthwise_row_block_pixels(task, ADDEND, row_block);
         tiling->moves->load(&addend, &pixels);
     }
+    weights.data =
+        (char *)weights.data + term_place(tiling, ACTIVATION_WEIGHT) * tiling->real_bytes;
     if (addend.data || problem->activation)
-        tiling->moves->epilogue(&stage, addend.data, problem->activation, task->operands);
+        tiling->moves->epilogue(&stage, addend.data, problem->activation, &weights, task->operands);
     const Pixels pixels = fal_depthwise_row_block_pixels(task, tiling->target, row_block);
     tiling->moves->store(&stage, &pixels);
 }
@@ -58,7 +64,8 @@ static void write_row_block(const Task *task, const RowBlock *row_block, int64_t
     call.skips_zero_taps = tiling->problem.skips_zero_taps;
     call.scaled = is_scaled(task);
     call.alpha = task->operands->alpha;
-    call.bias = bias_place(tiling);
+    call.bias = term_place(tiling, BIAS);
+    call.scale = tiling->problem.layouts[SCALE].type ? term_place(tiling, SCALE) : 0;
     if (tiling->staged && tiling->slide != (tiling->columns ? WIDTH : NO_AXIS))
         call.target.lanes = round_up(call.target.lanes, tiling->lanes);
     const Tile target = call.target;
@@ -81,7 +88,7 @@ static void write_row_block(const Task *task, const RowBlock *row_block, int64_t
             tiling->kernels->forward(&call);
     }
     if (tiling->staged)
-        write_stage(task, row_block, rows);
+        write_stage(task, row_block, rows, call.weights);
 }
 
 /* The tile's rows at one depth of the target that belong to one phase of the height. */
@@ -128,7 +135,10 @@ static void write_tile(const void *argument, int64_t number, int slot)
     fal_depthwise_begin_tile(&task, item.tile);
     fal_depthwise_move_weights(&task, WEIGHT, tiling->scratch.weights, tiling->moves->load);
     if (is_scaled(&task))
-        load_bias(&task);
+        load_term(&task, BIAS);
+    for (Role role = SCALE; role <= ACTIVATION_WEIGHT; role++)
+        if (tiling->problem.layouts[role].type)
+            load_term(&task, role);
 
     const Span *span = &tiling->spans[DEPTH];
     for (int64_t at = task.first[DEPTH]; at < task.first[DEPTH] + task.count[DEPTH]; at++) {

@@ -38,10 +38,10 @@ typedef struct {
     int group_count;
     bool exact;
     bool skips_zero_taps;
-    bool scaled; /* whether to apply alpha, and the bias at weights.data[bias] */
+    bool scaled; /* whether to apply alpha, the bias and any scale */
     double alpha;
-    int64_t bias;
-    Prefetch *prefetch; /* in the source and in the target */
+    int64_t bias, scale; /* their places in weights.data; a scale's is 0 if there is none */
+    Prefetch *prefetch;  /* in the source and in the target */
 } KernelCall;
 
 typedef struct {
@@ -68,9 +68,10 @@ typedef struct {
 
     void (*store)(const Tile *tile, const Pixels *pixels);
 
-    /* The epilogue after alpha and the bias. `addend` is laid out like the tile, or NULL. */
+    /* The epilogue after the bias. `addend` is laid out like the tile, or NULL. A block's
+     * activation weights are its one pixel of `weights`, which may be NULL if there are none. */
     void (*epilogue)(const Tile *tile, const void *addend, fal_activation activation,
-                     const Operands *operands);
+                     const Tile *weights, const Operands *operands);
 
     /* For the first `lanes` lanes of `count` vectors: totals += acc. All of `acc` becomes 0. */
     void (*flush)(void *acc, double *totals, int64_t count, int lanes);

@@ -193,11 +193,13 @@ INLINE int64_t forward_microtile(const KernelCall *call, int64_t first, int pixe
         if (call->skips_zero_taps)
             skip_zero_taps(acc, pixels, call, place);
         if (call->scaled) {
-            const Epilogue first_half = {.alpha = (Real)call->alpha, .has_bias = true};
-            const Vector bias = vec_load(place.weights + call->bias);
+            const Epilogue first_half = {
+                .alpha = (Real)call->alpha, .has_bias = true, .has_scale = call->scale};
+            const EpilogueInputs inputs = {.bias = vec_load(place.weights + call->bias),
+                                           .scale = vec_load(place.weights + call->scale)};
             UNROLL
             for (int i = 0; i < pixels; i++)
-                acc[i] = vec_epilogue(&first_half, acc[i], bias, vec_zero());
+                acc[i] = vec_epilogue(&first_half, acc[i], &inputs);
         }
         store_microtile(acc, pixels, call->target.count - first, place, call->target.step);
     }

@@ -206,17 +206,21 @@ static void fill(const Tile *given, double value)
 }
 
 static void epilogue(const Tile *given, const void *addend, fal_activation activation,
-                     const Operands *operands)
+                     const Tile *weights, const Operands *operands)
 {
     const Tile tile = *given;
-    Epilogue second_half = make_epilogue(operands, activation, false, addend);
+    Epilogue second_half = make_epilogue(operands, activation);
+    second_half.has_addend = addend;
     second_half.alpha = 1;
     for (int64_t block = 0; block * LANES < tile.lanes; block++) {
+        EpilogueInputs inputs = {0};
+        if (has_activation_weight(&second_half))
+            inputs.activation_weight = vec_load(vector_at(weights, 0, block));
         for (int64_t i = 0; i < tile.count; i++) {
             const int64_t offset = i * tile.step + block * tile.block;
             Real *place = (Real *)tile.data + offset;
-            const Vector added = addend ? vec_load((const Real *)addend + offset) : vec_zero();
-            vec_store(place, vec_epilogue(&second_half, vec_load(place), vec_zero(), added));
+            inputs.addend = addend ? vec_load((const Real *)addend + offset) : vec_zero();
+            vec_store(place, vec_epilogue(&second_half, vec_load(place), &inputs));
         }
     }
 }

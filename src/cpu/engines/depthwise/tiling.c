@@ -189,10 +189,13 @@ static void lay_out_scratch(Tiling *tiling)
     scratch->block = columns ? lanes : staggered(scratch->plane * tiling->planes, lanes);
     spans[DEPTH].pitch = columns ? scratch->plane * tiling->planes : scratch->block * blocks;
 
-    /* A filter ends with its bias. With columns, a weight gradient has a second set of
-     * accumulators, for the vector that is only partly filled. */
+    /* A filter ends with its channel's terms of the epilogue. With columns, a weight gradient has a
+     * second set of accumulators, for the vector that is only partly filled. */
+    const Layout *layouts = tiling->problem.layouts;
     const bool is_weight_grad = result_role(&tiling->problem) == WEIGHT;
-    scratch->filter = (tiling->planes * tiling->taps + 1) * lanes;
+    scratch->filter = (tiling->planes * tiling->taps + 1 + (layouts[SCALE].type != 0) +
+                       (layouts[ACTIVATION_WEIGHT].type != 0)) *
+                      lanes;
     scratch->weights = tiling->in_place ? 0 : spans[DEPTH].pitch * spans[DEPTH].reach + lanes;
     for (int axis = 0; axis < AXES && tiling->in_place; axis++)
         spans[axis].pitch = tiling->problem.layouts[tiling->source].strides[SPATIAL + axis];

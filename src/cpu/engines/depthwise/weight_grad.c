@@ -106,7 +106,7 @@ static void write_gradient(const Task *task, double *totals)
         fal_depthwise_move_weights(task, ADDEND, scratch->addend, tiling->moves->load);
     if (has_addend || tiling->problem.activation)
         tiling->moves->epilogue(&acc, has_addend ? task_reals(task, scratch->addend) : NULL,
-                                tiling->problem.activation, task->operands);
+                                tiling->problem.activation, NULL, task->operands);
     fal_depthwise_move_weights(task, WEIGHT, scratch->weights, tiling->moves->store);
 }
 

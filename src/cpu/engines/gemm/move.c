@@ -205,8 +205,8 @@ static void find_sums(const EpilogueTask *epilogue, const Run *run, double *sums
 static void epilogue_run(void *user, const Run *run)
 {
     EpilogueTask *epilogue = user;
-    const Role roles[] = {
-        [AT_TENSOR] = result_role(&epilogue->problem), [AT_ADDEND] = ADDEND, [AT_BIAS] = BIAS};
+    const Role roles[] = {result_role(&epilogue->problem), ADDEND, BIAS, SCALE, ACTIVATION_WEIGHT};
+    const int coords[] = {AT_TENSOR, AT_ADDEND, AT_CHANNEL, AT_CHANNEL, AT_CHANNEL};
     Run piece = *run;
     for (int done = 0; done < run->count; done += PIECE) {
         piece.count = (int)min64(PIECE, run->count - done);
@@ -214,13 +214,15 @@ static void epilogue_run(void *user, const Run *run)
         find_sums(epilogue, &piece, sums);
 
         Operands operands = *epilogue->operands;
-        for (int coord = 0; coord < AT_AXIS; coord++) {
-            Layout *layout = &epilogue->problem.layouts[roles[coord]];
-            if (coord == AT_MATRIX || !layout->type)
+        for (int i = 0; i < COUNT_OF(roles); i++) {
+            Layout *layout = &epilogue->problem.layouts[roles[i]];
+            if (!layout->type)
                 continue;
-            layout->strides[SPATIAL + WIDTH] = piece.step.at[coord];
-            operands.data[roles[coord]] = (char *)operands.data[roles[coord]] +
-                                          piece.start.at[coord] * (i64)fal_type_size(layout->type);
+            const i64 unit = coords[i] == AT_CHANNEL ? layout->strides[CHANNEL] : 1;
+            const i64 first = unit * piece.start.at[coords[i]];
+            layout->strides[SPATIAL + WIDTH] = unit * piece.step.at[coords[i]];
+            operands.data[roles[i]] =
+                (char *)operands.data[roles[i]] + first * (i64)fal_type_size(layout->type);
         }
         const Line line = {.dim = SPATIAL + WIDTH, .step = 1, .count = piece.count};
         fal_write_result(&epilogue->problem, &operands, &line, sums);

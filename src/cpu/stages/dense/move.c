@@ -64,10 +64,14 @@ static void join_spans(Move *move)
 
 void fal_move_arrange(const Shape *shape, int factor, const Box *box, const Tile *tile, Move *move)
 {
+    static const Role beside[MOVED_TENSORS] = {[MOVED_BIAS] = BIAS,
+                                               [MOVED_ADDEND] = ADDEND,
+                                               [MOVED_SCALE] = SCALE,
+                                               [MOVED_ACTIVATION_WEIGHT] = ACTIVATION_WEIGHT};
     const bool stores = is_result(shape, factor);
     move->views[MOVED] = &shape->views[factor];
-    move->views[MOVED_BIAS] = stores && shape->views[BIAS].type ? &shape->views[BIAS] : NULL;
-    move->views[MOVED_ADDEND] = stores && shape->views[ADDEND].type ? &shape->views[ADDEND] : NULL;
+    for (int i = MOVED + 1; i < MOVED_TENSORS; i++)
+        move->views[i] = stores && shape->views[beside[i]].type ? &shape->views[beside[i]] : NULL;
     move->tile_offset = 0;
     move->spans[0] = SINGLE;
     move->span_count = 1;

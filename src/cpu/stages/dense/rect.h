@@ -5,8 +5,8 @@
 #include "cpu/runtime/isa.h"
 #include "problem/problem.h"
 
-/* The tensor that is moved, and beside a result the two that are added to it. */
-enum { MOVED, MOVED_BIAS, MOVED_ADDEND, MOVED_TENSORS };
+/* The tensor that is moved, and beside a result those of its epilogue. */
+enum { MOVED, MOVED_BIAS, MOVED_ADDEND, MOVED_SCALE, MOVED_ACTIVATION_WEIGHT, MOVED_TENSORS };
 
 typedef struct {
     void *data;

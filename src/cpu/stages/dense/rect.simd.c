@@ -113,8 +113,10 @@ static void load(const Rect *rect)
         WITH_CONSTANT_TYPE(load_as, from->type, rect, 1, true);
 }
 
-INLINE Vector load_beside(const Access *from, int64_t line, int64_t i, int count)
+INLINE Vector load_beside(bool present, const Access *from, int64_t line, int64_t i, int count)
 {
+    if (!present)
+        return vec_zero();
     const int64_t offset = from->offset + line * from->across + i * from->along;
     if (from->along == 0 && from->type == REAL_TYPE)
         return vec_broadcast(((const Real *)from->data)[offset]);
@@ -127,10 +129,15 @@ INLINE void store_vector(const Rect *rect, const Epilogue *epilogue, fal_type ty
 {
     const Access *tensors = rect->tensors;
     const Access *to = &tensors[MOVED];
+    const EpilogueInputs inputs = {
+        load_beside(epilogue->has_bias, &tensors[MOVED_BIAS], line, i, count),
+        load_beside(epilogue->has_addend, &tensors[MOVED_ADDEND], line, i, count),
+        load_beside(epilogue->has_scale, &tensors[MOVED_SCALE], line, i, count),
+        load_beside(has_activation_weight(epilogue), &tensors[MOVED_ACTIVATION_WEIGHT], line, i,
+                    count),
+    };
     const Vector values = vec_epilogue(
-        epilogue, vec_load((const Real *)rect->tile + line * rect->pitch + i),
-        epilogue->has_bias ? load_beside(&tensors[MOVED_BIAS], line, i, count) : vec_zero(),
-        epilogue->has_addend ? load_beside(&tensors[MOVED_ADDEND], line, i, count) : vec_zero());
+        epilogue, vec_load((const Real *)rect->tile + line * rect->pitch + i), &inputs);
 
     const int64_t offset = to->offset + line * to->across;
     if (bare || to->along == 1) {
@@ -206,8 +213,10 @@ static void store_transposed(const Rect *rect, const Epilogue *epilogue)
 
 static void store(const Rect *rect, const Operands *operands, fal_activation activation)
 {
-    const Epilogue epilogue = make_epilogue(operands, activation, rect->tensors[MOVED_BIAS].type,
-                                            rect->tensors[MOVED_ADDEND].type);
+    Epilogue epilogue = make_epilogue(operands, activation);
+    epilogue.has_bias = rect->tensors[MOVED_BIAS].type;
+    epilogue.has_addend = rect->tensors[MOVED_ADDEND].type;
+    epilogue.has_scale = rect->tensors[MOVED_SCALE].type;
     if (rect->transposed)
         store_transposed(rect, &epilogue);
     else

@@ -98,7 +98,7 @@ INLINE void probe_newest(NonFiniteProbe &probe, const Accumulators &acc)
 
 // Leaves the results in the output's plane, which holds the addend until then.
 INLINE void apply_epilogue(const EpilogueParams &epilogue, const float (&acc)[STRIP_H][4],
-                           int channel, float bias)
+                           int channel, const ChannelTerms &terms)
 {
     UNROLL
     for (int half = 0; half < 2; half++) {
@@ -107,7 +107,7 @@ INLINE void apply_epilogue(const EpilogueParams &epilogue, const float (&acc)[ST
         for (int row = 0; row < STRIP_H; row++) {
             u32 &pair = shared_at<u32>(strip + row * Output::ROW_BYTES + lane_index() % 4 * 4);
             const auto value = [&](int i) {
-                return Epilogue(epilogue).apply(acc[row][2 * half + i], bias,
+                return Epilogue(epilogue).apply(acc[row][2 * half + i], terms,
                                                 widen(u16(pair >> 16 * i)));
             };
             pair = narrow_pair(value(0), value(1));
@@ -119,7 +119,7 @@ INLINE void apply_epilogue(const EpilogueParams &epilogue, const float (&acc)[ST
 // CONFINED, it stops early at a non-finite input.
 template <bool CONFINED>
 INLINE int compute_planes(const BandedParams &p, const WorkTile &tile,
-                          const float (&biases)[CHANNELS_PER_WARP], bool has_bands)
+                          const ChannelTerms (&terms)[CHANNELS_PER_WARP], bool has_bands)
 {
     const EpilogueParams &epilogue = p.epilogue;
     Input input;
@@ -154,7 +154,7 @@ INLINE int compute_planes(const BandedParams &p, const WorkTile &tile,
             shift_planes(acc[nth]);
             multiply<CONFINED>(acc[nth], warp_channel(nth));
             probe_newest(probe, acc[nth]);
-            apply_epilogue(epilogue, acc[nth][TAPS_D - 1], warp_channel(nth), biases[nth]);
+            apply_epilogue(epilogue, acc[nth][TAPS_D - 1], warp_channel(nth), terms[nth]);
         }
         const bool stops = sync_channels_or(!CONFINED && probe.found());
         end = stops ? done : end;
@@ -163,33 +163,33 @@ INLINE int compute_planes(const BandedParams &p, const WorkTile &tile,
     return max(end, 0);
 }
 
-INLINE void load_biases(const BandedParams &p, float (&biases)[CHANNELS_PER_WARP])
+INLINE void load_terms(const BandedParams &p, ChannelTerms (&terms)[CHANNELS_PER_WARP])
 {
     const int first_channel = blockIdx.x % p.channel_blocks * CHANNELS;
     UNROLL
     for (int nth = 0; nth < CHANNELS_PER_WARP; nth++)
-        biases[nth] =
-            Epilogue(p.epilogue).bias(min(first_channel + warp_channel(nth), p.channels - 1));
+        terms[nth] =
+            Epilogue(p.epilogue).terms(min(first_channel + warp_channel(nth), p.channels - 1));
 }
 
 COLD void resume_confined(const BandedParams &p, int index, int written)
 {
-    float biases[CHANNELS_PER_WARP];
-    load_biases(p, biases);
+    ChannelTerms terms[CHANNELS_PER_WARP];
+    load_terms(p, terms);
     WorkTile tile = locate(p, index);
     tile.plane += written;
     tile.planes -= written;
-    compute_planes<true>(p, tile, biases, true);
+    compute_planes<true>(p, tile, terms, true);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     fal_banded_forward(const __grid_constant__ BandedParams p)
 {
-    float biases[CHANNELS_PER_WARP];
-    load_biases(p, biases);
+    ChannelTerms terms[CHANNELS_PER_WARP];
+    load_terms(p, terms);
     for (int index = blockIdx.x / p.channel_blocks; index < p.work_tiles; index += p.workers) {
         const WorkTile tile = locate(p, index);
-        const int written = compute_planes<false>(p, tile, biases, index >= p.workers);
+        const int written = compute_planes<false>(p, tile, terms, index >= p.workers);
         if (written < tile.planes)
             resume_confined(p, index, written);
     }

@@ -145,7 +145,7 @@ INLINE void store_results(const DepthwiseParams &p, const Tile &tile, const Imag
         for (int i = 0; i < X::TILE * TILE_C; i++) {
             const int channel = i % TILE_C;
             Real &value = values[i / TILE_C][channel];
-            value = epilogue.apply(value, epilogue.bias(first + channel),
+            value = epilogue.apply(value, epilogue.terms(first + channel),
                                    HAS_ADDEND ? row.at(i / TILE_C, channel) : 0);
         }
     });

@@ -33,7 +33,7 @@ INLINE void write(const EpilogueParams &result, const Coords &inner, const Coord
 {
     const auto at = [&](int coord) { return inner.at[coord] + outer.at[coord]; };
     const Epilogue epilogue(result);
-    epilogue.store_at(at(AT_TENSOR), epilogue.apply(sum, epilogue.bias_at(at(AT_BIAS)),
+    epilogue.store_at(at(AT_TENSOR), epilogue.apply(sum, epilogue.terms(at(AT_CHANNEL)),
                                                     epilogue.addend_at(at(AT_ADDEND))));
 }
 

@@ -2,6 +2,7 @@
  * once, and all taps reuse them. See README.md. */
 #include "cuda/device/hopper.h"
 #include "cuda/engines/halo/passes.h"
+#include "cuda/stages/epilogue_moments.h"
 #include "cuda/stages/staging.h"
 
 enum { MAX_TAPS = 64 }; /* on an axis; the tilings refuse far sooner, but must not overflow first */
@@ -29,6 +30,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
         return reason;
     if (problem->type != FAL_FLOAT32)
         return fal_staged_check_limits(in_place(problem), problem, device);
+    if (has_moments(problem))
+        return "in TF32 its epilogue gives no moments";
     /* In TF32, `portable` is faster than a copy, and fills K with taps where channels are few. */
     if (source_channels(problem) < 8)
         return "in TF32 it needs 8 channels or more";
@@ -36,8 +39,9 @@ static const char *check_limits(const Problem *problem, const Device *device)
 }
 
 STAGED_IMPLEMENTATION(forward, fal_halo_forward, check_limits,
-                      CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_DILATION | CAN_EPILOGUE, HOPPER,
-                      HOPPER);
+                      CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_DILATION | CAN_EPILOGUE |
+                          CAN_MOMENTS,
+                      HOPPER, HOPPER);
 
 /* wgmma cannot transpose TF32 operands, which the weight gradient would need. That pass also
  * multiplies pixels at the border by zeros, so it is not strict. */

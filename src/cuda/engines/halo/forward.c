@@ -30,8 +30,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
     return NULL;
 }
 
-CONFIG_NAMES("staged", "block_n", "block_k", "depth_in_n", "resident", "consumers", "patches",
-             "patches_w")
+CONFIG_NAMES_WITH_MOMENTS("staged", "block_n", "block_k", "depth_in_n", "resident", "consumers",
+                          "patches", "patches_w")
 
 static void write_source(const Problem *problem, const Forward *pass, const ForwardConfig *config,
                          const ForwardTiling *tiling, Source *source)
@@ -147,6 +147,7 @@ static fal_status prepare(const Prepared *plan)
     state->layout =
         pack_layout(problem, &pass, &config, &tiling, state->launches.pack.weight.strides);
 
+    TRY(fal_moments_prepare(plan, moments_walk(&config, &tiling), &state->params.moments));
     Source sources[] = {[PACK_KERNEL] = fal_pack_source("halo_pack", problem)};
     write_source(problem, &pass, &config, &tiling, &sources[MAIN_KERNEL]);
     return fal_kernels_acquire(plan->device, COUNT_OF(sources), sources, state->launches.kernels);
@@ -158,9 +159,11 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     HaloForwardParams params = state->params;
     params.epilogue = fal_epilogue_params(plan->problem, operands);
     params.weights = operands->packed;
+    params.moments.data = operands->workspace;
     CUtensorMap input;
     TRY(fal_tensor_map(plan->problem, operands, &state->source, &input));
-    return launch_main(plan, (void *[]){&params, &input}, operands->stream);
+    TRY(launch_main(plan, (void *[]){&params, &input}, operands->stream));
+    return fal_moments_finish(plan, &params.moments, operands);
 }
 
 const Implementation fal_halo_forward = {

@@ -54,6 +54,7 @@ INLINE void consume(const HaloForwardParams &p, Stages stages, int warp)
 {
     const int consumer_x = patch_x(warp / 4 * PATCHES);
     const int consumer_y = patch_y(warp / 4 * PATCHES);
+    TileMoments moments;
     for (int index = blockIdx.x; index < p.work_tiles; index += gridDim.x) {
         const WorkTile work(p, index);
         WgmmaAcc acc[PATCHES] = {};
@@ -77,11 +78,14 @@ INLINE void consume(const HaloForwardParams &p, Stages stages, int warp)
                 const Corner corner = {work.sample, opaque(work.n_block * BLOCK_N),
                                        work.z + finished, opaque(work.y + own.y),
                                        opaque(work.x + own.x)};
-                write_plane(p, corner, shared_base() + SCRATCH_AT + warp * SCRATCH_BYTES, acc);
+                write_plane(p, corner, shared_base() + SCRATCH_AT + warp * SCRATCH_BYTES, acc,
+                            moments);
             }
             if constexpr (DEPTH_IN_N)
                 move_planes_up(acc);
         }
+        if (HAS_MOMENTS && ends_part(p.moments, index))
+            flush_moments(p, index, work.n_block, warp, moments);
     }
 }
 
@@ -90,6 +94,8 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
                      const __grid_constant__ TensorMap input)
 {
     grid_dependency_wait();
+    if constexpr (HAS_MOMENTS)
+        launch_dependents();
     const u32 shared = shared_base();
     const Stages stages = {shared, shared + BARRIERS_AT};
     const Boxes boxes = {shared + BOXES_AT, stages.barriers + STAGES * Stages::BARRIER_BYTES};

@@ -12,6 +12,8 @@ FITTED(LAST_VECTOR_CYCLES, 25);
 FITTED(FIRST_VECTOR_CYCLES, 45);
 FITTED(ANY_VECTOR_CYCLES, 200);
 
+FITTED(MOMENTS_VECTOR_CYCLES, 40); /* more for its moments */
+
 /* What channels-first stores cost L2, relative to channels-last ones. */
 FITTED(PATCH_STORES, 9);         /* divided by the patches side by side, which make one request */
 FITTED(SINGLE_PATCH_STORES, 13); /* one patch does not even fill a sector */
@@ -72,8 +74,9 @@ double fal_halo_forward_seconds(const Forward *pass, const Chip *chip, const For
                                                                      : ANY_VECTOR_CYCLES;
     const double working =
         (double)(planes * tiling->k_blocks) * stage_cycles(pass, config, tiling) +
-        (double)tiling->slab * vectors * vector_cycles *
-            (pass->output_width < VECTOR ? UNALIGNED_STORES : 1);
+        (double)tiling->slab * vectors *
+            (vector_cycles * (pass->output_width < VECTOR ? UNALIGNED_STORES : 1) +
+             pass->moments * MOMENTS_VECTOR_CYCLES);
     const double work =
         overlapped(working, (double)tiling->slab * store_cycles(pass, config)) + TILE_CYCLES;
     const double computing =

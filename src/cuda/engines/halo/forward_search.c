@@ -2,8 +2,8 @@
 #include "base/integers.h"
 #include "cuda/engines/halo/forward_tiling.h"
 
-static void propose_tiles(const Forward *pass, const Chip *chip, ForwardConfig config,
-                          Shortlist *shortlist)
+static void propose_tiles(const Problem *problem, const Forward *pass, const Chip *chip,
+                          ForwardConfig config, Shortlist *shortlist)
 {
     for (config.consumers = 2; config.consumers <= 3; config.consumers++)
         for (config.patches = 1; config.patches <= 4; config.patches *= 2)
@@ -13,10 +13,12 @@ static void propose_tiles(const Forward *pass, const Chip *chip, ForwardConfig c
                 ForwardTiling tiling;
                 if (repeats || !fal_halo_forward_tile(pass, chip, &config, &tiling))
                     continue;
-                const double seconds = fal_halo_forward_seconds(pass, chip, &config, &tiling);
-                fal_shortlist_add(shortlist, &(Candidate){.config = config.config,
-                                                          .seconds = seconds,
-                                                          .packed = tiling.packed});
+                Candidate candidate = {.config = config.config,
+                                       .seconds =
+                                           fal_halo_forward_seconds(pass, chip, &config, &tiling),
+                                       .packed = tiling.packed};
+                fal_moments_surcharge(problem, chip, moments_walk(&config, &tiling), &candidate);
+                fal_shortlist_add(shortlist, &candidate);
             }
 }
 
@@ -26,10 +28,10 @@ void fal_halo_forward_propose(const Problem *problem, const Device *device, Shor
     const int64_t widest_n = min64(round_up(pass.out_channels, 32), 128);
     const int least_k = WGMMA_K_BYTES / pass.element;
     const int64_t widest_k = min64(max64(2 * pass.in_channels - 1, least_k), (int64_t)4 * least_k);
-    ForwardConfig config = {0};
+    ForwardConfig config = {.moments = pass.moments};
     for (config.block_n = 32; config.block_n <= widest_n; config.block_n += 32)
         for (config.block_k = least_k; config.block_k <= widest_k; config.block_k *= 2)
             for (config.depth_in_n = 0; config.depth_in_n <= 1; config.depth_in_n++)
                 for (config.resident = 0; config.resident <= 1; config.resident++)
-                    propose_tiles(&pass, chip_of(device), config, shortlist);
+                    propose_tiles(problem, &pass, chip_of(device), config, shortlist);
 }

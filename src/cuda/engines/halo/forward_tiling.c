@@ -44,6 +44,7 @@ Forward fal_halo_forward_of(const Problem *problem)
         .batch = problem->batch,
         .in_channels = source_channels(problem),
         .out_channels = result_channels(problem),
+        .moments = has_moments(problem),
         .bytes = fal_problem_bytes(problem),
     };
     pass.input_order = fal_load_order(problem, pass.source);
@@ -111,7 +112,8 @@ static bool lay_out(const Forward *pass, const Chip *chip, const ForwardConfig *
     const int64_t resident = config->resident ? (int64_t)tiling->packed / tiling->n_blocks : 0;
     if (resident > chip->shared_bytes)
         return false;
-    const bool exchanges = pass->output_order == ORDER_FIRST && pass->element == HALF_BYTES;
+    const bool exchanges =
+        pass->moments || (pass->output_order == ORDER_FIRST && pass->element == HALF_BYTES);
     const int scratch = exchanges ? config->consumers * 4 * SCRATCH_BYTES : 0;
     tiling->stage_bytes = tiling->input_bytes + (config->resident ? 0 : tiling->weight_bytes);
     tiling->weights_at = tiling->stages * tiling->stage_bytes;
@@ -165,8 +167,9 @@ static bool divide_work(const Forward *pass, const Chip *chip, const ForwardConf
     tiling->tiles[WIDTH] = ceil_div(axes[WIDTH].output, width);
     const int64_t per_slab =
         pass->batch * tiling->n_blocks * tiling->tiles[HEIGHT] * tiling->tiles[WIDTH];
+    const bool keeps_channels = config->resident || pass->moments;
     const int64_t grid =
-        chip->multiprocessors - (config->resident ? chip->multiprocessors % tiling->n_blocks : 0);
+        chip->multiprocessors - (keeps_channels ? chip->multiprocessors % tiling->n_blocks : 0);
     if (grid == 0)
         return false;
     tiling->slab = config->depth_in_n ? best_slab(&axes[DEPTH], per_slab, grid) : 1;

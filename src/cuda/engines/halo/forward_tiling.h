@@ -4,6 +4,7 @@
 
 #include "cuda/device/hopper.h"
 #include "cuda/engines/halo/params.h"
+#include "cuda/stages/epilogue_moments.h"
 
 /* A forward pass or an input gradient with stride 1, seen as a forward pass. */
 typedef struct {
@@ -14,6 +15,7 @@ typedef struct {
     int input_order, output_order;
     int output_width; /* elements that a thread stores at once */
     bool linear;      /* there is no height, so tiles lie along the width */
+    bool moments;
     double bytes;
 } Forward;
 
@@ -30,6 +32,7 @@ typedef union {
         int32_t consumers;  /* warpgroups */
         int32_t patches;    /* of 8x8 pixels, for each consumer */
         int32_t patches_w;  /* patches in the tile's width */
+        int32_t moments;    /* from the epilogue */
     };
 } ForwardConfig;
 
@@ -53,6 +56,11 @@ typedef struct {
 static inline int fetched_bytes(const ForwardTiling *tiling)
 {
     return tiling->copies * box_bytes(&tiling->box);
+}
+
+static inline MomentsWalk moments_walk(const ForwardConfig *config, const ForwardTiling *tiling)
+{
+    return (MomentsWalk){tiling->work_tiles, tiling->grid, tiling->n_blocks, config->consumers};
 }
 
 /* False if the config does not fit the chip or the problem. */

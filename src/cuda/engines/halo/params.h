@@ -18,6 +18,7 @@ typedef struct {
     int tiles[3];           /* along each axis; a tile is `slab` planes deep */
     int slab;
     int work_tiles;
+    PartialMoments moments;
 } HaloForwardParams;
 
 /* A thread of pack.cu has a digit for each dimension of the weight. They count pairs of output

@@ -9,9 +9,12 @@
 //    pixels at a time.
 //  - Any other layout is stored element by element.
 //
+// For the moments, every layout takes a trip of its own through the scratch.
+//
 // float32 goes through `write_floats` (float_store.cuh).
 #pragma once
 #include "cuda/device/float_store.cuh"
+#include "cuda/device/warp_moments.cuh"
 #include "cuda/engines/halo/scheduler.cuh"
 
 constexpr int OCTETS = BLOCK_N / 8; // runs of 8 output channels
@@ -23,6 +26,11 @@ constexpr int WIDE = OUTPUT_ORDER != ORDER_FIRST ? 1 : PATCHES < PATCHES_W ? PAT
 // In unaligned rows, a warp stores a vector of each thread in several rounds of a few channels.
 constexpr bool IN_ROUNDS = OUTPUT_ORDER == ORDER_FIRST && OUTPUT_WIDTH < 8;
 constexpr int ROW_LANES = 8 * WIDE / OUTPUT_WIDTH;
+
+using TileMoments = WarpMoments<BLOCK_N, ORDER_FIRST>;
+
+// A slot of the moments is the 32 channels of so many consecutive vectors.
+constexpr int SLOT_VECTORS = 2 * PATCHES;
 
 struct Pair {
     int patch, group, row; // the row is the first or second of the warp's two in the patch
@@ -156,6 +164,7 @@ class Writer
     const ThreadView<ADDEND_ORDER> addend;
     const int first_channel; // of the thread's accumulators
     const u32 scratch;
+    const int rows, columns; // of the result, from the warp's corner on
     const int lane = lane_index();
 
     // Row r of matrix i is the scratch's vector i * 8 + (r ^ 2 * i). This swizzle avoids bank
@@ -208,11 +217,12 @@ class Writer
     INLINE float apply_epilogue(float value, int channel, u16 addend_bits) const
     {
         const Epilogue epilogue(p.epilogue);
-        const float bias = epilogue.bias(min(first_channel + channel, p.channels - 1));
-        return epilogue.apply(value, bias, widen(addend_bits));
+        const ChannelTerms terms = epilogue.terms(min(first_channel + channel, p.channels - 1));
+        return epilogue.apply(value, terms, widen(addend_bits));
     }
 
-    INLINE void write_vector(WgmmaAcc (&acc)[PATCHES], int vector, Quad addends) const
+    // Gives the results as the accumulators held them.
+    INLINE Quad write_vector(WgmmaAcc (&acc)[PATCHES], int vector, Quad addends) const
     {
         if constexpr (HAS_ADDEND && ADDEND_ORDER != ORDER_ANY)
             addends = from_memory_order(addends);
@@ -229,21 +239,45 @@ class Writer
             write_in_rounds(vector, quad);
         else
             output.write(vector, to_memory_order(quad));
+        return quad;
+    }
+
+    // `rounded` has the slot's 32 channels for each of the warp's rows of each patch.
+    INLINE void add_moments(TileMoments &moments, int slot,
+                            const Quad (&rounded)[2 * PATCHES]) const
+    {
+        Quad octets[2 * PATCHES];
+        UNROLL
+        for (int i = 0; i < 2 * PATCHES; i++) {
+            stmatrix_x4_trans(scratch + lane * 16, rounded[i]);
+            __syncwarp();
+            octets[i] = TileMoments::load_octet(slot, scratch, 16);
+            __syncwarp();
+        }
+        const auto start = [](int i) {
+            return Delta::at(0, patch_y(i / 2) + i % 2, patch_x(i / 2));
+        };
+        const Delta last = start(2 * PATCHES - 1);
+        moments.add(slot, octets, last.y < rows && last.x + 8 <= columns, [&](int i) {
+            return start(i).y < rows ? first_pixels(columns - start(i).x) : 0;
+        });
     }
 
   public:
     // `corner` is that of the warp's two rows of the consumer's first patch.
     INLINE Writer(const HaloForwardParams &p, Corner corner, u32 scratch)
         : p(p), output(p, p.epilogue.out, corner), addend(p, p.epilogue.addend, corner),
-          first_channel(thread_corner<ORDER_ANY>(corner).channel), scratch(scratch)
+          first_channel(thread_corner<ORDER_ANY>(corner).channel), scratch(scratch),
+          rows(p.size[1] - corner.y), columns(p.size[2] - corner.x)
     {
     }
 
     // The addend may be the output, so the compiler cannot move its loads ahead of earlier stores.
     // Asking for a few vectors at once hides their latency; two where registers are short.
-    INLINE void write(WgmmaAcc (&acc)[PATCHES]) const
+    INLINE void write(WgmmaAcc (&acc)[PATCHES], TileMoments &moments) const
     {
         constexpr int AHEAD = VECTORS % 4 == 0 && PATCHES * WGMMA_N < 384 ? 4 : 2;
+        Quad rounded[2 * PATCHES];
         UNROLL
         for (int first = 0; first < VECTORS; first += AHEAD) {
             Quad addends[AHEAD] = {};
@@ -253,16 +287,25 @@ class Writer
                     addends[i] = addend.read(first + i);
             }
             UNROLL
-            for (int i = 0; i < AHEAD; i++)
-                write_vector(acc, first + i, addends[i]);
+            for (int vector = first; vector < first + AHEAD; vector++) {
+                const Quad quad = write_vector(acc, vector, addends[vector - first]);
+                UNROLL
+                for (int i = 0; i < 4; i++) {
+                    const Pair pair = Pair::of(vector, i);
+                    rounded[pair.patch * 2 + pair.row].pairs[pair.group % 4] = quad.pairs[i];
+                }
+                if (HAS_MOMENTS && (vector + 1) % SLOT_VECTORS == 0)
+                    add_moments(moments, vector / SLOT_VECTORS, rounded);
+            }
         }
     }
 };
 
-INLINE void write_plane(const HaloForwardParams &p, Corner c, u32 scratch, WgmmaAcc (&acc)[PATCHES])
+INLINE void write_plane(const HaloForwardParams &p, Corner c, u32 scratch, WgmmaAcc (&acc)[PATCHES],
+                        TileMoments &moments)
 {
     if constexpr (IS_16_BIT) {
-        Writer(p, c, scratch).write(acc);
+        Writer(p, c, scratch).write(acc, moments);
     } else {
         UNROLL
         for (int i = 0; i < 2 * PATCHES; i++) {
@@ -274,4 +317,17 @@ INLINE void write_plane(const HaloForwardParams &p, Corner c, u32 scratch, Wgmma
                 y < p.size[1] && x < p.size[2], acc[i / 2], i % 2);
         }
     }
+}
+
+// A lane has the channel that pack.cu has put at its place in N.
+INLINE void flush_moments(const HaloForwardParams &p, int index, int n_block, int warp,
+                          TileMoments &moments)
+{
+    const int consumer = warp / 4, lane = lane_index();
+    const int channel =
+        OUTPUT_ORDER == ORDER_LAST ? lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2 : lane;
+    moments.flush<4>(p.moments, part_of(p.moments, index, consumer), n_block * BLOCK_N + channel,
+                     p.channels, warp % 4,
+                     shared_base() + SCRATCH_AT + consumer * 4 * SCRATCH_BYTES,
+                     [&] { sync_consumer(consumer); });
 }

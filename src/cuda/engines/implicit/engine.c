@@ -2,6 +2,7 @@
 #include "cuda/device/hopper.h"
 #include "cuda/engines/implicit/passes.h"
 #include "cuda/stages/arrange.h"
+#include "cuda/stages/epilogue_moments.h"
 #include "cuda/stages/staging.h"
 
 static const Implementation *in_place(const Problem *problem)
@@ -26,12 +27,15 @@ static const char *check_limits(const Problem *problem, const Device *device)
 {
     if (problem->type == FAL_FLOAT32 && !suits_tf32(problem))
         return "in TF32 it leaves this layout to portable";
+    if (problem->type == FAL_FLOAT32 && has_moments(problem))
+        return "in TF32 its epilogue gives no moments";
     const char *reason = fal_hopper_check_limits(problem);
     return reason ? reason : fal_staged_check_limits(in_place(problem), problem, device);
 }
 
 STAGED_IMPLEMENTATION(forward, fal_implicit_forward, check_limits,
-                      CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_STRIDE | CAN_DILATION | CAN_EPILOGUE,
+                      CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_STRIDE | CAN_DILATION |
+                          CAN_EPILOGUE | CAN_MOMENTS,
                       HOPPER, HOPPER);
 
 /* wgmma cannot transpose TF32 operands. */

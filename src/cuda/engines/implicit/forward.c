@@ -22,8 +22,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
     return reason && fal_implicit_pass(problem, true, &pass) ? reason : NULL;
 }
 
-CONFIG_NAMES("staged", "block_n", "block_k", "consumers", "subtiles", "pingpong", "slide",
-             "resident", "multicast")
+CONFIG_NAMES_WITH_MOMENTS("staged", "block_n", "block_k", "consumers", "subtiles", "pingpong",
+                          "slide", "resident", "multicast")
 
 static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config,
                           const ImplicitTiling *tiling)
@@ -76,8 +76,8 @@ static ImplicitForwardParams params_of(const ImplicitPass *pass, const ImplicitT
 {
     const int64_t wave = ceil_div(tiling->clusters, tiling->n_blocks);
     ImplicitForwardParams params = {
-        .pitch = fal_divisor(pass->pitch),
-        .pixels = (int)pass->pixels,
+        .pitch = fal_divisor(tiling->pitch),
+        .pixels = (int)(tiling->pitch * pass->problem->batch),
         .channels = (int)pass->result_channels,
         .k_blocks = (int)tiling->k_blocks,
         .n_blocks = fal_divisor(tiling->n_blocks),
@@ -144,6 +144,7 @@ static fal_status prepare(const Prepared *plan)
     state->launches.grid =
         (Grid){tiling.clusters * tiling.cluster, (config.consumers + 1) * WARPGROUP};
 
+    TRY(fal_moments_prepare(plan, moments_walk(&config, &tiling), &state->params.moments));
     Source sources[] = {
         [MAIN_KERNEL] = main_source(&pass, &config, &tiling),
         [PACK_KERNEL] = fal_pack_source("implicit_pack", plan->problem),
@@ -156,13 +157,15 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     const State *state = plan->state;
     ImplicitForwardParams params = state->params;
     params.epilogue = fal_epilogue_params(plan->problem, operands);
+    params.moments.data = operands->workspace;
     CUtensorMap source;
     CUtensorMap weights;
     TRY(fal_tensor_map(plan->problem, operands, &state->source, &source));
     TRY(fal_tiles_map(&state->weights,
                       plan->candidate->packed ? operands->packed : operands->data[WEIGHT],
                       &weights));
-    return launch_main(plan, (void *[]){&params, &source, &weights}, operands->stream);
+    TRY(launch_main(plan, (void *[]){&params, &source, &weights}, operands->stream));
+    return fal_moments_finish(plan, &params.moments, operands);
 }
 
 const Implementation fal_implicit_forward = {

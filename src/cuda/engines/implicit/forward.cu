@@ -132,6 +132,7 @@ INLINE void consume(const Params &p, Pipeline pipeline, OrderBarrier order, int 
     const int rank = blockIdx.x % CLUSTER;
     const int clusters = gridDim.x / CLUSTER;
     const int first_subtile = PINGPONG ? 0 : consumer * OWN_SUBTILES;
+    TileMoments moments;
     for (int index = blockIdx.x / CLUSTER + (PINGPONG ? consumer * clusters : 0);
          index < p.work_tiles; index += PINGPONG ? CONSUMERS * clusters : clusters) {
         WorkTile work(p, index, rank);
@@ -147,7 +148,9 @@ INLINE void consume(const Params &p, Pipeline pipeline, OrderBarrier order, int 
         work.m += first_subtile * WGMMA_M;
         UNROLL
         for (int subtile = 0; subtile < OWN_SUBTILES; subtile++, work.m += WGMMA_M)
-            write_subtile(p, work, acc + subtile * PHASES_IN_N, consumer);
+            write_subtile(p, work, acc + subtile * PHASES_IN_N, consumer, moments);
+        if (HAS_MOMENTS && ends_part(p.moments, index))
+            flush_moments(p, index, work.channel, consumer, moments);
     }
 }
 
@@ -172,6 +175,8 @@ extern "C" __global__ void CLUSTER_DIMS __launch_bounds__((CONSUMERS + 1) * WARP
         sync_cluster<CLUSTER>();
 
     grid_dependency_wait();
+    if constexpr (HAS_MOMENTS)
+        launch_dependents();
 
     const int warp = warp_index();
     const int consumer = warp / 4;

@@ -15,6 +15,7 @@ FITTED(RESULT_CYCLES, 0.12);
 FITTED(STORE_CYCLES, 0.65);
 FITTED(FLOAT_CYCLES, 0.12);
 FITTED(PHASE_CYCLES, 0.05);
+FITTED(MOMENTS_CYCLES, 0.045); /* for each result */
 
 FITTED(MAX_SKIPPED, 0.9); /* the largest fraction of an axis's taps that counts as padding */
 
@@ -75,7 +76,7 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
                            (pass->output_vector == 1 || pass->element > HALF_BYTES);
     const double storing = (double)config->subtiles * WGMMA_M * pass->phases_in_n *
                            config->block_n *
-                           (RESULT_CYCLES +
+                           (RESULT_CYCLES + MOMENTS_CYCLES * config->moments +
                             (pass->element == HALF_BYTES
                                  ? STORE_CYCLES / pass->output_vector
                                  : FLOAT_CYCLES * (pass->output_first ? pass->phases_in_n : 1)) +

@@ -41,6 +41,7 @@ typedef struct {
     Divisor wave;        /* the (M tile, phase) pairs that the grid works on at once */
     int skew;            /* by which each wave rotates the phases */
     int work_tiles;
+    PartialMoments moments;
 } ImplicitForwardParams;
 
 typedef struct {

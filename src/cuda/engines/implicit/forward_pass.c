@@ -11,8 +11,7 @@ enum {
     MAX_SLIDE = 32, /* taps, which are unrolled */
     MAX_PHASES_IN_N = 8,
     MAX_OVERHANG = 256,
-    MAX_PIXELS = INT32_MAX - 4096, /* tiles overhang */
-    LONG_ROW = 200,                /* pixels, beside which a few more cost little */
+    LONG_ROW = 200, /* pixels, beside which a few more cost little */
 };
 
 /* In an input gradient, all phases use one window on the source, which spans the taps of them all.
@@ -102,7 +101,7 @@ static bool reads_planes(const ImplicitPass *pass)
            (layout->strides[BATCH] > 0 || pass->problem->batch == 1) &&
            layout->strides[CHANNEL] > 0 &&
            (plane % VECTOR == 0 || (axes[DEPTH].taps == 1 && axes[DEPTH].before == 0)) &&
-           plane <= MAX_PIXELS / depth;
+           plane <= MAX_M / depth;
 }
 
 /* The elements of one store. A vector of pixels must lie within one row or, where M has no extra
@@ -150,10 +149,9 @@ static const char *count_pixels(ImplicitPass *pass)
     const Axis *axes = pass->axes;
     const double pitch =
         (double)axes[DEPTH].output * (double)axes[HEIGHT].output * (double)axes[WIDTH].output;
-    if ((pitch + (pass->input_first ? WGMMA_M : 0)) * (double)pass->problem->batch > MAX_PIXELS)
+    if ((pitch + (pass->input_first ? WGMMA_M : 0)) * (double)pass->problem->batch > MAX_M)
         return "the batch has 2^31 pixels or more";
     pass->pitch = round_up((int64_t)pitch, pass->input_first ? WGMMA_M : 1);
-    pass->pixels = pass->pitch * pass->problem->batch;
     return NULL;
 }
 
@@ -178,7 +176,7 @@ const char *fal_implicit_pass(const Problem *problem, bool slides, ImplicitPass 
         return "a sum has too many terms to keep in the tensor cores";
     const int64_t packed =
         outer_channels(pass) * pass->taps * round_up(inner_channels(pass), PACKED_LINE);
-    if (packed / vector_of(problem) > MAX_PIXELS)
+    if (packed / vector_of(problem) > MAX_M)
         return "there are too many weights";
     pass->packed = reads_weights(pass) ? 0 : (size_t)(packed * pass->element);
 

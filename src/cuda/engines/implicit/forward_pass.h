@@ -5,6 +5,8 @@
 #include "cuda/device/hopper.h"
 #include "cuda/engines/implicit/forward_params.h"
 
+enum { MAX_M = INT32_MAX - 4096 }; /* tiles overhang */
+
 typedef struct {
     const Problem *problem;
     bool backward;
@@ -13,12 +15,12 @@ typedef struct {
     bool k_major; /* an input gradient's weights are packed with K innermost, as TF32 needs */
     int64_t source_channels, result_channels, taps;
 
-    Axis axes[AXES];       /* from the source to the pixels of M, as TMA sees them */
-    int64_t pitch, pixels; /* of a sample, and of the batch */
-    int tile_phases;       /* the phases that are separate work tiles */
-    int slide;             /* the taps along the width that share a load */
-    int phases_in_n;       /* the phases along the width that share a work tile */
-    int overhang;          /* pixels by which that load exceeds its tile */
+    Axis axes[AXES]; /* from the source to the pixels of M, as TMA sees them */
+    int64_t pitch;   /* the pixels of a sample */
+    int tile_phases; /* the phases that are separate work tiles */
+    int slide;       /* the taps along the width that share a load */
+    int phases_in_n; /* the phases along the width that share a work tile */
+    int overhang;    /* pixels by which that load exceeds its tile */
 
     bool input_first, output_first;
     int output_vector; /* elements that one store may take */

@@ -16,11 +16,13 @@ static void propose_config(const Search *search, const ImplicitConfig *config)
     ImplicitTiling tiling;
     if (!fal_implicit_tile(&search->pass, search->chip, config, &tiling))
         return;
-    const Candidate candidate = {
+    Candidate candidate = {
         .config = config->config,
         .seconds = fal_implicit_seconds(&search->pass, search->chip, config, &tiling),
         .packed = search->pass.packed,
     };
+    fal_moments_surcharge(search->pass.problem, search->chip, moments_walk(config, &tiling),
+                          &candidate);
     fal_shortlist_add(search->shortlist, &candidate);
 }
 
@@ -73,5 +75,6 @@ void fal_implicit_forward_propose(const Problem *problem, const Device *device,
     };
     for (int slide = 0; slide <= 1; slide++)
         if (!fal_implicit_pass(problem, slide, &search.pass))
-            propose_block_n(&search, (ImplicitConfig){.slide = slide});
+            propose_block_n(&search,
+                            (ImplicitConfig){.slide = slide, .moments = has_moments(problem)});
 }

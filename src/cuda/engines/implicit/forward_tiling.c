@@ -56,15 +56,20 @@ static bool divide_work(const ImplicitPass *pass, const Chip *chip, const Implic
 {
     const int across = config->multicast == MULTICAST_INPUT ? tiling->cluster : 1;
     const int64_t n_blocks = ceil_div(pass->result_channels, config->block_n);
-    const int64_t tiles =
-        ceil_div(pass->pixels, (int64_t)tiling->subtiles * WGMMA_M * tiling->cluster / across);
+    const int64_t cluster_m = (int64_t)tiling->subtiles * WGMMA_M * tiling->cluster / across;
+    /* With moments for each sample, no work tile may span two. */
+    const bool by_sample = config->moments && moment_samples(pass->problem) > 1;
+    tiling->pitch = round_up(pass->pitch, by_sample ? cluster_m : 1);
+    const int64_t pixels = tiling->pitch * pass->problem->batch;
+    const int64_t tiles = ceil_div(pixels, cluster_m);
+    if (n_blocks % across || pixels > MAX_M)
+        return false;
     tiling->n_blocks = n_blocks / across;
     int64_t grid = chip->multiprocessors / tiling->cluster;
-    grid -= config->resident ? grid % n_blocks : 0;
-    if (n_blocks % across || grid == 0 ||
-        (double)tiles * (double)n_blocks * pass->tile_phases * pass->tile_phases +
-                (double)grid * config->consumers >
-            INT32_MAX)
+    grid -= config->resident || config->moments ? grid % tiling->n_blocks : 0;
+    if (grid == 0 || (double)tiles * (double)n_blocks * pass->tile_phases * pass->tile_phases +
+                             (double)grid * config->consumers >
+                         INT32_MAX)
         return false;
 
     tiling->work_tiles = tiles * tiling->n_blocks * pass->tile_phases;
@@ -80,7 +85,7 @@ bool fal_implicit_tile(const ImplicitPass *pass, const Chip *chip, const Implici
         .cluster = config->multicast == MULTICAST_NONE ? 1 : 2,
         .k_blocks = ceil_div(pass->source_channels, config->block_k),
     };
-    if ((config->resident && config->multicast) ||
+    if ((config->resident && config->multicast) || (config->moments && pass->phases_in_n > 1) ||
         pass->slide * config->block_k * pass->element / WGMMA_K_BYTES * config->subtiles > MAX_MMAS)
         return false;
     return fit_registers(pass, config, tiling) && divide_work(pass, chip, config, tiling) &&

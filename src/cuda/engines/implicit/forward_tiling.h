@@ -4,6 +4,7 @@
 
 #include "base/integers.h"
 #include "cuda/engines/implicit/forward_pass.h"
+#include "cuda/stages/epilogue_moments.h"
 
 typedef union {
     Config config;
@@ -17,6 +18,7 @@ typedef union {
         int32_t slide;     /* the taps along the width share a load */
         int32_t resident;  /* a block's weights stay in shared memory */
         int32_t multicast; /* MULTICAST_NONE, or the operand */
+        int32_t moments;   /* from the epilogue */
     };
 } ImplicitConfig;
 
@@ -29,6 +31,7 @@ typedef struct {
     int inputs_at, weights_at, barriers_at, shared_bytes;
     Registers registers;
 
+    int64_t pitch; /* the pixels of M from one sample to the next */
     int64_t k_blocks;
     int64_t n_blocks, clusters; /* a cluster's tiles along N, and the grid */
     int64_t work_tiles;
@@ -38,6 +41,15 @@ typedef struct {
 static inline int weight_line(const ImplicitConfig *config)
 {
     return (int)gcd64(config->block_n, 64);
+}
+
+/* In ping-pong each consumer has a walk of its own, and otherwise a part of each tile. */
+static inline MomentsWalk moments_walk(const ImplicitConfig *config, const ImplicitTiling *tiling)
+{
+    const int64_t blocks = config->multicast == MULTICAST_WEIGHTS ? tiling->cluster : 1;
+    return (MomentsWalk){tiling->work_tiles,
+                         tiling->clusters * (config->pingpong ? config->consumers : 1),
+                         tiling->n_blocks, blocks * (config->pingpong ? 1 : config->consumers)};
 }
 
 /* False if the config does not fit the chip or the problem. */

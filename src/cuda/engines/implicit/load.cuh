@@ -81,7 +81,9 @@ class Input
   public:
     INLINE Input(const Params &p, const WorkTile &work) : p(p), m(work.m)
     {
-        const Pixel first(p, work.m);
+        Pixel first(p, work.m);
+        if constexpr (HAS_MOMENTS) // a tile may lie between two samples, where no load may start
+            first.at[0] = min(first.at[0], int(p.axes[0].pixels.value) - 1);
         const auto start = [&](int axis) {
             return first.at[axis] * p.axes[axis].stride - p.axes[axis].before;
         };

@@ -3,16 +3,14 @@
 // A thread's accumulators are pairs of neighbouring channels of single pixels, which would not
 // coalesce. So 16-bit results go through a scratch in shared memory, a part at a time. They leave
 // it as vectors of OUTPUT_VECTOR elements, along the pixels if OUTPUT_FIRST and otherwise along the
-// channels.
+// channels. The moments are taken from the same scratch.
 #pragma once
 #include "cuda/device/float_store.cuh"
 #include "cuda/device/vector.cuh"
+#include "cuda/device/warp_moments.cuh"
 #include "cuda/engines/implicit/scheduler.cuh"
 
-INLINE void sync_consumer(int consumer)
-{
-    asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(WARPGROUP) : "memory");
-}
+using TileMoments = WarpMoments<BLOCK_N, OUTPUT_FIRST ? ORDER_FIRST : ORDER_LAST>;
 
 // The address of a pixel's first channel in a tensor, and how many of its phases exist.
 struct Place {
@@ -76,7 +74,9 @@ class Writer
     const u32 lane = thread % WARP;
     const int warp_row = thread / WARP * 16;
     const int channels = p.channels - work.channel; // that exist
+    TileMoments &moments;
     Place addends[2];
+    u32 present; // a bit for each of the warp's rows that is in the result
 
     // Element e of the thread's pair in the upper or lower half of the warp's rows. `first` is a
     // multiple of 8 channels.
@@ -84,7 +84,7 @@ class Writer
     {
         const int channel = first + lane % 4 * 2 + e;
         const Epilogue epilogue(p.epilogue);
-        const float bias = epilogue.bias(min(work.channel + channel, p.channels - 1));
+        const ChannelTerms terms = epilogue.terms(min(work.channel + channel, p.channels - 1));
         float added = 0;
         if constexpr (HAS_ADDEND) {
             const i64 *strides = p.epilogue.addend.strides;
@@ -94,7 +94,7 @@ class Writer
                                    phase < addends[half].phases && channel < channels);
             added = widen(u16(addend.parts[0]));
         }
-        return epilogue.apply(acc[phase][first / 2 + half * 2 + e], bias, added);
+        return epilogue.apply(acc[phase][first / 2 + half * 2 + e], terms, added);
     }
 
     // The warp's 16 rows of 16 channels.
@@ -106,6 +106,20 @@ class Writer
             quad.pairs[i] = narrow_pair(result(phase, first + i / 2 * 8, i % 2, 0),
                                         result(phase, first + i / 2 * 8, i % 2, 1));
         return quad;
+    }
+
+    // The scratch has the warp's rows of `count` channels from `first` on, the first at `address`.
+    INLINE void add_moments(int first, int count, u32 address, int pitch) const
+    {
+        const int channel_bytes = OUTPUT_FIRST ? pitch : 2, pixel_bytes = OUTPUT_FIRST ? 2 : pitch;
+        UNROLL
+        for (int channel = 0; channel < count; channel += WARP, address += WARP * channel_bytes) {
+            const int slot = (first + channel) / WARP;
+            const Quad octets[] = {TileMoments::load_octet(slot, address, pitch),
+                                   TileMoments::load_octet(slot, address + 8 * pixel_bytes, pitch)};
+            moments.add(slot, octets, present == 0xFFFF,
+                        [&](int i) { return present >> 8 * i & 0xFF; });
+        }
     }
 
     // Each warp works alone, on lines of 64 columns. The columns are the channels of all phases.
@@ -143,6 +157,8 @@ class Writer
                             (COLUMNS % LINE == 0 || first + column < COLUMNS) &&
                                 phase < place.phases && channel < channels);
             }
+            if constexpr (HAS_MOMENTS)
+                add_moments(first, min(LINE, COLUMNS - first), lines, PITCH);
         }
     }
 
@@ -214,13 +230,22 @@ class Writer
                                     i * ACROSS * OUTPUT_VECTOR * 2,
                                 places[i].phases > 0 && line < end);
             }
+            if constexpr (HAS_MOMENTS)
+                add_moments(first, count, scratch + warp_row * 2, PIXEL_PITCH);
         }
     }
 
   public:
-    INLINE Writer(const Params &p, const WorkTile &work, SubtileAcc acc, int consumer)
-        : p(p), work(work), acc(acc), consumer(consumer)
+    INLINE Writer(const Params &p, const WorkTile &work, SubtileAcc acc, int consumer,
+                  TileMoments &moments)
+        : p(p), work(work), acc(acc), consumer(consumer), moments(moments)
     {
+        if constexpr (HAS_MOMENTS) {
+            static_assert(!HAS_MOMENTS || PHASES_IN_N == 1);
+            i64 index[5];
+            present =
+                __ballot_sync(ALL_LANES, locate(p, work, warp_row + lane % 16, index)) & 0xFFFF;
+        }
         if constexpr (HAS_ADDEND) {
             UNROLL
             for (int half = 0; half < 2; half++)
@@ -239,10 +264,10 @@ class Writer
 };
 
 INLINE void write_subtile(const Params &p, const WorkTile &work, const float (*acc)[BLOCK_N / 2],
-                          int consumer)
+                          int consumer, TileMoments &moments)
 {
     if constexpr (IS_16_BIT) {
-        Writer(p, work, acc, consumer).write();
+        Writer(p, work, acc, consumer, moments).write();
     } else {
         const int row = opaque(threadIdx.x % WARPGROUP / WARP * 16 + lane_index() / 4);
         UNROLL
@@ -256,4 +281,16 @@ INLINE void write_subtile(const Params &p, const WorkTile &work, const float (*a
                     acc[phase], half);
         }
     }
+}
+
+// Consumers that divide a tile's pixels write a part each, and so do the blocks of a cluster.
+INLINE void flush_moments(const Params &p, int index, int channel, int consumer,
+                          TileMoments &moments)
+{
+    const int rank = MULTICAST == MULTICAST_WEIGHTS ? blockIdx.x % CLUSTER : 0;
+    const int writer = PINGPONG ? rank : rank * CONSUMERS + consumer;
+    moments.flush<4>(p.moments, part_of(p.moments, index, writer),
+                     channel + TileMoments::lane_channel(), min(channel + BLOCK_N, p.channels),
+                     threadIdx.x % WARPGROUP / WARP, shared_base() + consumer * CONSUMER_SCRATCH,
+                     [&] { sync_consumer(consumer); });
 }

@@ -135,12 +135,13 @@ INLINE void store_work_tile(const Params &p, const WorkTile &work, Accumulators 
         for (int i = 0; i < 2 * ROWS; i++) {
             const Column &column = columns[i / ROWS];
             const Row &row = rows[i % ROWS];
-            const Real bias = column.exists ? epilogue.bias(first + column.channel) : 0;
+            const ChannelTerms terms =
+                column.exists ? epilogue.terms(first + column.channel) : ChannelTerms{};
             const Real added = HAS_ADDEND && column.meets(p, row)
                                    ? load(addend, Index(row.addend + column.addend), RESULT_TYPE)
                                    : 0;
             values[i % ROWS].values[i / ROWS] =
-                epilogue.apply(acc_at(acc, i % ROWS, pair, i / ROWS), bias, added);
+                epilogue.apply(acc_at(acc, i % ROWS, pair, i / ROWS), terms, added);
         }
         UNROLL
         for (int i = 0; i < (PAIRS ? 1 : 2) * ROWS; i++) {

@@ -4,6 +4,7 @@
 
 #include "base/integers.h"
 #include "cuda/engines/tiled/tile.h"
+#include "cuda/stages/epilogue_moments.h"
 
 const char *fal_tiled_check_limits(const Problem *problem)
 {
@@ -29,12 +30,25 @@ static void round_alignment(Problem *problem, Role role)
     const int64_t length = is_input ? axis->input : axis->output;
     if (layout->strides[SPATIAL + WIDTH] == 1 &&
         (length % CELL != 0 || fal_dense_vector(layout, SPATIAL + WIDTH) < CELL))
-        layout->alignment = 2;
+        layout->alignment = (int)fal_type_size(layout->type);
+}
+
+/* With moments for each sample, no tile may span two. So the batch stays outside the axes. */
+static Problem arrange_each_sample(const Problem *problem)
+{
+    Problem sample = *problem;
+    sample.batch = 1;
+    sample = fal_arrange(&sample);
+    sample.batch = problem->batch;
+    for (Role role = 0; role < ROLES; role++)
+        sample.layouts[role].strides[BATCH] = problem->layouts[role].strides[BATCH];
+    return sample;
 }
 
 Problem fal_tiled_arrange(const Problem *problem)
 {
-    Problem arranged = fal_arrange(problem);
+    const bool by_sample = has_moments(problem) && !problem->batch_moments;
+    Problem arranged = by_sample ? arrange_each_sample(problem) : fal_arrange(problem);
     for (Role role = 0; role < ROLES && fal_is_sequence(&arranged); role++)
         if (has_batch(problem, role))
             round_alignment(&arranged, role);

@@ -1,4 +1,5 @@
 /* The host side of forward.cu and pack.cu. */
+#include "base/error.h"
 #include "base/integers.h"
 #include "cuda/device/views.h"
 #include "cuda/engines/tiled/engine.h"
@@ -24,6 +25,10 @@ static const char *check_limits(const Problem *problem, const Device *device)
     const char *reason = fal_tiled_check_limits(problem);
     if (reason)
         return reason;
+    if (problem->layouts[result_role(problem)].type != problem->type && has_epilogue(problem))
+        return "a float32 result takes no epilogue";
+    if (has_moments(problem) && problem->layouts[ADDEND].type)
+        return "it gives no moments beside an addend";
     if (source_channels(problem) * fal_problem_taps(problem) > MAX_K)
         return "a sum has too many terms to keep in the tensor cores";
     for (int i = 0; i < AXES && problem->pass == FAL_INPUT_GRAD; i++)
@@ -32,8 +37,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
     return NULL;
 }
 
-CONFIG_NAMES("depth", "height", "width", "mmas_m", "mmas_n", "bundles", "warps_n", "n_tiles",
-             "k_cells", "phases_in_n", "spread")
+CONFIG_NAMES_WITH_MOMENTS("depth", "height", "width", "mmas_m", "mmas_n", "bundles", "warps_n",
+                          "n_tiles", "k_cells", "phases_in_n", "spread")
 
 /* All that a plan's config leads to. */
 typedef struct {
@@ -180,6 +185,7 @@ static fal_status prepare(const Prepared *plan)
     fal_pack_describe(&state->launches, &state->pass.problem, state->pass.backward,
                       design.tiling.packed_words, &state->layout);
 
+    TRY(fal_moments_prepare(plan, moments_walk(&design.tiling), &state->params.moments));
     const Source source = main_source(&design);
     const Source pack_source = fal_pack_source("tiled_pack", plan->problem);
     return fal_acquire_with_borders(plan, &source, &pack_source);
@@ -192,11 +198,14 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     TiledForwardParams params = state->params;
     params.source = fal_tile_tensor(&pass->problem, operands, pass->source);
     params.weights = operands->packed;
-    return fal_launch_with_borders(plan, &pass->problem, &params.epilogue, operands);
+    params.moments.data = operands->workspace;
+    TRY(fal_launch_with_borders(plan, &pass->problem, &params.epilogue, operands));
+    return fal_moments_finish(plan, &params.moments, operands);
 }
 
 const Implementation fal_tiled_forward = {
-    .can = {CAN_16_BIT | CAN_STRICT | CAN_GEOMETRY | CAN_EPILOGUE, .min_arch = 80},
+    .can = {CAN_16_BIT | CAN_STRICT | CAN_GEOMETRY | CAN_EPILOGUE | CAN_MOMENTS | CAN_WIDE_RESULT,
+            .min_arch = 80},
     .state_size = sizeof(State),
     .check_limits = check_limits,
     .propose = fal_tiled_forward_propose,

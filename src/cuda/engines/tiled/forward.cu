@@ -10,7 +10,7 @@
 //
 // There is no pipeline within a block. Blocks are small instead, so that one's loads overlap
 // another's MMAs.
-#include "cuda/engines/tiled/store.cuh"
+#include "cuda/engines/tiled/moments.cuh"
 
 using I = Index<S>;
 
@@ -130,11 +130,15 @@ INLINE void store_box(const TiledForwardParams &p, u32 box, const WorkTile &work
         counts[1 + axis] = min(I(SIZES[axis]), (I(p.sizes[axis]) - first + step - 1) / step);
     }
     copy_box_out(p.epilogue, box, index, {STEPS[0], STEPS[1], STEPS[2], STEPS[3]}, counts);
+    if constexpr (HAS_MOMENTS)
+        write_moments(p.moments, box, channels.first, counts);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     fal_tiled_forward(const __grid_constant__ TiledForwardParams p)
 {
+    if constexpr (HAS_MOMENTS)
+        launch_dependents();
     const WorkTile work = work_tile_of(p, blockIdx.x);
     const int warp = threadIdx.x / WARP;
     const int warp_n = WARPS_N > 1 ? warp / WARPS_M : 0, first_strip = warp % WARPS_M * 16;

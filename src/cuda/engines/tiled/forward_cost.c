@@ -27,9 +27,11 @@ FITTED(FILLING_WARPS, 4.1);     /* fewer keep no unit busy */
 FITTED(PACK_CYCLES, 0.0098);    /* of the chip, for a byte */
 FITTED(SLACK, 1.2);             /* for the blocks that start first and end last */
 FITTED(HOPPER_MMA_CYCLES, 1.6);
-FITTED(OWN_L1_BYTES, 24e3);     /* of L1, that can never be shared memory */
-FITTED(VECTOR_INSTRUCTIONS, 7); /* to move a vector of the box to the result */
-FITTED(PLACE_INSTRUCTIONS, 35); /* to find where a thread's vectors go */
+FITTED(OWN_L1_BYTES, 24e3);      /* of L1, that can never be shared memory */
+FITTED(VECTOR_INSTRUCTIONS, 7);  /* to move a vector of the box to the result */
+FITTED(PLACE_INSTRUCTIONS, 35);  /* to find where a thread's vectors go */
+FITTED(MOMENTS_INSTRUCTIONS, 5); /* for the moments of a result */
+FITTED(MERGE_INSTRUCTIONS, 60);  /* of a warp, to merge them with the other warps' */
 FITTED(BORDER_PASSES, 3); /* border accumulation takes as long as moving its workspace so often */
 
 static Work load_work(const TiledTiling *tiling)
@@ -78,7 +80,7 @@ static double write_cycles(const TiledPass *pass, const TiledTiling *tiling)
 {
     const ResultBox *box = &tiling->box;
     const int64_t channels = pass->problem.groups * pass->result_channels;
-    const int64_t size = pass->padded ? 4 : 2;
+    const int64_t size = pass->result_bytes;
     const int64_t pixels = min64(box->sizes[3], pass->sizes[WIDTH]);
     const bool spread = tiling->tile.axes[WIDTH].lattice > 1;
     int64_t line = box->channels_inner ? channels : pass->sizes[WIDTH];
@@ -120,6 +122,18 @@ static Work store_work(const TiledPass *pass, const TiledConfig *config, const T
     };
 }
 
+static Work moments_work(const TiledTiling *tiling)
+{
+    const int *sizes = tiling->box.sizes;
+    const double results =
+        (double)ceil_div(sizes[0], WARP) * sizes[1] * sizes[2] * sizes[3]; /* of a lane */
+    return (Work){
+        .shared = results / 2,
+        .issue = (results * MOMENTS_INSTRUCTIONS + MERGE_INSTRUCTIONS * tiling->threads / WARP) *
+                 ISSUE_CYCLES,
+    };
+}
+
 static void add(Work *sum, Work work, double times)
 {
     sum->tensor += times * work.tensor;
@@ -148,7 +162,9 @@ double fal_tiled_forward_seconds(const TiledPass *pass, const Chip *chip, const 
     const double loads = tiling->k_tiles > 1 ? epilogues * tiling->k_tiles : 1;
     const Work load = load_work(tiling);
     const Work multiply = multiply_work(chip, config, tiling);
-    const Work store = store_work(pass, config, tiling, epilogues);
+    Work store = store_work(pass, config, tiling, epilogues);
+    if (config->moments)
+        add(&store, moments_work(tiling), 1);
     Work all = {.issue = warps * WARP_INSTRUCTIONS * ISSUE_CYCLES};
     add(&all, load, loads);
     add(&all, multiply, config->n_tiles);
@@ -159,7 +175,8 @@ double fal_tiled_forward_seconds(const TiledPass *pass, const Chip *chip, const 
     const double fetches = tile->load == LOAD_CELLS ? 1 : ceil((double)tile->bytes / held);
     const double steps =
         (double)config->n_tiles * (double)tiling->set_bytes / (double)tiling->step_bytes;
-    const double waits = BLOCK_CYCLES + loads * fetches * FETCH_CYCLES + epilogues * BOX_CYCLES +
+    const double waits = BLOCK_CYCLES + loads * fetches * FETCH_CYCLES +
+                         epilogues * (1 + config->moments) * BOX_CYCLES +
                          weights_miss(chip, tiling) * steps * MISS_CYCLES / tiling->ahead;
     const double life =
         waits + fmax(1, FILLING_WARPS / warps) *

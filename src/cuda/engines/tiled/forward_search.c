@@ -16,6 +16,7 @@ enum {
 };
 
 typedef struct {
+    const Problem *problem;
     TiledPass pass;
     PassAxis axes[AXES];
     const Chip *chip;
@@ -32,13 +33,15 @@ static bool offer(Search *search, const TiledConfig *config, TiledTiling *tiling
 {
     if (!fal_tiled_forward_tile(&search->pass, search->axes, search->chip, config, tiling))
         return false;
-    const double seconds = fal_tiled_forward_seconds(&search->pass, search->chip, config, tiling);
+    Candidate candidate = {config->config,
+                           fal_tiled_forward_seconds(&search->pass, search->chip, config, tiling),
+                           tiling->packed, .workspace = search->pass.workspace};
+    fal_moments_surcharge(search->problem, search->chip, moments_walk(tiling), &candidate);
     const int kind =
         config->spread ? 0 : 1 + (int)min64(ilogb(config->outputs[WIDTH] - 1) - 2, WIDTH_KINDS - 2);
     Candidate *best = &search->best[kind];
-    if (best->packed == 0 || seconds < best->seconds)
-        *best = (Candidate){config->config, seconds, tiling->packed,
-                            .workspace = search->pass.workspace};
+    if (best->packed == 0 || candidate.seconds < best->seconds)
+        *best = candidate;
     search->found++;
     return true;
 }
@@ -57,6 +60,7 @@ static int try_n_tiles(Search *search, TiledConfig config)
 {
     TiledTiling tiling;
     config.n_tiles = 1;
+    config.moments = has_moments(search->problem);
     if (!offer(search, &config, &tiling))
         return 0;
     const int resident = tiling.resident;
@@ -265,8 +269,10 @@ static int doubled_phases(const TiledPass *pass, int times)
 
 void fal_tiled_forward_propose(const Problem *problem, const Device *device, Shortlist *shortlist)
 {
-    Search search = {
-        .pass = fal_tiled_pass(problem), .chip = chip_of(device), .shortlist = shortlist};
+    Search search = {.problem = problem,
+                     .pass = fal_tiled_pass(problem),
+                     .chip = chip_of(device),
+                     .shortlist = shortlist};
     const TiledPass *pass = &search.pass;
     search.cells = (int)ceil_div((int64_t)pass->merged * pass->source_channels, CELL);
     try_phases(&search, 0);

@@ -72,8 +72,7 @@ static void choose_vectors(const TiledPass *pass, int block, bool dense_rows, Re
         box->vector = flat;
         box->addend_alike = flat_addend >= flat;
     }
-    if (pass->padded) /* 16 bytes of float32 */
-        box->vector = (int)min64(box->vector, CELL / 2);
+    box->vector = (int)min64(box->vector, CELL_BYTES / pass->result_bytes);
 }
 
 /* Repeats go along the dimension that has room for most, as long as all threads have work. */
@@ -114,7 +113,7 @@ static bool lay_out_box(const TiledPass *pass, const PassAxis axes[AXES], const 
     *box = (ResultBox){
         .bundle_channels = config->bundles || config->phases_in_n ? bundle : block_n,
         .channels_inner = fal_channels_inner(&problem->layouts[pass->result]),
-        .element_bytes = pass->padded || problem->layouts[ADDEND].type ? 4 : 2,
+        .element_bytes = problem->layouts[ADDEND].type ? 4 : pass->result_bytes,
     };
     box->sizes[0] = bundles * box->bundle_channels;
 
@@ -167,7 +166,8 @@ static bool share_memory(const Chip *chip, const TiledConfig *config, TiledTilin
 {
     const bool reused = config->n_tiles > 1 || tiling->serial_phases > 1;
     const int64_t box_at = reused ? round_up(tiling->tile.bytes, 128) : 0;
-    const int64_t bytes = max64(tiling->tile.bytes, box_at + tiling->box.bytes);
+    const int64_t merging = config->moments ? tiling->threads / WARP * MOMENTS_SCRATCH : 0;
+    const int64_t bytes = max64(tiling->tile.bytes, box_at + max64(tiling->box.bytes, merging));
     if (bytes > chip->shared_bytes)
         return false;
     tiling->box_at = (int)box_at;
@@ -178,6 +178,14 @@ static bool share_memory(const Chip *chip, const TiledConfig *config, TiledTilin
     tiling->resident = (int)min64(min64(by_memory, 16),
                                   min64((int64_t)warps * WARP, MAX_THREADS) / tiling->threads);
     return tiling->resident > 0;
+}
+
+/* They are read from a box of rounded results, 8 channels at a time. */
+static bool gives_moments(const TiledTiling *tiling)
+{
+    const ResultBox *box = &tiling->box;
+    return box->element_bytes == 2 && !box->flat && box->sizes[0] % CELL == 0 &&
+           tiling->serial_phases == 1;
 }
 
 bool fal_tiled_forward_tile(const TiledPass *pass, const PassAxis axes[AXES], const Chip *chip,
@@ -202,7 +210,7 @@ bool fal_tiled_forward_tile(const TiledPass *pass, const PassAxis axes[AXES], co
     const int step_words = config->mmas_n * (tile->bundle_cells > 1 ? 2 : 1);
     tiling->ahead = step_words <= 2 ? 3 : step_words <= 4 ? 2 : 1;
     tiling->step_bytes = (int64_t)step_words * WARP * 4;
-    if (!share_memory(chip, config, tiling))
+    if ((config->moments && !gives_moments(tiling)) || !share_memory(chip, config, tiling))
         return false;
 
     const int64_t block_n = (int64_t)config->n_tiles * config->warps_n * config->mmas_n * MMA_N;

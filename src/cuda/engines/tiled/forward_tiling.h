@@ -4,6 +4,7 @@
 
 #include "cuda/engines/tiled/pass.h"
 #include "cuda/runtime/gpu.h"
+#include "cuda/stages/epilogue_moments.h"
 
 enum { WARP_STRIPS = 16, MMA_N = 8, SECTOR_ELEMENTS = 16 };
 
@@ -19,6 +20,7 @@ typedef union {
         int32_t k_cells;       /* cells of a bundle in a K tile; 0 is im2col along the width */
         int32_t phases_in_n;   /* a decimal digit for each axis; 0 if phases are serial */
         int32_t spread;        /* a tile's outputs lie a dilation apart along the width too */
+        int32_t moments;       /* from the epilogue */
     };
 } TiledConfig;
 
@@ -55,6 +57,13 @@ typedef struct {
 static inline int phases_along(int phases_in_n, int axis)
 {
     return phases_in_n / (axis == DEPTH ? 100 : axis == HEIGHT ? 10 : 1) % 10;
+}
+
+/* Each block has one work tile. */
+static inline MomentsWalk moments_walk(const TiledTiling *tiling)
+{
+    return (MomentsWalk){tiling->work_tiles, tiling->work_tiles,
+                         (int64_t)tiling->n_blocks * tiling->bundle_blocks, 1};
 }
 
 /* False if the config does not fit the chip. `axes` are the pass's, for its `phases_in_n`. */

@@ -38,6 +38,7 @@ typedef struct {
     int source_channels, result_channels;      /* of a bundle */
     int k_tiles;
     PhaseRanges ranges[3];
+    PartialMoments moments;
 } TiledForwardParams;
 
 /* Tap t of the filter is at tap e of the tile for phase p, if

@@ -19,6 +19,7 @@ TiledPass fal_tiled_pass(const Problem *problem)
     };
     pass.workspace = fal_extend_to_borders(&pass.problem);
     pass.padded = pass.workspace > 0;
+    pass.result_bytes = (int)fal_type_size(pass.problem.layouts[pass.result].type);
     for (int i = 0; i < AXES; i++)
         pass.sizes[i] = backward ? pass.problem.axes[i].input : pass.problem.axes[i].output;
 

@@ -24,6 +24,7 @@ typedef struct {
     /* Arranged. With border accumulation it is the problem of the padded input. */
     Problem problem;
     bool backward, padded;
+    int result_bytes; /* of an element */
     Role source, result;
     int64_t sizes[AXES];                  /* of the result */
     int source_channels, result_channels; /* of a group */

@@ -69,12 +69,13 @@ struct Stager {
         UNROLL
         for (int i = 0; i < 2; i++) {
             const bool exists = columns[i].exists && columns[i].channel < channels.count;
-            const float bias = exists ? epilogue.bias(channels.first + columns[i].channel) : 0;
+            const ChannelTerms terms =
+                exists ? epilogue.terms(channels.first + columns[i].channel) : ChannelTerms{};
             UNROLL
             for (int j = 0; j < 2 * MMAS_M; j++) {
                 float &value = acc[j / 2][n][j % 2 * 2 + i];
-                value = STAGE_FLOATS ? epilogue.scale_and_bias(value, bias)
-                                     : epilogue.apply(value, bias, 0);
+                value = STAGE_FLOATS ? epilogue.scale_and_bias(value, terms)
+                                     : epilogue.apply(value, terms, 0);
             }
         }
     }
@@ -171,15 +172,29 @@ struct BoxView {
 
 // With FLAT, channels and width are one dense dimension, which counts as the width.
 constexpr int INNER = CHANNELS_INNER && !FLAT ? 0 : 3;
+constexpr int CHANNEL_DIM = FLAT ? 3 : 0;
+
+// The channels of a vector that starts `at` elements along CHANNEL_DIM.
+struct VectorChannels {
+    i64 first; // of the box
+    u32 at;
+
+    INLINE i64 of(int element) const
+    {
+        const u32 place = at + (CHANNELS_INNER || FLAT ? element : 0);
+        return first + (FLAT ? place % BOX_C : place);
+    }
+};
 
 INLINE void copy_vector_out(const EpilogueParams &result, u32 from, char *to, const char *addend,
-                            i64 pitch)
+                            i64 pitch, VectorChannels channels)
 {
     if constexpr (!STAGE_FLOATS) {
         *reinterpret_cast<Vector<u16, VECTOR> *>(to) = load_staged<u16>(from);
     } else if constexpr (FLOAT_RESULT) {
         *reinterpret_cast<Vector<float, VECTOR> *>(to) = load_staged<float>(from);
     } else {
+        const Epilogue epilogue(result);
         const Vector<float, VECTOR> acc = load_staged<float>(from);
         Vector<u16, VECTOR> bits;
         if constexpr (ADDEND_ALIKE)
@@ -188,7 +203,8 @@ INLINE void copy_vector_out(const EpilogueParams &result, u32 from, char *to, co
         for (int i = 0; i < VECTOR; i++) {
             const u16 added =
                 ADDEND_ALIKE ? bits.values[i] : *reinterpret_cast<const u16 *>(addend + i * pitch);
-            bits.values[i] = narrow(Epilogue(result).add_and_activate(acc.values[i], widen(added)));
+            const float weight = epilogue.activation_weight(channels.of(i));
+            bits.values[i] = narrow(epilogue.add_and_activate(acc.values[i], widen(added), weight));
         }
         *reinterpret_cast<Vector<u16, VECTOR> *>(to) = bits;
     }
@@ -213,6 +229,7 @@ INLINE void copy_box_out(const EpilogueParams &result, u32 box, const i64 (&inde
         const char *added = addend.start;
         bool inside = true;
         int left = 0;
+        VectorChannels channels = {index[1]};
         UNROLL
         for (int i = 0; i < 4; i++) {
             const int dim = INNER == 0 ? (4 - i) % 4 : 3 - i;
@@ -221,6 +238,8 @@ INLINE void copy_box_out(const EpilogueParams &result, u32 box, const i64 (&inde
             from += at * PITCHES[dim];
             to += at * out.pitches[dim];
             added += at * addend.pitches[dim];
+            if (dim == CHANNEL_DIM)
+                channels.at = at;
             if (dim == REPEATED)
                 left = limits[dim] - at;
             else
@@ -232,7 +251,8 @@ INLINE void copy_box_out(const EpilogueParams &result, u32 box, const i64 (&inde
         for (int i = 0; i < REPEATS; i++) {
             if (i * APART < left)
                 copy_vector_out(result, from + i * APART * PITCHES[REPEATED], to, added,
-                                addend.pitches[INNER]);
+                                addend.pitches[INNER], channels);
+            channels.at += REPEATED == CHANNEL_DIM ? APART : 0;
             to += APART * out.pitches[REPEATED];
             added += APART * addend.pitches[REPEATED];
         }
