@@ -14,6 +14,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch share
 jax = pytest.importorskip("jax")
 ours = pytest.importorskip("faltung.jax", exc_type=ImportError)
 jnp = jax.numpy
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})  # twice as quick
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def with_gradients(function, *arrays):
     def loss(*arrays):
         return jnp.square(function(*arrays)).sum()
 
-    return jax.jit(lambda *each: (function(*each), *jax.grad(loss, range(len(each)))(*each)))(
+    return jit(lambda *each: (function(*each), *jax.grad(loss, range(len(each)))(*each)))(
         *arrays
     )
 
@@ -79,7 +80,7 @@ def test_second_gradients_and_vmap(integers):
             slopes = jax.grad(lambda *each: jnp.square(function(*each)).sum(), (0, 1))(x, w)
             return sum(jnp.square(slope).sum() for slope in slopes)
 
-        return jax.jit(jax.vmap(jax.grad(penalty), (None, 0)))
+        return jit(jax.vmap(jax.grad(penalty), (None, 0)))
 
     found = penalties(partial(ours.conv, stride=2, precision="strict"))(w, xs)
     with jax.default_device(cpu := jax.devices("cpu")[0]):

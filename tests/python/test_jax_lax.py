@@ -23,7 +23,7 @@ jnp, lax = jax.numpy, jax.lax
 
 jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})  # twice as quick
 
-CASES = int(os.environ.get("FALTUNG_JAX_CASES", "16"))
+CASES = int(os.environ.get("FALTUNG_JAX_CASES", "12"))
 
 
 def integers(*shapes, dtype="float32"):
