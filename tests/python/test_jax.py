@@ -28,9 +28,7 @@ def with_gradients(function, *arrays):
     def loss(*arrays):
         return jnp.square(function(*arrays)).sum()
 
-    return jit(lambda *each: (function(*each), *jax.grad(loss, range(len(each)))(*each)))(
-        *arrays
-    )
+    return jit(lambda *each: (function(*each), *jax.grad(loss, range(len(each)))(*each)))(*arrays)
 
 
 def assert_all_equal(found, expected):
@@ -70,6 +68,16 @@ def test_transposed_layers_and_named_padding(integers, dtype):
         faltung.conv_weight_grad(x, dy, w.shape, transposed=True, **options),
     ]
     assert_all_equal([y, *backward(dy)], expected)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular", "symmetric"])
+def test_padding_modes(integers, mode):
+    x, w = integers(1, 2, 6), integers(2, 2, 5)
+    name = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    padded = np.pad(x, [(0, 0), (0, 0), (2, 2)], name)
+    assert_array_equal(
+        ours.conv(x, w, padding=2, padding_mode=mode), faltung.conv(padded, np.array(w))
+    )
 
 
 def test_second_gradients_and_vmap(integers):

@@ -61,7 +61,7 @@ def as_one_call(
     **parameters: Any,
 ) -> tuple[Any, int]:
     """JAX's batching rule. The mapped axis comes first in the result."""
-    array, axis = next(pair for pair in zip(operands, mapped, strict=True) if pair[1] is not None)
+    array, axis = next((operands[i], axis) for i, axis in enumerate(mapped) if axis is not None)
     first = [each for at, each in enumerate(_mesh.spec_of(operands[0])) if at != mapped[0]]
     spec = _mesh.result_spec(first, parameters["layer"].layout, parameters["result"])
     call = functools.partial(_merged_call, bind, mapped, array.shape[axis], **parameters)

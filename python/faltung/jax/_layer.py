@@ -50,7 +50,7 @@ class Layer(NamedTuple):
 def describe(layout: Layout, options: Mapping[str, Any]) -> Layer:
     """From arguments in any of the forms that faltung.conv takes."""
     axes = len(layout.x) - 2
-    fields = dict(options, groups=int(options["groups"]))
+    fields: dict[str, Any] = dict(options, groups=int(options["groups"]))
     for name in "stride", "dilation", "output_padding":
         fields[name] = tuple(map(int, _shapes.per_axis(name, options[name], axes)))
     if not isinstance(options["padding"], str):

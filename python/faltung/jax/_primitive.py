@@ -6,7 +6,7 @@ parameters are the `layer`, and the role (`result`) and `shape` of what it compu
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -45,7 +45,7 @@ def _result_type(first: Any, *_: Any, layer: Layer, result: str, shape: Integers
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> tuple[Any, Any]:
     bind = functools.partial(conv_p.bind, **parameters)
     result = bind(*operands)
-    partials = (
+    partials: tuple[Callable[[Any], Any], ...] = (
         lambda tangent: bind(tangent, operands[1]),
         lambda tangent: bind(operands[0], tangent),
         lambda tangent: _spread_bias(tangent, parameters["layer"], jax.typeof(result)),
