@@ -35,7 +35,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--stride", type=_per_axis, default=1, metavar="N")
     add("--dilation", type=_per_axis, default=1, metavar="N")
     add("--padding", type=_padding, default=0, help=f"N, 0:1x2:2 by side, {', '.join(PADDINGS)}")
-    add("--padding-mode", default="zeros", choices=("zeros", "reflect", "replicate", "circular"))
+    add(
+        "--padding-mode",
+        default="zeros",
+        choices=("zeros", "reflect", "replicate", "circular", "symmetric"),
+    )
     add("--groups", type=positive, default=1, metavar="COUNT")
     add("--flip", action="store_true", help="true convolution instead of cross-correlation")
     add("--transposed", action="store_true", help="weights are (in, out / groups, taps...)")

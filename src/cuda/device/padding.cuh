@@ -60,10 +60,10 @@ INLINE Span<Index> copies_of(Index position, Index size, int padding_mode, int s
 {
     const Index edge = side < 0 ? 0 : size - 1;
     Span<Index> span = {position, position};
-    if (side != 0 && padding_mode == PAD_CIRCULAR)
+    if (padding_mode == PAD_SYMMETRIC)
+        span.first = span.last = side == 0 ? position : 2 * edge + side - position;
+    else if (side != 0 && padding_mode == PAD_CIRCULAR)
         span = {position + side * size, position + side * size};
-    else if (side != 0 && padding_mode == PAD_SYMMETRIC)
-        span = {2 * edge + side - position, 2 * edge + side - position};
     else if (side != 0 && (position == edge) != (padding_mode == PAD_REPLICATE))
         span = {1, 0};
     else if (side != 0 && padding_mode == PAD_REFLECT)

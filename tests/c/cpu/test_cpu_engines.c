@@ -141,13 +141,58 @@ static void every_config_of_depthwise_layers_in_whole_vectors(void **state)
     }
 }
 
+/* Every other one is a box. Padding may be of any width. */
+static bool try_filter(Problem *problem, int number)
+{
+    if (!try_problem(problem, NARROW_GROUPS, FAL_FORWARD))
+        return false;
+    problem->groups = draw(0, 2) ? 1 : 2;
+    problem->in_channels = problem->out_channels = 1;
+    problem->padding_mode = (fal_padding_mode)draw(FAL_PAD_ZEROS, FAL_PAD_SYMMETRIC);
+    problem->padding_filled = problem->padding_mode == FAL_PAD_ZEROS;
+    problem->skips_zero_taps = draw(0, 1);
+    const int64_t along = draw(DEPTH, WIDTH);
+    for (int a = 0; a < AXES; a++) {
+        Axis *axis = &problem->axes[a];
+        const int64_t taps = a == along ? draw(2, 70) : number % 2 ? 1 : draw(1, 2);
+        *axis = (Axis){axis->input, axis->input, taps, 1, 1, draw(0, taps - 1)};
+    }
+    return fal_problem_flops(problem) <= MAX_PRODUCTS;
+}
+
+static void every_config_of_filters(void **state)
+{
+    Bench *bench = *state;
+    for (int number = 0; number < 60; number++) {
+        Problem problem;
+        while (!try_filter(&problem, number))
+            continue;
+        Sample sample = draw_sample(&problem, (Arrangement)draw(ANY_STRIDES, CHANNELS_LAST));
+        sample.problem.scaled = sample.operands.alpha != 1;
+        sample.operands.padding_value = 2;
+        for (int a = 0; a < AXES && number % 2; a++)
+            sample.problem.layouts[WEIGHT].strides[SPATIAL + a] = 0;
+        poison_one_element(&sample);
+        compute_reference(&sample);
+        for (Isa isa = 0; isa < ISAS; isa++) {
+            if (bench->devices[isa])
+                check_configs(bench->devices[isa], &fal_cpu_depthwise, &sample);
+            if (bench->devices[isa] && number % 2)
+                check_configs(bench->devices[isa], &fal_cpu_box, &sample);
+        }
+        free_sample(&sample);
+    }
+}
+
+/* Those that have no gradients are for boxes and for norms. */
 static void every_engine_serves_every_pass(void **state)
 {
     Bench *bench = *state;
     sweep(bench, 270, FAL_PRECISION_DEFAULT, false);
     for (Isa isa = 0; isa < ISAS; isa++)
-        for (int row = 0; row < MAX_ENGINES; row++)
-            for (int pass = 0; pass < PRODUCT_PASSES; pass++)
+        for (int row = 0; fal_cpu_engines[row]; row++)
+            for (int pass = 0;
+                 pass < PRODUCT_PASSES && fal_cpu_engines[row]->passes[FAL_INPUT_GRAD]; pass++)
                 assert_int_equal(bench->runs[isa][row][pass] > 0, bench->present[isa][row]);
 }
 
@@ -202,6 +247,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_engine_serves_every_pass),
         cmocka_unit_test(every_config_of_depthwise_layers_in_whole_vectors),
+        cmocka_unit_test(every_config_of_filters),
         cmocka_unit_test(small_integers_are_exact_under_strict),
         cmocka_unit_test(nan_and_infinity_reach_only_their_own_sums_under_strict),
     };

@@ -110,16 +110,21 @@ static bool index_of(const Array *array, int64_t number, int64_t index[DIMS])
     return number == 0;
 }
 
-/* Or -1 in zero padding. */
+/* Or -1 for the padding value. */
 static int64_t padded_position(int64_t position, int64_t size, fal_padding_mode mode)
 {
     if (position >= 0 && position < size)
         return position;
-    if (mode == FAL_PAD_REFLECT)
-        return position < 0 ? -position : 2 * (size - 1) - position;
-    if (mode == FAL_PAD_REPLICATE)
+    if (mode == FAL_PAD_ZEROS)
+        return -1;
+    if (mode == FAL_PAD_REPLICATE || size == 1)
         return position < 0 ? 0 : size - 1;
-    return mode == FAL_PAD_CIRCULAR ? (position + size) % size : -1;
+    if (mode == FAL_PAD_CIRCULAR)
+        return modulo(position, size);
+    const int64_t repeats_edge = mode == FAL_PAD_SYMMETRIC;
+    while (position < 0 || position >= size)
+        position = (position < 0 ? -repeats_edge : 2 * (size - 1) + repeats_edge) - position;
+    return position;
 }
 
 /* One product joins three elements, and the pass says which of them gains the other two. */
@@ -129,15 +134,18 @@ static void add_product(const Sample *sample, const int64_t output[DIMS],
     const Problem *problem = &sample->problem;
     const int64_t group = weight[0] / problem->out_channels;
     int64_t input[DIMS] = {output[BATCH], group * problem->in_channels + weight[1]};
+    bool blank = false;
     for (int dim = SPATIAL; dim < DIMS; dim++) {
         const Axis *axis = &problem->axes[dim - SPATIAL];
         const int64_t at = output[dim] * axis->stride + weight[dim] * axis->dilation - axis->before;
         input[dim] = padded_position(at, axis->input, problem->padding_mode);
-        if (input[dim] < 0)
-            return;
+        blank |= input[dim] < 0;
     }
-    double *const factors[] = {element(sample, INPUT, input), element(sample, WEIGHT, weight),
-                               element(sample, OUTPUT, output)};
+    double padding = sample->operands.padding_value;
+    double *const factors[] = {blank ? &padding : element(sample, INPUT, input),
+                               element(sample, WEIGHT, weight), element(sample, OUTPUT, output)};
+    if ((blank && !problem->padding_filled) || (problem->skips_zero_taps && *factors[WEIGHT] == 0))
+        return;
     const Role result = result_role(problem);
     *factors[result] += *factors[(result + 1) % 3] * *factors[(result + 2) % 3];
 }
