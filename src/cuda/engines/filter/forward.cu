@@ -8,25 +8,6 @@ using Accumulators = Real[ROWS][CHUNK];
 
 constexpr int ROW_STEP = FLAT ? threads(2) : PITCH; // chunks between those of a thread
 
-template <int VALUE>
-struct Constant {
-    static constexpr int value = VALUE;
-};
-
-// Calls visit(first tap, Constant<taps>) for the units of a stage that has `count` taps.
-template <int AXIS, class Visit>
-INLINE void each_unit(int count, Visit visit)
-{
-    constexpr int WHOLE = unit(AXIS), REST = taps(AXIS) % WHOLE;
-    int first = 0;
-    NO_UNROLL
-    for (; first + WHOLE <= count; first += WHOLE)
-        visit(first, Constant<WHOLE>{});
-    if constexpr (REST > 0)
-        if (first < count)
-            visit(first, Constant<REST>{});
-}
-
 template <int HEIGHT, int WIDTH>
 INLINE void multiply_unit(Accumulators &acc, const Chunk *source, const Real *first_weight)
 {
@@ -73,7 +54,34 @@ INLINE void multiply_unit_skipping(Accumulators &acc, const Chunk *source, const
     }
 }
 
-// Sets the accumulators to the sums of one stage. `source` is the thread's first chunk.
+// Goes through the units from AXIS on. HEIGHT and WIDTH are their taps along the two axes before
+// it.
+template <bool SKIPPING, int AXIS, int HEIGHT = 1, int WIDTH = 1>
+INLINE void multiply_units(Accumulators &acc, const Chunk *source, const Real *weights,
+                           const int (&counts)[3])
+{
+    if constexpr (AXIS < 3) {
+        constexpr int WHOLE = unit(AXIS), REST = taps(AXIS) % WHOLE;
+        constexpr int SOURCE_STEP = AXIS == 2   ? WHOLE * PIXEL / CHUNK
+                                    : AXIS == 1 ? WHOLE * PITCH
+                                                : extent(1) * PITCH;
+        constexpr int WEIGHT_STEP = WHOLE * (AXIS < 2 ? stage(2) : 1) * (AXIS < 1 ? stage(1) : 1);
+        int left = counts[AXIS];
+        NO_UNROLL
+        for (; left >= WHOLE; left -= WHOLE, source += SOURCE_STEP, weights += WEIGHT_STEP)
+            multiply_units<SKIPPING, AXIS + 1, WIDTH, WHOLE>(acc, source, weights, counts);
+        if constexpr (REST > 0)
+            if (left > 0)
+                multiply_units<SKIPPING, AXIS + 1, WIDTH, REST>(acc, source, weights, counts);
+    } else if constexpr (SKIPPING) {
+        multiply_unit_skipping(acc, source, weights, HEIGHT, WIDTH);
+    } else {
+        multiply_unit<HEIGHT, WIDTH>(acc, source, weights);
+    }
+}
+
+// Sets the accumulators to the sums of one stage, which has `counts` taps. `source` is the thread's
+// first chunk.
 template <bool SKIPPING>
 INLINE void multiply_stage(Accumulators &acc, const Chunk *source, const Real *weights,
                            const int (&counts)[3])
@@ -81,20 +89,7 @@ INLINE void multiply_stage(Accumulators &acc, const Chunk *source, const Real *w
     UNROLL
     for (int i = 0; i < ROWS * CHUNK; i++)
         acc[i / CHUNK][i % CHUNK] = 0;
-    NO_UNROLL
-    for (int z = 0; z < counts[0]; z++) {
-        each_unit<1>(counts[1], [&](int y, auto height) {
-            each_unit<2>(counts[2], [&](int x, auto width) {
-                constexpr int HEIGHT = decltype(height)::value, WIDTH = decltype(width)::value;
-                const Chunk *from = source + (z * extent(1) + y) * PITCH + x * PIXEL / CHUNK;
-                const Real *first = weights + (z * stage(1) + y) * stage(2) + x;
-                if constexpr (SKIPPING)
-                    multiply_unit_skipping(acc, from, first, HEIGHT, WIDTH);
-                else
-                    multiply_unit<HEIGHT, WIDTH>(acc, from, first);
-            });
-        });
-    }
+    multiply_units<SKIPPING, 0>(acc, source, weights, counts);
 }
 
 // A zero tap changes a sum only by making a NaN of it, so only then does it pay to skip them.
