@@ -102,6 +102,7 @@ def ragged():
         "n=1 cin=3 cout=5 size=3x9x15 taps=3 padding=1",
         "n=1 cin=1021 cout=43 size=7x7 taps=3 padding=1 dtype=bfloat16",
         "n=1 cin=9 cout=9 groups=9 size=7x19x37 taps=5 padding=2 dtype=float16 x=last y=last",
+        "n=1 size=37x131 taps=1x67 padding=same padding_mode=symmetric",
     ]
     return [Case.parse(f"forward {line} via=plan") for line in lines]
 

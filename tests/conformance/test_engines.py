@@ -12,20 +12,25 @@ from .case import PASSES, RESULT, Case
 from .families import fused, in_passes, small, varied
 from .harness import affordable
 from .test_dense import LAYERS
+from .test_filters import BOXES
 from .test_floats import KINDS, ORDINARY
 from .test_wide_depthwise import SMALL
-from .trial import NORM, OPT_IN, Trial, engines_of
+from .trial import FOR_FILTERS, NORM, OPT_IN, Trial, engines_of
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120")
 HOPPER_ONLY = {"halo", "implicit"}
 SAMPLE = [*LAYERS[:14], *SMALL[:2], *small(24, seed=1), ORDINARY[0]]
 
 
+def passes_of(engines):
+    return {(e, p) for e in engines for p in PASSES if p == "forward" or e not in FOR_FILTERS}
+
+
 @pytest.mark.real_device
 def test_every_engine_serves_every_pass(device):
     served = {
         (engine, case.compute)
-        for case in in_passes(SAMPLE)
+        for case in [*in_passes(SAMPLE), BOXES[0]]
         if affordable(case, device)
         for engine, _ in Trial(case, device).candidates()
     }
@@ -34,13 +39,13 @@ def test_every_engine_serves_every_pass(device):
         engines -= {"tiled", "banded"}
     if device != "cpu" and "architecture: sm_90" not in faltung.info(device):
         engines -= HOPPER_ONLY
-    assert served == {(engine, p) for engine in engines for p in PASSES}
+    assert served == passes_of(engines)
 
 
 def requests_by_engine(architecture):
     """For each engine and pass, requests that force the engine on cases that it serves."""
     found = {}
-    for case in fused(in_passes([case for case in SAMPLE if case.n], RESULT)):
+    for case in fused([*in_passes([case for case in SAMPLE if case.n], RESULT), BOXES[0]]):
         if affordable(case, "cpu"):
             trial = Trial(case, "cpu")
             for engine in dict(
@@ -54,9 +59,7 @@ def requests_by_engine(architecture):
 def test_every_gpu_engine_serves_every_pass(architecture):
     engines = set(native.algorithms(architecture)) - OPT_IN - {NORM}
     engines -= set() if architecture == "sm_90" else HOPPER_ONLY
-    assert set(requests_by_engine(architecture)) >= {
-        (engine, p) for engine in engines for p in PASSES
-    }
+    assert set(requests_by_engine(architecture)) >= passes_of(engines)
 
 
 @pytest.mark.parametrize("name", sorted(HOPPER_ONLY))

@@ -35,6 +35,9 @@ NONLOCAL = {"fft", "winograd", "cudnn"}
 # The GPU's engines that call a vendor's library, whose kernels the simulator cannot run.
 VENDORS = {"cudnn", "fft", "gemm"}
 
+# The engines that serve only the forward pass of filters.
+FOR_FILTERS = {"filter", "box"}
+
 # The engine of norms and moments, which have their own cases in norms/.
 NORM = "norm"
 

@@ -58,6 +58,10 @@ def calls():
     moments = Sketch("sm_90", "float32", (2, 1, 64), (64, 64, 1))
     for engine in ("halo", "implicit", "tiled"):
         yield with_field(halves(engine, batch=1000, moments=moments)["forward"], "moments")
+    signal = Sketch("sm_90", "float32", (1, 1, 4096), (0, 0, 1))
+    box = Sketch("sm_90", "float32", (1, 1, 3000), (0, 0, 0))
+    for engine in ("filter", "box"):
+        yield functools.partial(faltung.conv, signal, box, skip_zero_taps=True, algorithm=engine)
     yield with_field(halves("depthwise", channels=1024, groups=32)["forward"], "packed")
     yield from (halves(engine, padding_mode="reflect")["input"] for engine in ("tiled", "fft"))
 

@@ -6,10 +6,12 @@ from ..conformance.case import PASSES
 from ..conformance.families import dense, fused, grouped, in_passes, in_turn, small, varied
 from ..conformance.harness import check
 from ..conformance.test_epilogue import FUSED, assert_right, fused_jobs
+from ..conformance.test_filters import BOXES, LARGE, PHOTOS
 from ..conformance.test_floats import KINDS, in_orders
 from ..conformance.test_floats import LAYERS as FLOATS
 from ..conformance.test_locality import SPARSE
-from ..conformance.trial import Trial, engines_of
+from ..conformance.test_padding import WIDE
+from ..conformance.trial import FOR_FILTERS, Trial, engines_of
 
 pytestmark = pytest.mark.simulated
 
@@ -36,11 +38,20 @@ def sample(engine, compute):
 
 @pytest.mark.parametrize("compute", PASSES)
 def test_every_engine(gpu, compute, monkeypatch):
-    for engine in engines_of("sim"):
+    for engine in sorted(set(engines_of("sim")) - FOR_FILTERS):
         monkeypatch.setenv("FALTUNG_TEST_ENGINES", engine)
         cases = sample(engine, compute)
         assert cases, f"{engine} serves none of the layers"
         check([*varied(cases[:1], data="integers"), *fused(cases[1:])], "sim")
+
+
+@pytest.mark.in_full("filter", "box", "depthwise")
+def test_filters(gpu):
+    hazards = {"skip_zero_taps": True, "data": "non_finite"}
+    check([PHOTOS[0], LARGE[2].but(**hazards)], "sim", engines=["filter"])
+    check(varied(BOXES[:2], data="non_finite"), "sim", engines=["box"])
+    check([PHOTOS[3].but(**hazards)], "sim", engines=["depthwise"])
+    check(in_passes([WIDE[2].but(padding_mode="symmetric")]), "sim", engines=["direct"])
 
 
 def test_structural_zeros_spread_no_nan(gpu, monkeypatch):
