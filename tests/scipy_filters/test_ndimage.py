@@ -70,8 +70,7 @@ def test_random_filters_along_an_axis(place, rng):
 def test_random_gaussians(place, rng):
     for _ in place.cases(150):
         x, axes = draw_input(rng, 5)
-        output = draw_output(rng, x)
-        orders = (0, 0, 1, 2, 3) if np.dtype(output or x.dtype).kind in "fc" else (0,)
+        output, orders = draw_output(rng, x), (0, 0, 0, 1, 2, 3)
         place.check(
             *(ndimage, "gaussian_filter", x, [pick(rng, 0, 0.5, 1, 2.5) for _ in axes]),
             *([pick(rng, *orders) for _ in axes], output, [pick(rng, *MODES) for _ in axes]),

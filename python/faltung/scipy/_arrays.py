@@ -16,6 +16,10 @@ Array: TypeAlias = Any
 Type: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
+INT64 = np.dtype(np.int64)
+
 
 class NumPy:
     name = "NumPy"
@@ -62,8 +66,36 @@ class NumPy:
     def may_overlap(self, first: Array, second: Array) -> bool:
         return bool(self.xp.may_share_memory(first, second))
 
+    def view(self, array: Array, dtype: Type) -> Array:
+        """A dense array's bytes as another type."""
+        return array.view(dtype)
 
-class CuPy(NumPy):
+    def bounds(self, array: Array) -> tuple[float, float]:
+        """The least and the greatest value of a real array, or NaNs. This waits for a GPU."""
+        return float(array.min()), float(array.max())
+
+    def look_up(self, table: Array, places: Array, out: Array) -> None:
+        table.take(places, out=out, mode="clip")  # the default mode would work on a copy
+
+    def truncate(self, values: Array, out: Array) -> None:
+        """Stores reals as integers, and wraps around. A direct cast might saturate instead."""
+        np.positive(values, out=out, dtype=INT64, casting="unsafe")
+
+
+class _Foreign(NumPy):
+    """What CuPy and PyTorch do alike."""
+
+    def is_writable(self, array: Array) -> bool:
+        return True
+
+    def look_up(self, table: Array, places: Array, out: Array) -> None:
+        self.xp.take(self.dense(table, FLOAT64), places, out=out)
+
+    def truncate(self, values: Array, out: Array) -> None:
+        out[...] = self.dense(values, INT64)
+
+
+class CuPy(_Foreign):
     name = "CuPy"
 
     def __init__(self, device: int) -> None:
@@ -82,16 +114,13 @@ class CuPy(NumPy):
     def is_dense(self, array: Array, dtype: Type) -> bool:
         return bool(array.dtype == dtype and array.flags.c_contiguous)
 
-    def is_writable(self, array: Array) -> bool:
-        return True
-
     def dense(self, array: Array, dtype: Type) -> Array:
         if isinstance(array, np.ndarray):
             return self.xp.asarray(NUMPY.dense(array, dtype))
         return super().dense(array, dtype)
 
 
-class PyTorch(NumPy):
+class PyTorch(_Foreign):
     name = "PyTorch"
 
     def __init__(self, device: Any) -> None:
@@ -130,10 +159,8 @@ class PyTorch(NumPy):
         return self.empty((), dtype).fill_(value).expand(shape)
 
     def is_dense(self, array: Array, dtype: Type) -> bool:
-        return array.dtype is self.theirs[dtype] and array.is_contiguous() and not array.is_neg()
-
-    def is_writable(self, array: Array) -> bool:
-        return True
+        is_lazy = array.is_neg() or array.is_conj()
+        return array.dtype is self.theirs[dtype] and array.is_contiguous() and not is_lazy
 
     def dense(self, array: Array, dtype: Type) -> Array:
         if isinstance(array, np.ndarray):
@@ -148,6 +175,14 @@ class PyTorch(NumPy):
     def may_overlap(self, first: Array, second: Array) -> bool:
         a, b = first.untyped_storage(), second.untyped_storage()
         return bool(-b.nbytes() < b.data_ptr() - a.data_ptr() < a.nbytes())
+
+    def view(self, array: Array, dtype: Type) -> Array:
+        return array.view(self.theirs[dtype])
+
+    def bounds(self, array: Array) -> tuple[float, float]:
+        if self.type_of(array).kind == "u" and array.itemsize > 1:  # these have no `min`
+            array = self.dense(array, FLOAT64)
+        return super().bounds(array)
 
 
 Library: TypeAlias = NumPy

@@ -10,14 +10,11 @@ import numpy as np
 
 from .._C import CONV, UnsupportedError
 from .._frameworks import Arguments, framework_of
-from ._arrays import Array, Library, Shape, Type
+from ._arguments import remember
+from ._arrays import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, Library, Shape, Type
 
 # For each axis of an array: the padding before and after it, or None if it is not filtered.
 Padding: TypeAlias = tuple[tuple[int, int] | None, ...]
-
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
-INT64 = np.dtype(np.int64)
 
 MAX_AXES = 3
 # A last axis that is not filtered, and is shorter than this, is too short for a row of vectors.
@@ -29,7 +26,7 @@ NEGLIGIBLE = float(np.finfo(np.float64).eps)
 class Layer(NamedTuple):
     """A filter as a layer. The arrays' axes are put in `order`, and merged into these shapes."""
 
-    taps: Shape  # of w as it is given
+    given: tuple[Shape, Shape, Shape, Padding]  # the arguments of layer_of
     broadcast: Shape | None  # the shape that x takes first, if several filters share it
     order: Shape | None  # None if they are in order
     x: Shape
@@ -38,6 +35,10 @@ class Layer(NamedTuple):
     channels_last: bool  # the shapes end in the channels
     padding: tuple[tuple[int, int], ...]
     groups: int
+
+    @property
+    def taps(self) -> Shape:
+        return self.given[1]
 
 
 def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
@@ -50,7 +51,8 @@ def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
     channels = [axis for axis in others if w[axis] > 1]
     batch = [axis for axis in others if w[axis] == 1]
     spatial = [[axis] for axis in filtered]
-    given, x = x, tuple(out[axis] if axis in channels else n for axis, n in enumerate(x))
+    given = x, w, out, padding
+    x = tuple(out[axis] if axis in channels else n for axis, n in enumerate(x))
 
     def size(shape: Shape, axes: list[int]) -> int:
         return math.prod(shape[axis] for axis in axes)
@@ -77,8 +79,8 @@ def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
     order = [axis for axes in merged for axis in axes]
     single = [axis for axis in range(len(x)) if axis not in order]
     return Layer(
-        w,
-        None if x == given else x,
+        given,
+        None if x == given[0] else x,
         None if order == sorted(order) else (*single, *order),
         tuple(size(x, axes) for axes in merged),
         tuple(size(w, axes) for axes in merged),
@@ -119,6 +121,12 @@ def correlate_complex(
     """The same for a complex `out`, from the real and imaginary parts of `x`, `w` or both."""
     real = library.type_of(out.real)
     fill = complex(options.get("padding_value", 0))
+    if library.type_of(w) == real and not fill:
+        x, out = (library.view(array.reshape(-1), real) for array in (x, out))
+        pairs = _layer_of_pairs(*layer.given)
+        x, out = x.reshape(pairs.given[0]), out.reshape(pairs.given[2])
+        correlate(library, x, w, out, pairs, options | {"padding_value": 0})
+        return
     xs, ws = _parts(library, x, real), _parts(library, w, real)
     sums: dict[int, Array] = {}
     for (i, x_part), (j, w_part) in itertools.product(enumerate(xs), enumerate(ws)):
@@ -130,6 +138,12 @@ def correlate_complex(
             sums[i ^ j] = library.empty(out.shape, real)
         correlate(library, x_part, w_part, sums[i ^ j], layer, term)
     out.real[...], out.imag[...] = sums[0], sums[1]
+
+
+@remember
+def _layer_of_pairs(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
+    """To real weights, the two parts of a complex number are one more axis."""
+    return layer_of((*x, 2), (*w, 1), (*out, 2), (*padding, None))
 
 
 def _parts(library: Library, array: Array, real: Type) -> list[Array]:
@@ -177,13 +191,3 @@ def work_of(x: Type, w: Type, single: bool) -> Work:
     return Work(
         both if x.kind == "c" else real, both if w.kind == "c" else real, both, correlate_complex
     )
-
-
-def largest(array: Array) -> float:
-    """The greatest magnitude in a real array, or NaN if it has one. This waits for a GPU."""
-    return max(float(array.max()), -float(array.min()))
-
-
-def store_integers(library: Library, sums: Array, out: Array) -> None:
-    """Truncates, and wraps around as SciPy does. A direct cast would saturate on a GPU."""
-    out[...] = library.dense(sums, INT64)

@@ -10,19 +10,8 @@ import numpy as np
 
 from .._C import UnsupportedError
 from ._arguments import ArgumentError
-from ._arrays import Array, Library, Shape, Type, library_of
-from ._correlate import (
-    COMPLEX64,
-    FLOAT64,
-    INT64,
-    Layer,
-    Work,
-    correlate,
-    is_supported,
-    largest,
-    store_integers,
-    work_of,
-)
+from ._arrays import COMPLEX64, FLOAT64, INT64, Array, Library, Shape, Type, library_of
+from ._correlate import Layer, Work, correlate, is_supported, work_of
 
 # Up to this magnitude, a sum in float64 is off by far less than 1.
 MAX_INTEGER_SUM = 2.0**44
@@ -53,7 +42,7 @@ def run(library: Library, x: Array, passes: Sequence[Pass], output: Any, cval: A
     if not passes or 0 in x.shape:
         result = _copy(library, x, wanted)
     elif wanted.kind in "biu":
-        result = _run_for_integers(library, library.dense(x, FLOAT64), passes, wanted, fill)
+        result = _run_for_integers(library, x, passes, wanted, fill)
     else:
         work = work_of(given, weight_type, single and _fit_float32(passes, weight_type, fill))
         result = _run_for_reals(library, library.dense(x, work.x), passes, out, work, fill)
@@ -170,44 +159,53 @@ def _run_for_integers(
 ) -> Array:
     """Each pass sums in float64, and truncates to the output's type. SciPy's bool is a byte."""
     stored = library.empty(x.shape, np.dtype(np.uint8) if wanted.kind == "b" else wanted)
-    sums = library.empty(x.shape, FLOAT64)
+    reals, sums = library.empty((2, *x.shape), FLOAT64)
     for index, each in enumerate(passes):
-        x = library.dense(stored, FLOAT64) if index else x
         options, taps = _options(each, fill), math.prod(each.layer.taps)
         if each.weights is None:
             w, gain = library.constant(1, (taps,), FLOAT64), float(taps)
         else:
             w = library.dense(each.weights, FLOAT64)
             gain = float(abs(w).sum())
-        if not (largest(x) + abs(options.get("padding_value", 0))) * gain < MAX_INTEGER_SUM:
+        low, high = library.bounds(x)
+        if not (max(high, -low) + abs(options.get("padding_value", 0))) * gain < MAX_INTEGER_SUM:
             raise UnsupportedError("sums for an integer output must be finite and below 2^44")
+
         # Elsewhere a difference of 1 from SciPy's result is allowed.
         must_agree = wanted.kind == "b" or index < len(passes) - 1
         if each.weights is None:  # rounded up, so that a whole mean is never truncated
-            options = options | {"alpha": math.nextafter(1 / gain, 1)}
-        elif each.smooth and (ties := _break_ties(library, x, each)) is not None:
-            options = options | {"addend": ties}
+            options = options | {"alpha": math.nextafter(1 / taps, 1)}
+        elif (table := _tie_breakers(each, int(low), int(high))) is not None:
+            if table.min() == table.max():  # as for most values of sigma
+                sums[...] = float(table[0])
+            else:
+                places = library.view(reals, INT64)
+                places[...] = x
+                places -= int(low)
+                library.look_up(table, places, sums)
+            options = options | {"beta": 1}
         elif must_agree and (each.smooth or (wanted.kind == "b" and bool((w != w.round()).any()))):
             raise UnsupportedError("the result would hang on SciPy's rounding; use a float output")
-        correlate(library, x, w, sums, each.layer, options)
-        store_integers(library, sums, stored)
+
+        reals[...] = x
+        correlate(library, reals, w, sums, each.layer, options)
+        library.truncate(sums, stored)
+        x = stored
     return stored
 
 
-def _break_ties(library: Library, x: Array, each: Pass) -> Array | None:
-    """An addend that makes the sums over flat areas and even slopes truncate as SciPy's do.
+def _tie_breakers(each: Pass, low: int, high: int) -> Array | None:
+    """For each value from `low` to `high`, an addend that makes a smoothing truncate as SciPy's.
 
-    Such a sum is the central value, give or take rounding, so SciPy stores that or the next lower
-    one, and the loss adds up over the passes. Which it is depends on the value alone.
+    Over flat areas and even slopes, a sum is the central value but for rounding. So SciPy stores
+    either that or the next one towards 0, and the loss adds up over the passes. Which of them it
+    stores depends on the value alone.
     """
-    assert each.smooth is not None and each.weights is not None
-    low, high = int(x.min()), int(x.max())
+    if each.smooth is None or each.weights is None or high - low >= MAX_TIES:
+        return None
     noise = 4 * len(each.weights) * np.finfo(np.float64).eps * max(high, -low)
-    if high - low >= MAX_TIES or noise >= each.weights.min():
+    if noise >= each.weights.min():
         return None
     values = np.arange(low, high + 1, dtype=np.float64)
     keeps = abs(each.smooth(values[:, None])[:, 0]) >= abs(values)
-    table = np.where(keeps, noise, -noise) * np.sign(values)
-    places = library.dense(x, INT64)
-    places -= low
-    return library.dense(table, FLOAT64).take(places)
+    return np.where(keeps == (values >= 0), noise, -noise)

@@ -10,8 +10,8 @@ import scipy.signal
 
 from .._C import UnsupportedError
 from ._arguments import ArgumentError, axes_of, choice, plain, remember
-from ._arrays import NUMPY, Array, Shape, Type, library_of
-from ._correlate import FLOAT32, FLOAT64, Work, is_supported, largest, store_integers, work_of
+from ._arrays import FLOAT32, FLOAT64, NUMPY, Array, Shape, Type, library_of
+from ._correlate import Work, is_supported, work_of
 from ._fallback import stands_in
 from ._geometry import Geometry, geometry_of
 
@@ -187,16 +187,17 @@ def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *argument
 
     if dtype.kind in "iu":
         limit = _MAX_FFT_SUM if options.get("fast_transforms") else _MAX_DIRECT_SUM
-        if max(largest(x), abs(options.get("padding_value", 0))) * float(abs(w).sum()) >= limit:
+        largest = max(map(abs, (*library.bounds(x), options.get("padding_value", 0))))
+        if largest * float(abs(w).sum()) >= limit:
             raise UnsupportedError(f"sums of integers could pass 2^{math.log2(limit):.0f}")
-    elif library is NUMPY and not _is_finite(w):
+    elif library is NUMPY and not _is_finite(w) and any(map(any, geometry.layer.padding)):
         raise UnsupportedError("SciPy may not multiply the padding by a NaN or an infinity")
 
     sums = library.empty(geometry.shape, work.out)
     work.correlate(library, x, w, sums, geometry.layer, options)
     if dtype.kind in "iu":
         out = library.empty(geometry.shape, dtype)
-        store_integers(library, sums.round() if options.get("fast_transforms") else sums, out)
+        library.truncate(sums.round() if options.get("fast_transforms") else sums, out)
         return out
     if warns and library is NUMPY and not _is_finite(sums):
         warnings.warn(
