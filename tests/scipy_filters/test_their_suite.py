@@ -16,6 +16,7 @@ def test_our_functions_pass_the_tests_of_scipy(marks):
     run = subprocess.run(
         [*command, "--pyargs", *MODULES],
         cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
         capture_output=True,
         text=True,
     )
