@@ -17,12 +17,16 @@ enum {
 };
 
 /* Nanoseconds on one core. */
-FITTED(COPY_NS, 0.085);    /* a byte between a tensor and the scratch */
+FITTED(COPY_NS, 0.015);    /* a byte between a tensor and the scratch */
+FITTED(COLD_NS, 0.085);    /* more for one that L3 is unlikely to hold */
 FITTED(ELEMENT_NS, 1.0);   /* an element that is converted, or has no neighbour */
-FITTED(ROW_NS, 35);        /* starting a row's copy */
+FITTED(ROW_NS, 20);        /* starting a row's copy */
+FITTED(ROW_ENDS_NS, 30);   /* padding a row, and starting its sums */
 FITTED(ACROSS_NS, 1.3);    /* a vector's two scans */
 FITTED(ALONG_NS, 0.4);     /* a lane's share of the sums within a row */
 FITTED(FAR_BYTE_NS, 0.02); /* more for a byte of a scratch that outgrows the cache */
+
+static const double L3_BYTES = 24 << 20; /* that the fit takes a run to have */
 
 static double copy_ns(const BoxTiling *tiling, Role role, bool converts)
 {
@@ -31,7 +35,8 @@ static double copy_ns(const BoxTiling *tiling, Role role, bool converts)
                        layout->strides[SPATIAL + WIDTH] == 1;
     const double apart =
         fmin(fabs((double)layout->strides[SPATIAL + WIDTH]) * tiling->real_bytes, LINE_BYTES);
-    return COPY_NS * apart + (plain ? 0 : ELEMENT_NS) +
+    const double cold = fmax(1 - L3_BYTES / fal_problem_bytes(&tiling->problem), 0);
+    return (COPY_NS + COLD_NS * cold) * apart + (plain ? 0 : ELEMENT_NS) +
            ROW_NS / (double)tiling->tile[SPATIAL + WIDTH];
 }
 
@@ -40,7 +45,7 @@ static double estimate(const BoxTiling *tiling, const Cpu *cpu)
     const int along = SPATIAL + tiling->along;
     const double halo = (double)(tiling->problem.axes[tiling->along].taps - 1);
     const double loads = 1 + halo * (double)tiling->tiles[along] / (double)tiling->shape[along];
-    double sums = tiling->along == WIDTH ? ALONG_NS
+    double sums = tiling->along == WIDTH ? ALONG_NS + ROW_ENDS_NS / (double)tiling->tile[along]
                                          : ACROSS_NS / tiling->lanes * (double)tiling->pitch /
                                                (double)tiling->tile[SPATIAL + WIDTH];
     if (tiling->scratch_bytes > cpu->cache_bytes)
