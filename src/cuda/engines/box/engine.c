@@ -107,7 +107,7 @@ static void propose(const Problem *problem, const Device *device, Shortlist *sho
             State state;
             make_state(problem, &candidate.config, &state);
             const double totals = state.item_counts[TOTALS_KERNEL];
-            if (8 * each <= most || fmax(state.item_counts[WINDOWS_KERNEL], totals) > INT32_MAX)
+            if (each <= most / 8 || fmax(state.item_counts[WINDOWS_KERNEL], totals) > INT32_MAX)
                 continue;
             candidate.seconds = estimate(&state, chip_of(device));
             candidate.workspace = (size_t)totals * sum_size(problem);

@@ -39,12 +39,14 @@ static double plane_cycles(const Problem *problem, const FilterTiling *tiling, i
 {
     const int64_t rows = problem->axes[HEIGHT].taps;
     const int64_t columns = problem->axes[WIDTH].taps;
+    /* How many units there are of which size: the whole ones, and the rest. */
     const int64_t heights[2][2] = {{rows / height, height}, {rows % height > 0, rows % height}};
     const int64_t widths[2][2] = {{columns / width, width}, {columns % width > 0, columns % width}};
     double cycles = 0;
-    for (int i = 0; i < 4; i++)
-        cycles += (double)(heights[i / 2][0] * widths[i % 2][0]) *
-                  unit_cycles(tiling, heights[i / 2][1], widths[i % 2][1]);
+    for (int i = 0; i < 2; i++)
+        for (int j = 0; j < 2; j++)
+            cycles += (double)(heights[i][0] * widths[j][0]) *
+                      unit_cycles(tiling, heights[i][1], widths[j][1]);
     return cycles;
 }
 
