@@ -7,7 +7,9 @@
 #include "plan/config.h"
 #include "plan/plan.h"
 
-enum { FIELD_ENGINE, FIELD_HASH };
+#include <math.h>
+
+enum { FIELD_SUMMED, FIELD_ENGINE, FIELD_HASH };
 
 enum {
     CONFIGS_PER_ENGINE = 4,    /* so that tuning, which times 8 at most, sees several engines */
@@ -16,7 +18,7 @@ enum {
 
 const char *const *fal_upsample_config_names(const Problem *problem)
 {
-    static const char *const names[] = {[FIELD_ENGINE] = "engine", [FIELD_HASH] = "hash", NULL};
+    static const char *const names[] = {"summed", "engine", "hash", NULL};
     (void)problem;
     return names;
 }
@@ -51,72 +53,86 @@ static Goal inner_goal(const Rewrite *rewrite, size_t limit)
 
 /* An inner config has too many fields to spell out beside its engine. Its hash names it for every
  * size of the image alike. */
-static Config config_of(int engine, const Config *inner)
+static int32_t hash_of(const Config *inner)
 {
-    const int32_t hash = (int32_t)(fal_hash(0, inner, sizeof *inner) % INT32_MAX);
-    return (Config){{[FIELD_ENGINE] = engine, [FIELD_HASH] = hash}};
+    return (int32_t)(fal_hash(0, inner, sizeof *inner) % INT32_MAX);
 }
 
-static Candidate outer_candidate(const Rewrite *rewrite, double box_seconds, int engine,
-                                 const Candidate *inner)
-{
-    const bool packs = packs_temporary(rewrite);
-    return (Candidate){.config = config_of(engine, &inner->config),
-                       .seconds = box_seconds + inner->seconds,
-                       .packed = inner->packed + (packs ? temporary_bytes(rewrite) : 0),
-                       .workspace = inner->workspace + (packs ? 0 : temporary_bytes(rewrite))};
-}
-
-bool fal_upsample_fits(const Rewrite *rewrite, Shortlist *shortlist)
-{
-    const bool fits = temporary_bytes(rewrite) <= fal_shortlist_limit(shortlist);
-    if (!fits) /* this is refused, and so the caller learns the least that is needed */
-        fal_shortlist_add(shortlist, &(Candidate){.workspace = temporary_bytes(rewrite)});
-    return fits;
-}
-
-void fal_upsample_propose(const Rewrite *rewrite, double box_seconds, const Device *device,
+/* Adds an engine's best for the inner problem, each on top of `outer`. */
+static void propose_inner(const Goal *goal, const Device *device, const Candidate *outer,
                           Shortlist *shortlist)
 {
-    const Goal goal = inner_goal(rewrite, fal_shortlist_limit(shortlist));
-    const Config *wanted = fal_shortlist_wanted(shortlist);
-    for (int index = 0; device->engines[index]; index++) {
-        /* One with a vendor's library may prove absent after it has been chosen. */
-        if (device->engines[index]->open || (wanted && wanted->values[FIELD_ENGINE] != index))
+    Shortlist inner;
+    fal_planner_ask(device, device->engines[outer->config.values[FIELD_ENGINE]], goal, NULL,
+                    &inner);
+    int left = fal_shortlist_wanted(shortlist) ? MAX_CANDIDATES : CONFIGS_PER_ENGINE;
+    for (const Candidate *next = inner.best; next < inner.best + inner.count && left > 0; next++) {
+        if (next->leaves_moments) /* it is proposed for the problem without them */
             continue;
-        Shortlist inner;
-        fal_planner_ask(device, device->engines[index], &goal, NULL, &inner);
-        for (int i = 0, added = 0; i < inner.count && (wanted || added < CONFIGS_PER_ENGINE); i++) {
-            if (inner.best[i].leaves_moments) /* it is proposed for the problem without them */
-                continue;
-            added++;
-            const Candidate outer = outer_candidate(rewrite, box_seconds, index, &inner.best[i]);
-            fal_shortlist_add(shortlist, &outer);
-        }
+        Candidate whole = *outer;
+        whole.config.values[FIELD_HASH] = hash_of(&next->config);
+        whole.seconds += next->seconds;
+        whole.packed += next->packed;
+        whole.workspace += next->workspace;
+        fal_shortlist_add(shortlist, &whole);
+        left--;
     }
 }
 
-fal_status fal_upsample_prepare(const Prepared *plan, BoxRunner *run_box)
+static void propose_rewrite(const Rewrite *rewrite, const Device *device, ResamplingCost *cost,
+                            Shortlist *shortlist)
+{
+    const size_t bytes = temporary_bytes(rewrite);
+    Candidate outer = {.config.values[FIELD_SUMMED] = rewrite->replaced == WEIGHT};
+    *(packs_temporary(rewrite) ? &outer.packed : &outer.workspace) = bytes;
+    if (bytes > fal_shortlist_limit(shortlist)) {
+        fal_shortlist_add(shortlist, &outer); /* is refused, with the least that it would need */
+        return;
+    }
+    outer.seconds = cost(&rewrite->resampling, device);
+    const Goal goal = inner_goal(rewrite, fal_shortlist_limit(shortlist));
+    const Config *wanted = fal_shortlist_wanted(shortlist);
+    for (int index = 0; device->engines[index] && isfinite(outer.seconds); index++) {
+        outer.config.values[FIELD_ENGINE] = index;
+        /* One with a vendor's library may prove absent after it has been chosen. */
+        if (!device->engines[index]->open && (!wanted || wanted->values[FIELD_ENGINE] == index))
+            propose_inner(&goal, device, &outer, shortlist);
+    }
+}
+
+void fal_upsample_propose(const Problem *problem, const Device *device, ResamplingCost *cost,
+                          Shortlist *shortlist)
+{
+    const Rewrite first = fal_upsample_rewrite(problem, INPUT);
+    if (fal_can_sum_weights(problem)) {
+        const Rewrite summed = fal_upsample_rewrite(problem, WEIGHT);
+        propose_rewrite(&summed, device, cost, shortlist);
+        /* Only a small image may not repay the summing. */
+        if (summed.bytes <= first.bytes)
+            return;
+    }
+    propose_rewrite(&first, device, cost, shortlist);
+}
+
+fal_status fal_upsample_prepare(const Prepared *plan, Resampler *resample)
 {
     Upsample *state = plan->state;
-    state->rewrite = fal_upsample_rewrite(plan->problem);
-    state->run_box = run_box;
-
     const Config *config = &plan->candidate->config;
-    const int index = config->values[FIELD_ENGINE];
-    const Engine *engine = plan->device->engines[index];
+    const bool summed = config->values[FIELD_SUMMED];
+    state->rewrite = fal_upsample_rewrite(plan->problem, summed ? WEIGHT : INPUT);
+    state->resample = resample;
+
+    const Engine *engine = plan->device->engines[config->values[FIELD_ENGINE]];
     const Call call = {.goal = inner_goal(&state->rewrite, plan->limit), .repeats = 1};
     Shortlist inner;
     fal_planner_ask(plan->device, engine, &call.goal, NULL, &inner);
     for (int i = 0; i < inner.count; i++) {
-        if (config_of(index, &inner.best[i].config).values[FIELD_HASH] !=
-            config->values[FIELD_HASH])
+        if (hash_of(&inner.best[i].config) != config->values[FIELD_HASH])
             continue;
         const Choice choice = {engine, inner.best[i]};
         char name[sizeof(ConfigText) + 32];
         fal_choice_name(&choice, &call.goal.problem, name, sizeof name);
-        fal_log("upsample: %s, on %s", name,
-                state->rewrite.replaced == WEIGHT ? "summed weights" : "an upsampled input");
+        fal_log("upsample: the inner problem runs on %s", name);
         return fal_plan_make(plan->device, &call, &choice, &state->inner);
     }
     return FAIL(FAL_UNSUPPORTED, "%s has no such config for the inner problem", engine->name);
@@ -129,14 +145,14 @@ void fal_upsample_release(const Prepared *plan)
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-static fal_status filter(const Prepared *plan, Operands operands, const void *from, void *to)
+static fal_status resample_into(const Prepared *plan, Operands operands, const void *from, void *to)
 {
     const Upsample *state = plan->state;
-    const BoxFilter *box = &state->rewrite.box;
-    const int64_t element = (int64_t)fal_type_size(box->problem.layouts[INPUT].type);
-    operands.data[INPUT] = (char *)from + box->origin * element;
+    const Resampling *resampling = &state->rewrite.resampling;
+    const int64_t element = (int64_t)fal_type_size(resampling->problem.layouts[INPUT].type);
+    operands.data[INPUT] = (char *)from + resampling->origin * element;
     operands.data[OUTPUT] = to;
-    return state->run_box(plan, &operands);
+    return state->resample(plan, &operands);
 }
 
 static Operands unscaled(Operands operands)
@@ -152,7 +168,7 @@ fal_status fal_upsample_pack(const Prepared *plan, const void *weight, void *pac
 {
     const Upsample *state = plan->state;
     if (packs_temporary(&state->rewrite)) {
-        TRY(filter(plan, (Operands){.alpha = 1, .stream = stream}, weight, packed));
+        TRY(resample_into(plan, (Operands){.alpha = 1, .stream = stream}, weight, packed));
         weight = packed;
         packed = (char *)packed + temporary_bytes(&state->rewrite);
     }
@@ -185,8 +201,8 @@ fal_status fal_upsample_run(const Prepared *plan, const Operands *operands)
     if (role == result_role(plan->problem)) {
         inner = unscaled(inner);
         TRY(fal_plan_queue(state->inner, &inner));
-        return filter(plan, *operands, temporary, operands->data[role]);
+        return resample_into(plan, *operands, temporary, operands->data[role]);
     }
-    TRY(filter(plan, unscaled(*operands), operands->data[role], temporary));
+    TRY(resample_into(plan, unscaled(*operands), operands->data[role], temporary));
     return fal_plan_queue(state->inner, &inner);
 }

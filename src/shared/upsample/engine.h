@@ -1,4 +1,4 @@
-/* All of the `upsample` engine but its box filter, which each device brings. See README.md. */
+/* All of the `upsample` engine but its resampling, which each device brings. See README.md. */
 #ifndef FAL_SHARED_UPSAMPLE_ENGINE_H
 #define FAL_SHARED_UPSAMPLE_ENGINE_H
 
@@ -12,23 +12,22 @@ enum {
                         CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS,
 };
 
-/* Runs the plan's box filter. The operands are those of the filter's problem. */
-typedef fal_status BoxRunner(const Prepared *plan, const Operands *operands);
+/* Runs the plan's resampling. The operands are those of the resampling's problem. */
+typedef fal_status Resampler(const Prepared *plan, const Operands *operands);
 
 /* The first member of a plan's state. */
 typedef struct {
     Rewrite rewrite;
     fal_plan *inner;
-    BoxRunner *run_box;
+    Resampler *resample;
 } Upsample;
 
-/* Whether the workspace limit has room for the temporary. Only then may candidates be proposed. */
-bool fal_upsample_fits(const Rewrite *rewrite, Shortlist *shortlist);
+/* The device's estimate, which is infinite for a resampling that it cannot run. */
+typedef double ResamplingCost(const Resampling *resampling, const Device *device);
 
-/* `box_seconds` is the device's estimate for the rewrite's box filter. */
-void fal_upsample_propose(const Rewrite *rewrite, double box_seconds, const Device *device,
+void fal_upsample_propose(const Problem *problem, const Device *device, ResamplingCost *cost,
                           Shortlist *shortlist);
-fal_status fal_upsample_prepare(const Prepared *plan, BoxRunner *run_box);
+fal_status fal_upsample_prepare(const Prepared *plan, Resampler *resample);
 
 /* The rest of an Implementation. */
 const char *fal_upsample_check_limits(const Problem *problem, const Device *device);

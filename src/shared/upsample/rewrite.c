@@ -2,9 +2,7 @@
 
 #include "shared/layouts.h"
 
-/* Whether the layer is a transposed one over summed weights. More padding than the filter's reach
- * would become negative there. */
-static bool sums_weights(const Problem *problem)
+bool fal_can_sum_weights(const Problem *problem)
 {
     if (problem->precision == FAL_PRECISION_STRICT || problem->padding_mode != FAL_PAD_ZEROS ||
         problem->padding_filled || problem->skips_zero_taps)
@@ -13,6 +11,7 @@ static bool sums_weights(const Problem *problem)
     for (int a = 0; a < AXES; a++) {
         const Axis *axis = &problem->axes[a];
         const bool upsampled = problem->upsample[a] > 1;
+        /* Padding as wide as the filter's reach would become negative. */
         if (axis->stride > 1 || axis->before >= axis_reach(axis) ||
             (upsampled && axis->dilation > 1))
             return false;
@@ -56,11 +55,11 @@ static Problem transposed(const Problem *problem)
 
 /* A plain copy of one problem's tensor to another's, without its axes. If that is the other's
  * result, it gets the epilogue. */
-static BoxFilter copy_between(const Problem *from, const Problem *to, Role role)
+static Resampling copy_between(const Problem *from, const Problem *to, Role role)
 {
     int64_t shape[DIMS];
     fal_problem_shape(to, role, shape);
-    BoxFilter box = {
+    Resampling resampling = {
         .problem = {.pass = FAL_FORWARD,
                     .type = to->type,
                     .threads = to->threads,
@@ -73,63 +72,63 @@ static BoxFilter copy_between(const Problem *from, const Problem *to, Role role)
         .groups = 1,
     };
     if (role == result_role(to)) {
-        box.problem.scaled = to->scaled;
-        box.problem.layouts[ADDEND] = to->layouts[ADDEND];
+        resampling.problem.scaled = to->scaled;
+        resampling.problem.layouts[ADDEND] = to->layouts[ADDEND];
     }
-    return box;
+    return resampling;
 }
 
 /* Exchanges the channels, flips the taps, and adds neighbouring taps along an upsampled axis. That
  * turns weights into summed weights, and the gradient of those into the gradient of the weights. */
-static BoxFilter box_between_weights(const Problem *from, const Problem *to)
+static Resampling resampling_of_weights(const Problem *from, const Problem *to)
 {
-    BoxFilter box = copy_between(from, to, WEIGHT);
+    Resampling resampling = copy_between(from, to, WEIGHT);
     const int64_t *strides = from->layouts[WEIGHT].strides;
-    int64_t *read = box.problem.layouts[INPUT].strides;
-    box.problem.batch = to->out_channels;
-    box.groups = to->groups;
-    box.group_stride = to->groups > 1 ? from->out_channels * strides[0] : 0;
+    int64_t *read = resampling.problem.layouts[INPUT].strides;
+    resampling.problem.batch = to->out_channels;
+    resampling.groups = to->groups;
+    resampling.group_stride = to->groups > 1 ? from->out_channels * strides[0] : 0;
     read[0] = to->out_channels > 1 ? strides[1] : 0;
     read[1] = to->in_channels > 1 ? strides[0] : 0;
     for (int a = 0; a < AXES; a++) {
         const int64_t input = from->axes[a].taps;
         const int64_t output = to->axes[a].taps;
-        box.problem.axes[a] = (Axis){input,       output,        .taps = input == output ? 1 : 2,
-                                     .stride = 1, .dilation = 1, .before = output > input};
-        box.origin += (input - 1) * strides[SPATIAL + a];
+        resampling.problem.axes[a] =
+            (Axis){input,       output,        .taps = input == output ? 1 : 2,
+                   .stride = 1, .dilation = 1, .before = output > input};
+        resampling.origin += (input - 1) * strides[SPATIAL + a];
         read[SPATIAL + a] = -strides[SPATIAL + a];
     }
-    return box;
+    return resampling;
 }
 
 /* Repeats the input, or adds up the gradients of its repeats. */
-static BoxFilter box_between_inputs(const Problem *from, const Problem *to)
+static Resampling resampling_of_inputs(const Problem *from, const Problem *to)
 {
-    BoxFilter box = copy_between(from, to, INPUT);
+    Resampling resampling = copy_between(from, to, INPUT);
     for (int a = 0; a < AXES; a++) {
-        box.problem.upsample[a] = from->upsample[a];
-        box.problem.axes[a] =
+        resampling.problem.upsample[a] = from->upsample[a];
+        resampling.problem.axes[a] =
             (Axis){from->axes[a].input, to->axes[a].input, .taps = to->upsample[a],
                    .stride = to->upsample[a], .dilation = 1};
     }
-    return box;
+    return resampling;
 }
 
-Rewrite fal_upsample_rewrite(const Problem *problem)
+Rewrite fal_upsample_rewrite(const Problem *problem, Role replaced)
 {
-    const bool summed = sums_weights(problem);
+    const bool summed = replaced == WEIGHT;
     Rewrite rewrite = {.inner = summed ? transposed(problem) : without_upsampling(problem),
-                       .replaced = summed ? WEIGHT : INPUT};
+                       .replaced = replaced};
     Problem *inner = &rewrite.inner;
-    const bool written = rewrite.replaced == result_role(problem);
+    const bool written = replaced == result_role(problem);
     if (written)
         *inner = fal_without_epilogue(inner);
     /* Hopper's implicit GEMM reads channels-last weights in place. */
     const bool channels_inner = summed || fal_channels_inner(&problem->layouts[INPUT]);
-    rewrite.bytes = fal_make_dense(inner, rewrite.replaced, inner->layouts[rewrite.replaced].type,
-                                   channels_inner);
+    rewrite.bytes = fal_make_dense(inner, replaced, inner->layouts[replaced].type, channels_inner);
     const Problem *from = written ? inner : problem;
     const Problem *to = written ? problem : inner;
-    rewrite.box = summed ? box_between_weights(from, to) : box_between_inputs(from, to);
+    rewrite.resampling = summed ? resampling_of_weights(from, to) : resampling_of_inputs(from, to);
     return rewrite;
 }

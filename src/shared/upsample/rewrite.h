@@ -1,4 +1,4 @@
-/* A problem that upsamples, as an inner problem that does not and a box filter beside it. */
+/* A problem that upsamples, as an inner problem that does not and a resampling beside it. */
 #ifndef FAL_SHARED_UPSAMPLE_REWRITE_H
 #define FAL_SHARED_UPSAMPLE_REWRITE_H
 
@@ -14,34 +14,38 @@ typedef struct {
     Problem problem;
     int64_t groups, group_stride;
     int64_t origin; /* the input's first element, from the tensor's pointer */
-} BoxFilter;
+} Resampling;
 
-/* A box filter's windows overlap only between weights, which have no more taps than this. */
+/* A resampling's windows overlap only between weights, which have no more taps than this. */
 enum { MAX_SUMMED_TAPS = 4096 };
 
 /* The inner problem has a temporary in the place of one tensor: summed weights, or else the
- * upsampled input. The box filter makes that from the tensor or, if the pass writes the tensor, the
+ * upsampled input. The resampling makes that from the tensor or, if the pass writes the tensor, the
  * tensor from that. */
 typedef struct {
     Problem inner;
-    BoxFilter box;
+    Resampling resampling;
     Role replaced;
     size_t bytes; /* of the temporary */
 } Rewrite;
 
-Rewrite fal_upsample_rewrite(const Problem *problem);
+/* Whether the layer is a transposed one over summed weights. Only then may WEIGHT be replaced. */
+bool fal_can_sum_weights(const Problem *problem);
 
-/* A dimension of a box filter as an axis; those before SPATIAL are pointwise. */
-static inline Axis box_axis(const BoxFilter *box, int dim)
+Rewrite fal_upsample_rewrite(const Problem *problem, Role replaced);
+
+/* A dimension of a resampling as an axis; those before SPATIAL are pointwise. */
+static inline Axis resampled_axis(const Resampling *resampling, int dim)
 {
-    const int64_t size = dim == BATCH ? box->problem.batch : box->problem.out_channels;
+    const int64_t size =
+        dim == BATCH ? resampling->problem.batch : resampling->problem.out_channels;
     return dim < SPATIAL ? (Axis){size, size, .taps = 1, .stride = 1, .dilation = 1}
-                         : box->problem.axes[dim - SPATIAL];
+                         : resampling->problem.axes[dim - SPATIAL];
 }
 
-static inline int box_upsample(const BoxFilter *box, int dim)
+static inline int repeats_along(const Resampling *resampling, int dim)
 {
-    return dim < SPATIAL ? 1 : box->problem.upsample[dim - SPATIAL];
+    return dim < SPATIAL ? 1 : resampling->problem.upsample[dim - SPATIAL];
 }
 
 #endif

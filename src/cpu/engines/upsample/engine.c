@@ -1,4 +1,6 @@
-/* The upsample engine on the CPU: its box filter, a line of the output at a time, in doubles. */
+/* The upsample engine on the CPU: its resampling, in doubles. A tile is a few parallel lines of the
+ * output. Their inputs are loaded once, and resampled along the lines, into rows on the stack. Each
+ * line is then a sum of rows. */
 #include "shared/upsample/engine.h"
 
 #include "base/error.h"
@@ -6,25 +8,35 @@
 #include "cpu/stages/epilogue.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-enum { LINE = 128, SHORTEST_LINE = 8 };
+enum { LINE = 128, SHORTEST_LINE = 8, TILE_INPUTS = MAX_SUMMED_TAPS };
 
-static const double TERM_SECONDS = 2e-9; /* to load and add an element, or to store one */
+static const double ELEMENT_SECONDS = 1e-9; /* to load or store one, as on a Zen 3 */
+
+typedef struct {
+    int along;                       /* the dimension of the lines */
+    int inputs[DIMS], outputs[DIMS]; /* a tile's extents; along the lines, it has 1 input row */
+    int rows;
+    Work work;
+} Tiling;
 
 typedef struct {
     Upsample upsample;
-    int along; /* the dimension of the lines */
+    Tiling tiling;
 } State;
 
+/* ---- Planning -------------------------------------------------------------------------------- */
+
 /* Lines run along the dimension that is densest in either tensor, unless it is short. */
-static int line_dim(const BoxFilter *box)
+static int line_dim(const Resampling *resampling)
 {
-    const Layout *layouts = box->problem.layouts;
+    const Layout *layouts = resampling->problem.layouts;
     int best = 0;
     int64_t best_length = 0;
     int64_t best_stride = 0;
     for (int dim = 0; dim < DIMS; dim++) {
-        const int64_t length = min64(box_axis(box, dim).output, SHORTEST_LINE);
+        const int64_t length = min64(resampled_axis(resampling, dim).output, SHORTEST_LINE);
         const int64_t stride =
             min64(llabs(layouts[INPUT].strides[dim]), llabs(layouts[OUTPUT].strides[dim]));
         if (length > best_length || (length == best_length && stride < best_stride)) {
@@ -36,119 +48,174 @@ static int line_dim(const BoxFilter *box)
     return best;
 }
 
-static int64_t lines_along(const BoxFilter *box, int along, int dim)
+/* A tile has all lines that share an input. */
+static Tiling tiling_of(const Resampling *resampling)
 {
-    return ceil_div(box_axis(box, dim).output, dim == along ? LINE : 1);
-}
-
-static Work work_of(const BoxFilter *box, int along)
-{
-    Work work = {box->groups,
-                 TERM_SECONDS * (double)(box->groups * (fal_problem_taps(&box->problem) + 1))};
+    Tiling tiling = {.along = line_dim(resampling), .rows = 1, .work.items = resampling->groups};
     for (int dim = 0; dim < DIMS; dim++) {
-        work.items *= lines_along(box, along, dim);
-        work.seconds *= (double)box_axis(box, dim).output;
+        const Axis axis = resampled_axis(resampling, dim);
+        const bool whole = axis.taps > axis.stride;
+        tiling.inputs[dim] = (int)(dim == tiling.along ? 1 : whole ? axis.input : axis.stride);
+        tiling.outputs[dim] = whole ? (int)axis.output : repeats_along(resampling, dim);
+        tiling.rows *= tiling.inputs[dim];
     }
-    return work;
+    tiling.outputs[tiling.along] = (int)min64(LINE, TILE_INPUTS / tiling.rows);
+    for (int dim = 0; dim < DIMS; dim++)
+        tiling.work.items *= ceil_div(resampled_axis(resampling, dim).output, tiling.outputs[dim]);
+    const Problem *problem = &resampling->problem;
+    tiling.work.seconds = ELEMENT_SECONDS * (double)resampling->groups *
+                          fal_problem_bytes(problem) / (double)fal_type_size(problem->type);
+    return tiling;
 }
 
-/* Adds the line's windows within one line of the input, which starts at `offset`. */
-static void add_line(const BoxFilter *box, const Operands *operands, const Line *line,
-                     int64_t offset, double sums[LINE])
+static double seconds_of(const Resampling *resampling, const Device *device)
 {
-    const Layout *layout = &box->problem.layouts[INPUT];
-    const Axis axis = box_axis(box, line->dim);
-    const int shift = box_upsample(box, line->dim) - 1;
-    const int64_t start = line->index[line->dim] * axis.stride - axis.before;
-    const int64_t first = max64(start, 0) >> shift;
-    const int64_t end =
-        min64(((start + (line->count - 1) * axis.stride + axis.taps - 1) >> shift) + 1, axis.input);
-
-    double values[2 * LINE + 2]; /* between two zeros, for the windows that hang over an end */
-    const int64_t stride = layout->strides[line->dim];
-    const Strip strip = {operands->data[INPUT], layout->type, offset + first * stride, stride,
-                         (int)(end - first)};
-    values[0] = values[strip.count + 1] = 0;
-    fal_load_doubles(&strip, values + 1);
-    const double *window = values + (start >= 0);
-    if (axis.taps == 1 && shift == 0)
-        for (int i = 0; i < line->count; i++)
-            sums[i] += window[i];
-    else
-        for (int tap = 0; tap < axis.taps; tap++)
-            for (int i = 0; i < line->count; i++)
-                sums[i] += window[(i * axis.stride + tap) >> shift];
-}
-
-/* Goes through the windows along the dimensions from `dim` on. */
-static void add_lines(const BoxFilter *box, const Operands *operands, const Line *line, int dim,
-                      int64_t offset, double sums[LINE])
-{
-    dim += dim == line->dim;
-    if (dim == DIMS) {
-        add_line(box, operands, line, offset, sums);
-        return;
-    }
-    const Axis axis = box_axis(box, dim);
-    for (int64_t tap = 0; tap < axis.taps; tap++) {
-        const int64_t at =
-            (line->index[dim] * axis.stride + tap - axis.before) / box_upsample(box, dim);
-        if (at >= 0 && at < axis.input)
-            add_lines(box, operands, line, dim + 1,
-                      offset + at * box->problem.layouts[INPUT].strides[dim], sums);
-    }
-}
-
-typedef struct {
-    const State *state;
-    const Operands *operands;
-} Task;
-
-static void filter_line(const void *argument, int64_t item, int slot)
-{
-    (void)slot;
-    const Task *task = argument;
-    const BoxFilter *box = &task->state->upsample.rewrite.box;
-    const int along = task->state->along;
-    Line line = {.dim = along, .step = 1};
-    for (int dim = DIMS - 1; dim >= 0; dim--) {
-        const int64_t count = lines_along(box, along, dim);
-        line.index[dim] = item % count * (dim == along ? LINE : 1);
-        item /= count;
-    }
-    line.count = (int)min64(LINE, box_axis(box, along).output - line.index[along]);
-
-    double sums[LINE] = {0};
-    add_lines(box, task->operands, &line, 0, item * box->group_stride, sums);
-    line.index[0] += item * box->problem.batch;
-    fal_write_result(&box->problem, task->operands, &line, sums);
-}
-
-static fal_status run_box(const Prepared *plan, const Operands *operands)
-{
-    const State *state = plan->state;
-    fal_cpu_spread(plan, work_of(&state->upsample.rewrite.box, state->along), filter_line,
-                   &(Task){state, operands});
-    return FAL_OK;
+    (void)device;
+    return fal_cpu_spread_seconds(resampling->problem.threads, tiling_of(resampling).work);
 }
 
 static void propose(const Problem *problem, const Device *device, Shortlist *shortlist)
 {
-    const Rewrite rewrite = fal_upsample_rewrite(problem);
-    if (!fal_upsample_fits(&rewrite, shortlist))
+    fal_upsample_propose(problem, device, seconds_of, shortlist);
+}
+
+/* ---- One tile -------------------------------------------------------------------------------- */
+
+typedef struct {
+    const Resampling *resampling;
+    const Tiling *tiling;
+    const Operands *operands;
+} Task;
+
+/* Resamples one line of the input, which starts at `offset`, along the output's line. */
+static void load_row(const Task *task, const Line *line, int64_t offset, double *row)
+{
+    const Layout *layout = &task->resampling->problem.layouts[INPUT];
+    const Axis axis = resampled_axis(task->resampling, line->dim);
+    const int shift = repeats_along(task->resampling, line->dim) - 1;
+    const int64_t start = line->index[line->dim] * axis.stride - axis.before;
+    const int64_t last = start + (line->count - 1) * axis.stride + axis.taps - 1;
+    const int64_t first = max64(start, 0) >> shift;
+    const int64_t stride = layout->strides[line->dim];
+    const Strip strip = {task->operands->data[INPUT], layout->type, offset + first * stride, stride,
+                         (int)(min64((last >> shift) + 1, axis.input) - first)};
+    if (axis.input == axis.output) {
+        fal_load_doubles(&strip, row);
         return;
-    const Work work = work_of(&rewrite.box, line_dim(&rewrite.box));
-    fal_upsample_propose(&rewrite, fal_cpu_spread_seconds(problem->threads, work), device,
-                         shortlist);
+    }
+    double values[2 * LINE + 2]; /* between two zeros, for the windows that hang over an end */
+    values[0] = values[strip.count + 1] = 0;
+    fal_load_doubles(&strip, values + 1);
+    const double *window = values + (start >= 0);
+    if (shift)
+        for (int i = 0; i < line->count; i++)
+            row[i] = window[i / 2];
+    else
+        for (int i = 0; i < line->count; i++)
+            row[i] = window[i * axis.stride] + window[i * axis.stride + 1];
+}
+
+/* Counts through a box, the last dimension fastest. Returns false once it is back at the start. */
+static bool next_place(int place[DIMS], const int extents[DIMS])
+{
+    for (int dim = DIMS - 1; dim >= 0; dim--) {
+        if (++place[dim] < extents[dim])
+            return true;
+        place[dim] = 0;
+    }
+    return false;
+}
+
+static void load_rows(const Task *task, const Line *line, int64_t group, double *rows)
+{
+    const Resampling *resampling = task->resampling;
+    const int64_t *strides = resampling->problem.layouts[INPUT].strides;
+    int64_t first = group * resampling->group_stride;
+    for (int dim = 0; dim < DIMS; dim++)
+        if (dim != line->dim)
+            first += line->index[dim] * resampled_axis(resampling, dim).stride /
+                     repeats_along(resampling, dim) * strides[dim];
+    int place[DIMS] = {0};
+    do {
+        int64_t offset = first;
+        for (int dim = 0; dim < DIMS; dim++)
+            offset += place[dim] * strides[dim];
+        load_row(task, line, offset, rows);
+        rows += line->count;
+    } while (next_place(place, task->tiling->inputs));
+}
+
+/* Adds up the window of the tile's line at this place. */
+static void add_rows(const Task *task, const double *rows, const int place[DIMS], int count,
+                     double *restrict sums)
+{
+    const int *inputs = task->tiling->inputs;
+    int first[DIMS];
+    int extents[DIMS];
+    for (int dim = 0; dim < DIMS; dim++) {
+        const Axis axis = resampled_axis(task->resampling, dim);
+        const int64_t start = inputs[dim] == 1 ? 0 : place[dim] - axis.before;
+        first[dim] = (int)max64(start, 0);
+        extents[dim] = (int)min64(start + axis.taps, inputs[dim]) - first[dim];
+    }
+    memset(sums, 0, (size_t)count * sizeof *sums);
+    int tap[DIMS] = {0};
+    do {
+        int row = 0;
+        for (int dim = 0; dim < DIMS; dim++)
+            row = row * inputs[dim] + first[dim] + tap[dim];
+        for (int i = 0; i < count; i++)
+            sums[i] += rows[row * count + i];
+    } while (next_place(tap, extents));
+}
+
+static void resample_tile(const void *argument, int64_t item, int slot)
+{
+    (void)slot;
+    const Task *task = argument;
+    const Resampling *resampling = task->resampling;
+    int lines[DIMS];
+    Line first = {.dim = task->tiling->along, .step = 1};
+    for (int dim = DIMS - 1; dim >= 0; dim--) {
+        const int64_t size = resampled_axis(resampling, dim).output;
+        const int extent = task->tiling->outputs[dim];
+        first.index[dim] = item % ceil_div(size, extent) * extent;
+        item /= ceil_div(size, extent);
+        lines[dim] = (int)min64(extent, size - first.index[dim]);
+    }
+    first.count = lines[first.dim];
+    lines[first.dim] = 1;
+
+    double rows[TILE_INPUTS];
+    load_rows(task, &first, item, rows);
+    first.index[0] += item * resampling->problem.batch;
+    int place[DIMS] = {0};
+    do {
+        double sums[LINE];
+        add_rows(task, rows, place, first.count, sums);
+        Line line = first;
+        for (int dim = 0; dim < DIMS; dim++)
+            line.index[dim] += place[dim];
+        fal_write_result(&resampling->problem, task->operands, &line, sums);
+    } while (next_place(place, lines));
+}
+
+/* ---- The plan -------------------------------------------------------------------------------- */
+
+static fal_status resample(const Prepared *plan, const Operands *operands)
+{
+    const State *state = plan->state;
+    const Task task = {&state->upsample.rewrite.resampling, &state->tiling, operands};
+    fal_cpu_spread(plan, state->tiling.work, resample_tile, &task);
+    return FAL_OK;
 }
 
 static fal_status prepare(const Prepared *plan)
 {
     State *state = plan->state;
-    TRY(fal_upsample_prepare(plan, run_box));
-    const BoxFilter *box = &state->upsample.rewrite.box;
-    state->along = line_dim(box);
-    fal_cpu_reserve(plan, work_of(box, state->along));
+    TRY(fal_upsample_prepare(plan, resample));
+    state->tiling = tiling_of(&state->upsample.rewrite.resampling);
+    fal_cpu_reserve(plan, state->tiling.work);
     return FAL_OK;
 }
 

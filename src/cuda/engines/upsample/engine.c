@@ -1,4 +1,4 @@
-/* The upsample engine on the GPU: the host side of its box filter. */
+/* The upsample engine on the GPU: the host side of its resampling. */
 #include "shared/upsample/engine.h"
 
 #include "base/error.h"
@@ -7,6 +7,8 @@
 #include "cuda/engines/upsample/params.h"
 #include "cuda/runtime/kernel.h"
 
+#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -15,7 +17,7 @@ enum {
     MAX_EXACT = 8, /* a longer dimension gets a power of two, so that sizes share their kernels */
 };
 
-/* The filter reaches about this share of a copy's bandwidth. */
+/* The share of a copy's bandwidth that the kernel is taken to reach. */
 static const double EFFICIENCY = 0.6;
 
 /* A tile in the input or in the output. */
@@ -31,7 +33,7 @@ typedef struct {
 typedef struct {
     Upsample upsample;
     Kernel *kernel;
-    BoxFilterParams params;
+    ResampleParams params;
     Grid grid;
 } State;
 
@@ -54,79 +56,80 @@ static int volume_of(const Side *side)
     return volume;
 }
 
-static void set_extent(const BoxFilter *box, int dim, int64_t extent, Tile *tile)
+static void set_extent(const Resampling *resampling, int dim, int64_t extent, Tile *tile)
 {
-    const Axis axis = box_axis(box, dim);
+    const Axis axis = resampled_axis(resampling, dim);
     const bool whole =
         axis.taps > axis.stride || (extent >= axis.output && axis.output <= MAX_EXACT);
     tile->output.extents[dim] = (int)(whole ? axis.output : extent);
     tile->input.extents[dim] =
-        (int)(whole ? axis.input : extent * axis.stride / box_upsample(box, dim));
+        (int)(whole ? axis.input : extent * axis.stride / repeats_along(resampling, dim));
 }
 
 /* Gives the elements that lie together in memory, and returns the dimension that ends them, or -1
  * if the tile is the whole tensor. */
-static int find_run(const BoxFilter *box, const Tile *tile, const Side *side, int *run)
+static int find_run(const Resampling *resampling, const Tile *tile, const Side *side, int *run)
 {
     *run = 1;
     for (int i = 0; i < DIMS; i++) {
         const int dim = side->order[i];
         *run *= side->extents[dim];
-        if (tile->output.extents[dim] < box_axis(box, dim).output)
+        if (tile->output.extents[dim] < resampled_axis(resampling, dim).output)
             return dim;
     }
     return -1;
 }
 
 /* Doubles the shorter of the two sides' runs, for as long as the tile fits. */
-static Tile choose_tile(const BoxFilter *box)
+static Tile choose_tile(const Resampling *resampling)
 {
     Tile tile;
-    sort_dims(&box->problem.layouts[INPUT], tile.input.order);
-    sort_dims(&box->problem.layouts[OUTPUT], tile.output.order);
+    sort_dims(&resampling->problem.layouts[INPUT], tile.input.order);
+    sort_dims(&resampling->problem.layouts[OUTPUT], tile.output.order);
     for (int dim = 0; dim < DIMS; dim++)
-        set_extent(box, dim, box_upsample(box, dim), &tile);
+        set_extent(resampling, dim, repeats_along(resampling, dim), &tile);
     for (;;) {
         int read = 0;
         int written = 0;
-        const int read_dim = find_run(box, &tile, &tile.input, &read);
-        const int written_dim = find_run(box, &tile, &tile.output, &written);
+        const int read_dim = find_run(resampling, &tile, &tile.input, &read);
+        const int written_dim = find_run(resampling, &tile, &tile.output, &written);
         const int dim = read < written ? read_dim : written_dim;
         if (dim < 0)
             return tile;
         Tile larger = tile;
-        set_extent(box, dim, (int64_t)2 * tile.output.extents[dim], &larger);
+        set_extent(resampling, dim, (int64_t)2 * tile.output.extents[dim], &larger);
         if (volume_of(&larger.input) > MAX_INPUTS || volume_of(&larger.output) > MAX_OUTPUTS)
             return tile;
         tile = larger;
     }
 }
 
-static int64_t tiles_along(const BoxFilter *box, const Tile *tile, int dim)
+static int64_t tiles_along(const Resampling *resampling, const Tile *tile, int dim)
 {
-    return ceil_div(box_axis(box, dim).output, tile->output.extents[dim]);
+    return ceil_div(resampled_axis(resampling, dim).output, tile->output.extents[dim]);
 }
 
-static int64_t count_tiles(const BoxFilter *box, const Tile *tile)
+static int64_t count_tiles(const Resampling *resampling, const Tile *tile)
 {
-    int64_t count = box->groups;
+    int64_t count = resampling->groups;
     for (int dim = 0; dim < DIMS; dim++)
-        count *= tiles_along(box, tile, dim);
+        count *= tiles_along(resampling, tile, dim);
     return count;
+}
+
+static double seconds_of(const Resampling *resampling, const Device *device)
+{
+    const Tile tile = choose_tile(resampling);
+    if (count_tiles(resampling, &tile) > MAX_BLOCKS)
+        return INFINITY;
+    const Chip *chip = chip_of(device);
+    const double bytes = (double)resampling->groups * fal_problem_bytes(&resampling->problem);
+    return chip->launch_seconds + bytes / chip->bandwidth / EFFICIENCY;
 }
 
 static void propose(const Problem *problem, const Device *device, Shortlist *shortlist)
 {
-    const Rewrite rewrite = fal_upsample_rewrite(problem);
-    if (!fal_upsample_fits(&rewrite, shortlist))
-        return;
-    const Tile tile = choose_tile(&rewrite.box);
-    if (count_tiles(&rewrite.box, &tile) > MAX_BLOCKS)
-        return;
-    const Chip *chip = chip_of(device);
-    const double bytes = (double)rewrite.box.groups * fal_problem_bytes(&rewrite.box.problem);
-    fal_upsample_propose(&rewrite, chip->launch_seconds + bytes / chip->bandwidth / EFFICIENCY,
-                         device, shortlist);
+    fal_upsample_propose(problem, device, seconds_of, shortlist);
 }
 
 /* Shared memory has the input's order. An odd pitch along the output's innermost dimension keeps
@@ -145,7 +148,33 @@ static int lay_out(const Tile *tile, int pitches[DIMS])
     return places;
 }
 
-static Source source_of(const BoxFilter *box, const Tile *tile)
+/* Lays the block's threads over the tile, innermost dimension first, but `late` ones last. Defines
+ * NAME_ORDER, NAME_EXTENT, NAME_THREADS and NAME_STEPS. */
+static void define_side(Source *source, const char *name, const Side *side, const int late[DIMS])
+{
+    int threads[DIMS];
+    int steps = 1;
+    for (int i = 0, left = RESAMPLE_THREADS; i < 2 * DIMS; i++) {
+        const int dim = side->order[i % DIMS];
+        if (late[dim] != i / DIMS)
+            continue;
+        threads[dim] = (int)min64(side->extents[dim], left);
+        left /= threads[dim];
+        steps *= (int)ceil_div(side->extents[dim], threads[dim]);
+    }
+    const struct {
+        const char *suffix;
+        const int *values;
+    } lists[] = {{"ORDER", side->order}, {"EXTENT", side->extents}, {"THREADS", threads}};
+    for (int i = 0; i < COUNT_OF(lists); i++) {
+        char whole[32];
+        snprintf(whole, sizeof whole, "%s_%s", name, lists[i].suffix);
+        fal_source_define_list(source, whole, lists[i].values, DIMS);
+    }
+    fal_source_print(source, "constexpr int %s_STEPS = %d;\n", name, steps);
+}
+
+static Source source_of(const Resampling *resampling, const Tile *tile)
 {
     int pitches[DIMS];
     int taps[DIMS];
@@ -153,24 +182,21 @@ static Source source_of(const BoxFilter *box, const Tile *tile)
     int before[DIMS];
     int upsample[DIMS];
     for (int dim = 0; dim < DIMS; dim++) {
-        const Axis axis = box_axis(box, dim);
+        const Axis axis = resampled_axis(resampling, dim);
         taps[dim] = (int)axis.taps;
         strides[dim] = (int)axis.stride;
         before[dim] = (int)axis.before;
-        upsample[dim] = box_upsample(box, dim);
+        upsample[dim] = repeats_along(resampling, dim);
     }
-    Source source = {.name = "upsample_box_filter"};
-    const Constant constants[] = {{"TYPE", box->problem.type},
-                                  {"INPUT_TYPE", box->problem.layouts[INPUT].type},
-                                  {"INPUT_VOLUME", volume_of(&tile->input)},
-                                  {"OUTPUT_VOLUME", volume_of(&tile->output)},
+    Source source = {.name = "upsample_resample"};
+    const Constant constants[] = {{"TYPE", resampling->problem.type},
+                                  {"INPUT_TYPE", resampling->problem.layouts[INPUT].type},
                                   {"TILE_PLACES", lay_out(tile, pitches)}};
     fal_source_define_all(&source, constants, COUNT_OF(constants));
-    fal_source_define_epilogue(&source, &box->problem);
-    fal_source_define_list(&source, "INPUT_ORDER", tile->input.order, DIMS);
-    fal_source_define_list(&source, "INPUT_EXTENT", tile->input.extents, DIMS);
-    fal_source_define_list(&source, "OUTPUT_ORDER", tile->output.order, DIMS);
-    fal_source_define_list(&source, "OUTPUT_EXTENT", tile->output.extents, DIMS);
+    fal_source_define_epilogue(&source, &resampling->problem);
+    define_side(&source, "INPUT", &tile->input, (int[DIMS]){0});
+    /* A thread that has all taps of a filter knows at compile time which windows hang over. */
+    define_side(&source, "OUTPUT", &tile->output, before);
     fal_source_define_list(&source, "PITCH", pitches, DIMS);
     fal_source_define_list(&source, "TAPS", taps, DIMS);
     fal_source_define_list(&source, "STRIDE", strides, DIMS);
@@ -179,11 +205,11 @@ static Source source_of(const BoxFilter *box, const Tile *tile)
     return source;
 }
 
-static fal_status run_box(const Prepared *plan, const Operands *operands)
+static fal_status resample(const Prepared *plan, const Operands *operands)
 {
     const State *state = plan->state;
-    const Problem *problem = &state->upsample.rewrite.box.problem;
-    BoxFilterParams params = state->params;
+    const Problem *problem = &state->upsample.rewrite.resampling.problem;
+    ResampleParams params = state->params;
     params.epilogue = fal_epilogue_params(problem, operands);
     params.input = fal_view(problem, operands, INPUT);
     return fal_kernel_launch(state->kernel, state->grid, (void *[]){&params}, operands->stream);
@@ -192,17 +218,17 @@ static fal_status run_box(const Prepared *plan, const Operands *operands)
 static fal_status prepare(const Prepared *plan)
 {
     State *state = plan->state;
-    TRY(fal_upsample_prepare(plan, run_box));
-    const BoxFilter *box = &state->upsample.rewrite.box;
-    const Tile tile = choose_tile(box);
-    state->params.group_stride = box->group_stride;
+    TRY(fal_upsample_prepare(plan, resample));
+    const Resampling *resampling = &state->upsample.rewrite.resampling;
+    const Tile tile = choose_tile(resampling);
+    state->params.group_stride = resampling->group_stride;
     for (int dim = 0; dim < DIMS; dim++) {
-        state->params.input_sizes[dim] = box_axis(box, dim).input;
-        state->params.output_sizes[dim] = box_axis(box, dim).output;
-        state->params.tiles[dim] = fal_divisor(tiles_along(box, &tile, dim));
+        state->params.input_sizes[dim] = resampled_axis(resampling, dim).input;
+        state->params.output_sizes[dim] = resampled_axis(resampling, dim).output;
+        state->params.tiles[dim] = fal_divisor(tiles_along(resampling, &tile, dim));
     }
-    state->grid = (Grid){count_tiles(box, &tile), BOX_THREADS};
-    const Source source = source_of(box, &tile);
+    state->grid = (Grid){count_tiles(resampling, &tile), RESAMPLE_THREADS};
+    const Source source = source_of(resampling, &tile);
     return fal_kernels_acquire(plan->device, 1, &source, &state->kernel);
 }
 

@@ -1,4 +1,4 @@
-/* The parameters of box_filter.cu. */
+/* The parameters of resample.cu. */
 #ifndef FAL_CUDA_ENGINES_UPSAMPLE_PARAMS_H
 #define FAL_CUDA_ENGINES_UPSAMPLE_PARAMS_H
 
@@ -10,8 +10,8 @@ typedef struct {
     i64 group_stride;                    /* of the input */
     i64 input_sizes[5], output_sizes[5]; /* of one group */
     Divisor tiles[5];
-} BoxFilterParams;
+} ResampleParams;
 
-enum { BOX_THREADS = 256 };
+enum { RESAMPLE_THREADS = 256 };
 
 #endif
