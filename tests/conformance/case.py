@@ -58,6 +58,7 @@ class Case(Line):
     padding_mode: str = "zeros"
     padding_value: float | str = 0  # or "nan", "inf" or "-inf"
     skip_zero_taps: bool = False
+    upsample: int | tuple = 1
     groups: int = 1
     transposed: bool = False
     output_padding: int | tuple = 0
@@ -103,12 +104,17 @@ class Case(Line):
         return value if isinstance(value, tuple) else (value,) * len(self.size)
 
     @property
+    def upsamples(self):
+        return 2 in self.per_axis("upsample")
+
+    @property
     def axes(self):
         return [self._axis(index) for index in range(len(self.size))]
 
     def _axis(self, index):
         names = ("size", "taps", "stride", "dilation", "output_padding", "padding")
         size, taps, stride, dilation, extra, padding = (self.per_axis(n)[index] for n in names)
+        size *= self.per_axis("upsample")[index]
         reach = dilation * (taps - 1) + 1
         if padding == "causal" and index > 0:
             padding = "same"
@@ -160,7 +166,7 @@ class Case(Line):
 
 @dataclasses.dataclass(frozen=True)
 class Axis:
-    input: int
+    input: int  # once it is upsampled
     output: int
     taps: int
     stride: int

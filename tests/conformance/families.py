@@ -222,6 +222,29 @@ def _draw_filter(rng, index):
     return case if case.valid and case.products < 4e6 and _elements(case) < 2e5 else None
 
 
+def upsampled(cases):
+    """Halves the inputs along some axes, and lets the layers upsample them. Most lose the stride,
+    the dilation and the padding mode that would rule out summed weights."""
+    return [case if case.transposed else _upsample(case) for case in cases]
+
+
+def _upsample(case):
+    rng = random.Random(f"upsample {case.seed}")
+    factors = [rng.choice([1, 2, 2]) for _ in case.size]
+    factors[rng.randrange(len(factors))] = 2
+    size = tuple(math.ceil(size / factor) for size, factor in zip(case.size, factors, strict=True))
+    case = case.but(size=size, upsample=tuple(factors))
+    if rng.random() < 0.4:
+        return case
+    dilations = zip(case.per_axis("dilation"), factors, strict=True)
+    dilation = tuple(1 if factor == 2 else dilation for dilation, factor in dilations)
+    case = case.but(stride=1, dilation=dilation, padding_mode="zeros")
+    reaches = [axis.dilation * (axis.taps - 1) for axis in case.axes]
+    sides = zip(case.axes, reaches, strict=True)
+    case = case.but(padding=tuple((min(axis.before, most), axis.after) for axis, most in sides))
+    return case if case.valid else case.but(padding="same")
+
+
 def repadded(cases):
     """Gives the cases any padding mode or value, often wider than the input, and zero taps."""
     return [case if case.transposed else _repad(case) for case in cases]

@@ -205,6 +205,7 @@ def _conv(case):
         padding_mode=PADDING_MODES.index(case.padding_mode),
         transposed=case.transposed,
         flip=case.flip,
+        upsample=case.per_axis("upsample"),
         padding_value=float(case.padding_value),
         skip_zero_taps=case.skip_zero_taps,
     )

@@ -31,10 +31,14 @@ class Oracle:
         self.bound = BOUNDS[case.type_of(case.result)]
         if case.precision == "tf32" and case.dtype == "float32":
             self.bound = UNROUNDED_BOUND if case.data == "unrounded" else TF32_BOUND
+        summed = case.upsamples and case.precision != "strict" and case.result in "xy"
+        if summed and case.data in UNEVEN:  # two roundings, each of up to half a unit
+            self.bound = max(self.bound, torch.finfo(self.dtype).eps)
         self.non_finite = None
         if non_finite:
             source = values[source_role(case)]
             self.non_finite = case.alpha * _non_finite_sums(case, values)
+            self.may_stay_infinite = summed and terms_with(case, values, source.isnan()) == 0
             bad = ~source.isfinite()
             self.tainted_samples = bad.flatten(1).any(1).reshape(-1, *[1] * (bad.ndim - 1))
             values = values | {source_role(case): source.nan_to_num(0, 0, 0)}
@@ -71,7 +75,8 @@ class Oracle:
 
     def _keeps_non_finite(self, got, local):
         if (local and self.case.result in "xy") or self.case.data == "positive_inf":
-            return torch.where(self.non_finite.isnan(), got.isnan(), got == self.non_finite)
+            like_nan = got.isnan() | (got.isinf() & self.may_stay_infinite)
+            return torch.where(self.non_finite.isnan(), like_nan, got == self.non_finite)
         return ~got.isfinite()
 
     def _exposed(self, local):

@@ -12,6 +12,8 @@ def sums(case, values):
     """The pass before its bias, addend and activation, from indexing and matrix products alone."""
     if case.compute == "bias_grad":
         return values["y"].sum([0, *range(2, values["y"].ndim)])
+    if case.upsamples:
+        return _sums_upsampling_first(case, values)
     # Windows slide over the `wide` tensor, and each belongs to one position of the `narrow` one.
     wide, narrow = ("y", "x") if case.transposed else ("x", "y")
     windows = _Windows(case, case.shape(wide), case.shape(narrow), values[next(iter(values))])
@@ -20,6 +22,22 @@ def sums(case, values):
     if case.result == wide:
         return windows.scatter(values[narrow], values["w"])
     return windows.correlate(values[wide], values[narrow])
+
+
+def _sums_upsampling_first(case, values):
+    plain = case.but(size=tuple(axis.input for axis in case.axes), upsample=1)
+    if case.result != "x":
+        return sums(plain, values | {"x": _upsampled(case, values["x"])})
+    total = sums(plain, values)
+    for dim, (size, factor) in enumerate(zip(case.size, case.per_axis("upsample"), strict=True), 2):
+        total = total.unflatten(dim, (size, factor)).sum(dim + 1)
+    return total
+
+
+def _upsampled(case, x):
+    for dim, factor in enumerate(case.per_axis("upsample"), 2):
+        x = x.repeat_interleave(factor, dim)
+    return x
 
 
 class _Windows:
@@ -104,8 +122,12 @@ def with_padding_written(case, values):
     """A case that has a padding value, as one whose input holds the padding."""
     sides = [side for axis in reversed(case.axes) for side in (axis.before, axis.after)]
     value = torch.tensor(float(case.padding_value), dtype=torch.float64)
-    x = functional.pad(values["x"], sides, value=float(value.to(getattr(torch, case.dtype))))
-    return case.but(size=tuple(x.shape[2:]), padding=0, padding_value=0), values | {"x": x}
+    x = functional.pad(
+        _upsampled(case, values["x"]), sides, value=float(value.to(getattr(torch, case.dtype)))
+    )
+    return case.but(size=tuple(x.shape[2:]), padding=0, padding_value=0, upsample=1), values | {
+        "x": x
+    }
 
 
 def _by_channel(case, vector):
@@ -169,6 +191,8 @@ def _pytorch_layer(case, x, w, bias):
     geometry = {name: case.per_axis(name) for name in ("stride", "dilation")}
     if case.flip:
         w = w.flip(list(range(2, w.ndim)))
+    if case.upsamples:
+        x = functional.interpolate(x, [axis.input for axis in axes])
     if case.transposed:
         y = getattr(functional, f"conv_transpose{rank}d")(x, w, groups=case.groups, **geometry)
         for dim, axis in enumerate(axes, 2):

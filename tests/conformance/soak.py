@@ -56,6 +56,9 @@ def draw_case(rng, products, weights=FAMILIES):
         case = case.but(moments=rng.choice(["sample", "batch"]))
     if rng.random() < 0.35:
         (case,) = families.viewed([case], rng.choice(VIEWS))
+    if rng.random() < 0.15:
+        (layer,) = families.upsampled([case])
+        case = layer if layer.products < products else case
     if rng.random() < (0.8 if family is families.filters else 0.2):
         (case,) = families.repadded([case])
     return case

@@ -14,12 +14,13 @@ from .harness import affordable
 from .test_dense import LAYERS
 from .test_filters import BOXES
 from .test_floats import KINDS, ORDINARY
+from .test_upsampling import LAYERS as UPSAMPLING
 from .test_wide_depthwise import SMALL
 from .trial import FOR_FILTERS, NORM, OPT_IN, Trial, engines_of
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_100", "sm_120")
 HOPPER_ONLY = {"halo", "implicit"}
-SAMPLE = [*LAYERS[:14], *SMALL[:2], *small(24, seed=1), ORDINARY[0]]
+SAMPLE = [*LAYERS[:14], *SMALL[:2], *small(24, seed=1), ORDINARY[0], UPSAMPLING[0]]
 
 
 def passes_of(engines):

@@ -162,6 +162,8 @@ class Trial:
             names = ["stride", "dilation", "padding", "groups", "flip"]
             names.append("output_padding" if case.transposed else "padding_mode")
             options |= {name: getattr(case, name) for name in names}
+        if case.upsamples and case.compute != "bias_grad":
+            options["upsample"] = case.upsample
         if case.padding_value:
             options["padding_value"] = float(case.padding_value)
         if case.skip_zero_taps:

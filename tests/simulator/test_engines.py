@@ -11,6 +11,7 @@ from ..conformance.test_floats import KINDS, in_orders
 from ..conformance.test_floats import LAYERS as FLOATS
 from ..conformance.test_locality import SPARSE
 from ..conformance.test_padding import WIDE
+from ..conformance.test_upsampling import LAYERS as UPSAMPLING
 from ..conformance.trial import FOR_FILTERS, Trial, engines_of
 
 pytestmark = pytest.mark.simulated
@@ -20,6 +21,7 @@ LAYERS = [
     *grouped(40, seed=1),
     *small(40, seed=1),
     *in_orders([FLOATS[12]] * 2),
+    *in_orders([UPSAMPLING[0]] * 2),
 ]
 PRODUCTS = 2e5, 5e6  # enough for several tiles, and few enough to be quick
 
