@@ -293,6 +293,14 @@ def test_a_write_that_no_version_counts_is_seen(device):
     assert_equal(layer(x.to(device)), 2 * before)
 
 
+@pytest.mark.parametrize(("mode", "most"), [("reflect", 3), ("circular", 4)])
+def test_a_padding_mode_has_pytorchs_limit(mode, most):
+    x = torch.ones(1, 2, 4)
+    assert own("Conv1d", 2, 2, 3, padding=most, padding_mode=mode)(x).shape[2] == 2 + 2 * most
+    with pytest.raises(RuntimeError, match=r"(?i)padding"):
+        own("Conv1d", 2, 2, 3, padding=most + 1, padding_mode=mode)(x)
+
+
 @pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
 @pytest.mark.parametrize("name", ["Conv2d", "Conv3d"])
 def test_a_padding_mode_gives_pytorchs_strides(name, mode, device):
