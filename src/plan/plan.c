@@ -10,13 +10,55 @@
 
 enum { STATE_ALIGNMENT = 128 }; /* enough for any vector type or tensor map */
 
+static void destroy(fal_plan *plan)
+{
+    if (plan && plan->implementation && plan->implementation->release)
+        plan->implementation->release(&plan->prepared);
+    free(plan);
+}
+
+static fal_status make_without_steps(Device *device, const Call *call, const Choice *choice,
+                                     fal_plan **plan)
+{
+    const Implementation *pass =
+        choice->engine ? choice->engine->passes[call->goal.problem.pass] : NULL;
+    void *shared = NULL;
+    if (pass)
+        TRY(fal_registry_open(device, choice->engine, &shared));
+
+    /* The engine's state follows the plan in one block. */
+    const int64_t head = round_up(sizeof(fal_plan), STATE_ALIGNMENT);
+    const int64_t state = round_up(pass ? (int64_t)pass->state_size : 0, STATE_ALIGNMENT);
+    fal_plan *made = aligned_alloc(STATE_ALIGNMENT, (size_t)(head + state));
+    if (!made)
+        return FAIL(FAL_OUT_OF_MEMORY, "no host memory for a plan");
+    memset(made, 0, (size_t)(head + state));
+    made->call = *call;
+    made->call.goal.algorithm = NULL;
+    made->choice = *choice;
+    made->implementation = pass;
+    made->problem = choice->candidate.leaves_moments ? fal_without_moments(&call->goal.problem)
+                                                     : call->goal.problem;
+    made->prepared =
+        (Prepared){&made->problem, &made->choice.candidate, device, (char *)made + head,
+                   shared,         call->goal.limit};
+    atomic_init(&made->references, 1);
+
+    const fal_status status = pass && pass->prepare ? pass->prepare(&made->prepared) : FAL_OK;
+    if (status == FAL_OK)
+        *plan = made;
+    else
+        destroy(made);
+    return status;
+}
+
 static fal_status make_step(Device *device, const Problem *problem, size_t limit, fal_plan **step)
 {
     const Call call = {.goal = {*problem, limit, .algorithm = "auto"}, .repeats = 1};
     Choice choice;
     if (!fal_planner_choose_step(device, problem, limit, &choice))
         return fal_planner_refuse(device, &call.goal, "a step of it has no candidate");
-    return fal_plan_make(device, &call, &choice, step);
+    return make_without_steps(device, &call, &choice, step);
 }
 
 /* The bias gradient of no samples, which writes zeros to a result of the norm. */
@@ -45,54 +87,27 @@ static Problem clearing_problem(const Problem *norm, Role role)
     return problem;
 }
 
-static fal_status prepare(fal_plan *plan)
+static fal_status add_steps(fal_plan *plan)
 {
     const Problem *problem = &plan->call.goal.problem;
     const Candidate *candidate = &plan->choice.candidate;
-    const Implementation *pass = plan->implementation;
     Device *device = plan->prepared.device;
-    if (!pass) {
-        FOR_EACH_ROLE (role, plan->call.results) {
-            const Problem clearing = clearing_problem(problem, role);
-            TRY(make_step(device, &clearing, 0, &plan->clearing[role]));
-        }
-        return FAL_OK;
+    if (candidate->leaves_moments) {
+        const Problem second = fal_moments_of_result(problem);
+        return make_step(device, &second, candidate_workspace(candidate), &plan->moments);
     }
-    if (pass->prepare)
-        TRY(pass->prepare(&plan->prepared));
-    if (!candidate->leaves_moments)
-        return FAL_OK;
-    const Problem second = fal_moments_of_result(problem);
-    return make_step(device, &second, candidate_workspace(candidate), &plan->moments);
+    FOR_EACH_ROLE (role, plan->implementation ? 0 : plan->call.results) {
+        const Problem clearing = clearing_problem(problem, role);
+        TRY(make_step(device, &clearing, 0, &plan->clearing[role]));
+    }
+    return FAL_OK;
 }
 
 fal_status fal_plan_make(Device *device, const Call *call, const Choice *choice, fal_plan **plan)
 {
-    const Implementation *pass =
-        choice->engine ? choice->engine->passes[call->goal.problem.pass] : NULL;
-    void *shared = NULL;
-    if (pass)
-        TRY(fal_registry_open(device, choice->engine, &shared));
-
-    /* The engine's state follows the plan in one block. */
-    const int64_t head = round_up(sizeof(fal_plan), STATE_ALIGNMENT);
-    const int64_t state = round_up(pass ? (int64_t)pass->state_size : 0, STATE_ALIGNMENT);
-    fal_plan *made = aligned_alloc(STATE_ALIGNMENT, (size_t)(head + state));
-    if (!made)
-        return FAIL(FAL_OUT_OF_MEMORY, "no host memory for a plan");
-    memset(made, 0, (size_t)(head + state));
-    made->call = *call;
-    made->call.goal.algorithm = NULL;
-    made->choice = *choice;
-    made->implementation = pass;
-    made->problem = choice->candidate.leaves_moments ? fal_without_moments(&call->goal.problem)
-                                                     : call->goal.problem;
-    made->prepared =
-        (Prepared){&made->problem, &made->choice.candidate, device, (char *)made + head,
-                   shared,         call->goal.limit};
-    atomic_init(&made->references, 1);
-
-    const fal_status status = prepare(made);
+    fal_plan *made = NULL;
+    TRY(make_without_steps(device, call, choice, &made));
+    const fal_status status = add_steps(made);
     if (status == FAL_OK)
         *plan = made;
     else
@@ -104,10 +119,8 @@ void fal_plan_drop(fal_plan *plan)
 {
     if (!plan || atomic_fetch_sub_explicit(&plan->references, 1, memory_order_acq_rel) > 1)
         return;
-    if (plan->implementation && plan->implementation->release)
-        plan->implementation->release(&plan->prepared);
-    fal_plan_drop(plan->moments);
+    destroy(plan->moments);
     for (Role role = 0; role < ROLES; role++)
-        fal_plan_drop(plan->clearing[role]);
-    free(plan);
+        destroy(plan->clearing[role]);
+    destroy(plan);
 }

@@ -117,6 +117,28 @@ static const char *declines_whole(const Engine *engine, const Problem *problem,
     return missing || !pass->check_limits ? missing : pass->check_limits(problem, device);
 }
 
+/* Whether the engine can neither prove absent nor needs the caller's permission. */
+static bool is_always_there(const Engine *engine)
+{
+    return !engine->open && !engine->opt_in && !engine->nonlocal;
+}
+
+bool fal_planner_choose_step(const Device *device, const Problem *problem, size_t limit,
+                             Choice *choice)
+{
+    *choice = (Choice){0};
+    for (const Engine *const *row = device->engines; *row; row++) {
+        if (!is_always_there(*row) || declines_whole(*row, problem, device))
+            continue;
+        Shortlist shortlist = {.limit = limit};
+        (*row)->passes[problem->pass]->propose(problem, device, &shortlist);
+        if (shortlist.count > 0 &&
+            (!choice->engine || shortlist.best[0].seconds < choice->candidate.seconds))
+            *choice = (Choice){*row, shortlist.best[0]};
+    }
+    return choice->engine != NULL;
+}
+
 static bool gives_moments(const Problem *problem)
 {
     return problem->layouts[MOMENTS].type && !is_norm_problem(problem);
@@ -197,24 +219,6 @@ void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goa
         reason = only ? "that is not one of its configs for this problem"
                       : "it has no config for this problem and workspace_limit";
     snprintf(shortlist->declined, sizeof shortlist->declined, "%s", reason);
-}
-
-bool fal_planner_choose_step(const Device *device, const Problem *problem, size_t limit,
-                             Choice *choice)
-{
-    const Goal goal = {*problem, limit, .algorithm = "auto"};
-    *choice = (Choice){0};
-    for (const Engine *const *row = device->engines; *row; row++) {
-        /* An engine that has to be opened may prove absent. */
-        if (!(*row)->passes[problem->pass] || (*row)->open)
-            continue;
-        Shortlist shortlist;
-        fal_planner_ask(device, *row, &goal, NULL, &shortlist);
-        if (shortlist.count > 0 &&
-            (!choice->engine || shortlist.best[0].seconds < choice->candidate.seconds))
-            *choice = (Choice){*row, shortlist.best[0]};
-    }
-    return choice->engine != NULL;
 }
 
 fal_status fal_planner_find_engine(const Device *device, const char *algorithm,

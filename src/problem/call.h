@@ -31,7 +31,7 @@ typedef uint32_t Roles;
 #define ROLE(role) ((Roles)1 << (role))
 #define FOR_EACH_ROLE(role, set)                                                                   \
     for (Roles role##s_left = (set), role;                                                         \
-         role##s_left && (role = (Roles)__builtin_ctz(role##s_left), true);                        \
+         role##s_left && ((role) = (Roles)__builtin_ctz(role##s_left), true);                      \
          role##s_left &= role##s_left - 1)
 
 typedef struct {
