@@ -6,13 +6,13 @@ checked against the rival's. A ratio is the rival's time over Faltung's.
 
 import argparse
 import importlib
+import multiprocessing
 import os
 import re
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ FILTERS = (
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-11}  # of the largest result; for integers it is 1
 SECONDS = 0.1  # spent on repeating a call
+COMPILE_SECONDS = 25  # after which the rest is compiled as it is needed
 
 
 class Cell(NamedTuple):
@@ -134,14 +135,20 @@ def agree(got: Any, expected: Any) -> bool:
     return got.shape == expected.shape and float(abs(got - expected.astype(float)).max()) <= limit
 
 
-def compile_kernels(cells: list[Cell], cupy: Any) -> None:
-    """In parallel, except for the calls that may plan an FFT."""
-    filters = [cell for cell in cells if cell.function.startswith("ndimage")]
-    calls = [
-        call_in(each, cell, cupy) for cell in filters for each in ("cupyx.scipy", "faltung.scipy")
-    ]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda call: call().shape, calls))
+def run_once(cell: Cell) -> None:
+    cupy = importlib.import_module("cupy")
+    agree(*(call_in(package, cell, cupy)() for package in ("faltung.scipy", "cupyx.scipy")))
+
+
+def compile_kernels(cells: list[Cell]) -> None:
+    """Fills both libraries' caches on disk from many processes. CuPy needs some 100 kernels."""
+    start = time.perf_counter()
+    with multiprocessing.get_context("spawn").Pool(min(len(os.sched_getaffinity(0)), 16)) as pool:
+        work = pool.map_async(run_once, cells, chunksize=1)
+        importlib.import_module("cupyx.scipy.signal")  # slow, so meanwhile
+        work.wait(COMPILE_SECONDS)
+    outcome = "Compiled" if work.ready() else "Compiled in part"
+    print(f"{outcome} in {time.perf_counter() - start:.0f} s", flush=True)
 
 
 def measure(cells: list[Cell], gpu: bool) -> bool:
@@ -149,7 +156,7 @@ def measure(cells: list[Cell], gpu: bool) -> bool:
     xp = importlib.import_module("cupy") if gpu else np
     rival, timed = ("cupyx.scipy", on_gpu) if gpu else ("scipy", on_cpu)
     if gpu:
-        compile_kernels(cells, xp)
+        compile_kernels(cells)
     print(f"{'':49} {'faltung':>9} {rival:>11} {'ratio':>6}" + ("" if gpu else "    OpenCV  ratio"))
     ratios, right = [], True
     for cell in cells:
