@@ -47,8 +47,8 @@ def test_every_engine(gpu, compute, monkeypatch):
         check([*varied(cases[:1], data="integers"), *fused(cases[1:])], "sim")
 
 
-@pytest.mark.in_full("filter", "box", "depthwise")
-def test_filters(gpu):
+def test_filters(gpu, monkeypatch):
+    monkeypatch.setenv("FALTUNG_TEST_ENGINES", "filter,box,depthwise,direct")
     hazards = {"skip_zero_taps": True, "data": "non_finite"}
     check([PHOTOS[0], LARGE[2].but(**hazards)], "sim", engines=["filter"])
     check(varied(BOXES[:2], data="non_finite"), "sim", engines=["box"])

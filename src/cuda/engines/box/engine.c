@@ -16,10 +16,10 @@ enum {
     MAX_EACH = 32,                 /* elements of a chunk, in one thread's registers */
 };
 
-/* From the instructions of the kernels, and the H100's data sheet. */
-FITTED(LOAD_CYCLES, 1.5);  /* of a multiprocessor, for a warp's access to one cache line */
+/* From the kernels' instructions. bench/filters.py sets the estimates beside measured times. */
+FITTED(LOAD_CYCLES, 2);    /* of a multiprocessor, for a warp's access to one cache line */
 FITTED(SCAN_CYCLES, 12);   /* for a warp's two scans of one element */
-FITTED(THREAD_CYCLES, 30); /* for a warp to find its chunks */
+FITTED(THREAD_CYCLES, 45); /* for a warp to find its chunks */
 FITTED(L2_SPEEDUP, 1.7);   /* over the memory's bandwidth */
 FITTED(LATENCY_SECONDS, 2e-6);
 

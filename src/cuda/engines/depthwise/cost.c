@@ -26,6 +26,8 @@ FITTED(PER_ACCESS, 2);   /* for a load or store, with its predicate */
 FITTED(PER_ZEROED, 0.6); /* for a register that is cleared before a predicated load */
 FITTED(PER_REDUCED, 8);  /* for an accumulator that a reducer adds up */
 
+FITTED(SKIPPING_SLOWDOWN, 1.3); /* of a kernel whose FMAs are predicated on their weights */
+
 /* Cycles of a multiprocessor. */
 FITTED(L2_READ_SECTOR, 1.1);  /* to read a sector from L2 */
 FITTED(L2_WRITE_SECTOR, 1.5); /* to write one */
@@ -338,7 +340,8 @@ Estimate fal_depthwise_estimate(const DepthwisePass *pass, const Tiling *tiling)
     const double cycles =
         sqrt(sqrt(fourth(issue) + fourth(l1) + fourth(l2) + fourth(memory) + fourth(latency)));
     const int launches = 1 + (pass->weight_grad || config[FIELD_PACKED]);
-    estimate.seconds =
-        cycles * (1 + PER_UNROLLED * work.unrolled) / chip->clock + launches * chip->launch_seconds;
+    const double slowdown = pass->problem.skips_zero_taps ? SKIPPING_SLOWDOWN : 1;
+    estimate.seconds = slowdown * cycles * (1 + PER_UNROLLED * work.unrolled) / chip->clock +
+                       launches * chip->launch_seconds;
     return estimate;
 }

@@ -106,29 +106,53 @@ INLINE bool needs_skipping(const Accumulators &acc, const Real *weights)
     return needed;
 }
 
-// `index` is that of the thread's first output.
+// Between a thread's results in a row. Single elements are stored by neighbouring threads, since L2
+// is slow to put a sector together from several requests.
+constexpr int COLUMN_STEP = STORES_VECTORS ? 1 : threads(2);
+
+// Exchanges the chunks of a row's threads for elements that lie COLUMN_STEP apart.
+INLINE void interleave(Accumulators &acc, Shared &shared, u32 x)
+{
+    __syncthreads();
+    UNROLL
+    for (int i = 0; i < ROWS * CHUNK; i++)
+        shared.chunks[i / CHUNK * FILTER_THREADS + threadIdx.x].at[i % CHUNK] =
+            acc[i / CHUNK][i % CHUNK];
+    __syncthreads();
+    const Real *first = reinterpret_cast<const Real *>(shared.chunks + (threadIdx.x - x)) + x;
+    UNROLL
+    for (int i = 0; i < ROWS * CHUNK; i++)
+        acc[i / CHUNK][i % CHUNK] =
+            first[i / CHUNK * FILTER_THREADS * CHUNK + i % CHUNK * COLUMN_STEP];
+}
+
+// `index` is that of the thread's first result.
 INLINE void store_results(const FilterParams &p, const Accumulators &acc, const i64 (&index)[5])
 {
     constexpr int DOWN = FLAT ? 0 : 1, ACROSS = FLAT ? ROW_STEP * CHUNK : 0;
-    const i64 *strides = p.epilogue.out.strides;
-    Element *first =
-        static_cast<Element *>(p.epilogue.out.data) + offset(p.epilogue.out.strides, index);
+    const View &out = p.epilogue.out;
+    const i64 step = STORES_VECTORS ? 1 : out.strides[4];
+    Element *to = static_cast<Element *>(out.data) + offset(out.strides, index);
     const int rows = int(index[2]) < p.axes[0].output ? p.axes[1].output - int(index[3]) : 0;
     UNROLL
-    for (int row = 0; row < ROWS; row++) {
+    for (int row = 0; row < ROWS; row++, to += FLAT ? ACROSS * step : out.strides[3]) {
         const int columns = row * DOWN < rows ? p.axes[2].output - int(index[4]) - row * ACROSS : 0;
-        if constexpr (STORES_VECTORS)
-            Vector<CHUNK>(acc[row]).store(first + row * (FLAT ? ACROSS : strides[3]),
-                                          columns >= CHUNK);
-        if (columns <= 0 || (STORES_VECTORS && columns >= CHUNK))
-            continue;
+        if constexpr (STORES_VECTORS) {
+            Vector<CHUNK>(acc[row]).store(to, columns >= CHUNK);
+            if (columns <= 0 || columns >= CHUNK)
+                continue;
+        }
         UNROLL
-        for (int i = 0; i < CHUNK; i++)
-            if (i < columns)
+        for (int i = 0; i < CHUNK; i++) {
+            const int column = i * COLUMN_STEP;
+            if constexpr (!HAS_EPILOGUE)
+                Vector<1>(acc[row] + i).store(to + column * step, column < columns);
+            else if (column < columns)
                 Epilogue(p.epilogue)
                     .write({index[0], index[1], index[2], index[3] + row * DOWN,
-                            index[4] + row * ACROSS + i},
+                            index[4] + row * ACROSS + column},
                            acc[row][i]);
+        }
     }
 }
 
@@ -192,6 +216,9 @@ extern "C" __global__ void __launch_bounds__(FILTER_THREADS, FILTER_RESIDENT)
             total = STAGES > 1 ? total + acc[i / CHUNK][i % CHUNK] : acc[i / CHUNK][i % CHUNK];
         }
     }
+    if constexpr (!STORES_VECTORS)
+        interleave(totals, shared, x);
     store_results(p, totals,
-                  {sample, channel, corner[0] + z, corner[1] + y, corner[2] + x * CHUNK});
+                  {sample, channel, corner[0] + z, corner[1] + y,
+                   corner[2] + x * (STORES_VECTORS ? CHUNK : 1)});
 }

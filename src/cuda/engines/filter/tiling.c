@@ -14,7 +14,7 @@ enum {
     MAX_SHARED_BYTES = 48 << 10, /* that a kernel may declare */
 };
 
-/* From the instructions of the kernel, and the H100's data sheet. */
+/* From the kernel's instructions. bench/filters.py sets the estimates beside measured times. */
 FITTED(CHUNK_INSTRUCTIONS, 35);   /* to find a chunk, load it, and put it in shared memory */
 FITTED(ELEMENT_INSTRUCTIONS, 6);  /* for an element that is loaded or stored alone */
 FITTED(THREAD_INSTRUCTIONS, 400); /* to find the tile and its rows, and to store */
