@@ -16,6 +16,7 @@ import faltung
 import faltung.torch
 import faltung.torch.distributed
 from faltung import cli
+from faltung.scipy import ndimage, signal
 
 ROOT = Path(__file__).parents[2]
 
@@ -57,7 +58,7 @@ def _signature(name, function):
 
 
 def python_interface():
-    for module in faltung, faltung.torch, faltung.torch.distributed:
+    for module in faltung, faltung.torch, faltung.torch.distributed, ndimage, signal:
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             if dataclasses.is_dataclass(value):
