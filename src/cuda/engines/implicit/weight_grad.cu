@@ -240,7 +240,7 @@ struct Group {
         const Epilogue epilogue(result);
         UNROLL
         for (int i = 0; i < WIDTH; i++)
-            values[i] = epilogue.apply(values[i], 0,
+            values[i] = epilogue.apply(values[i], {},
                                        epilogue.addend_at(addend + i * result.addend.strides[1]));
         if constexpr (WIDTH == 1)
             epilogue.store_at(to, values[0]);
