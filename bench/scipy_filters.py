@@ -53,7 +53,7 @@ FILTERS = (
 
 TOLERANCES = {"float32": 2e-5, "float64": 1e-11}  # of the largest result; for integers it is 1
 SECONDS = 0.1  # spent on repeating a call
-COMPILE_SECONDS = 25  # after which the rest is compiled as it is needed
+COMPILE_SECONDS = 20  # after which the rest is compiled as it is needed
 
 
 class Cell(NamedTuple):
