@@ -70,6 +70,7 @@ def test_moments_are_tuned_on_scratch_and_under_a_key_of_their_own(device, monke
 def test_each_option_of_a_layer_has_its_own_result(capfd):
     x, w = integers("cpu", 1, 4, 4), integers("cpu", 4, 4, 3)
     options = [{}, {"padding_mode": "symmetric"}, {"padding_value": 1}, {"skip_zero_taps": True}]
+    options += [{"upsample": 2}, {"scale": w[0, :, 0]}]
     for keywords in options:
         expected = faltung.conv(x, w, padding=1, algorithm="direct", **keywords)
         assert torch.equal(faltung.conv(x, w, padding=1, tune=True, **keywords), expected)
