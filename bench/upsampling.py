@@ -84,6 +84,9 @@ def measure(
     for role in "xwy":
         tensors[role].normal_()
     fused, plain = both_ways(layer, compute, tensors, tune)
+    plan = plans.explain(fused)
+    # A kernel that does not compile is then an error, and no other engine is timed in its place.
+    fused = functools.partial(fused, algorithm=f"{plan.algorithm}:{plan.config}")
     step = separate_step(layer, compute, tensors)
     if compute == "input_grad":
         plain()
@@ -96,7 +99,6 @@ def measure(
 
     device = expected.device.type
     seconds = timing.seconds([fused, plain, step], device)
-    plan = plans.explain(fused)
     fields = dict(field.split("=") for field in plan.config.split(","))
     inner = faltung.algorithms(device)[int(fields["engine"])] if "engine" in fields else "-"
     return seconds, difference, inner

@@ -37,10 +37,10 @@ def passes(device, dtype, algorithm, channels=64, groups=1, batch=2, **options):
     }
 
 
-def with_field(call, field):
-    """The call with a config in which this field is on."""
+def with_field(call, field, value=1):
+    """The call with a config in which the field has this value."""
     listed = faltung.explain(call.func, *call.args, **call.keywords).candidates
-    found = next(found for found in listed if f"{field}=1" in (found.config or ""))
+    found = next(found for found in listed if f"{field}={value}" in (found.config or ""))
     return functools.partial(call, algorithm=f"{found.algorithm}:{found.config}")
 
 
@@ -55,6 +55,8 @@ def calls():
     for layer in layers:
         yield from (layer["forward"], layer["weight"])
     yield halves("direct")["bias"]
+    yield with_field(halves("implicit", channels=1024, batch=1)["weight"], "split_k_waves", 0)
+    yield halves("upsample", upsample=2)["forward"]
     moments = Sketch("sm_90", "float32", (2, 1, 64), (64, 64, 1))
     for engine in ("halo", "implicit", "tiled"):
         yield with_field(halves(engine, batch=1000, moments=moments)["forward"], "moments")

@@ -133,7 +133,12 @@ fal_status fal_upsample_prepare(const Prepared *plan, Resampler *resample)
         char name[sizeof(ConfigText) + 32];
         fal_choice_name(&choice, &call.goal.problem, name, sizeof name);
         fal_log("upsample: the inner problem runs on %s", name);
-        return fal_plan_make(plan->device, &call, &choice, &state->inner);
+        const fal_status status = fal_plan_make(plan->device, &call, &choice, &state->inner);
+        if (status != FAL_DEVICE_ERROR)
+            return status;
+        /* Its kernels don't compile, which must not rule out the other inner engines. */
+        fal_log("skip: %s: %s", engine->name, fal_last_error());
+        return FAL_UNSUPPORTED;
     }
     return FAIL(FAL_UNSUPPORTED, "%s has no such config for the inner problem", engine->name);
 }
