@@ -88,6 +88,7 @@ def for_every_engine():
         "n=2 cin=24 cout=24 groups=24 size=13x24 taps=7 padding=3 dtype=float16",
         "n=2 cin=24 cout=40 size=13x24 taps=3 padding=1 precision=tf32",
         "n=2 cin=24 cout=40 size=13x24 taps=3 padding=1",
+        "n=2 cin=24 cout=40 size=13x24 taps=3 padding=1 upsample=2 dtype=bfloat16",
     ]
     layers = [Case.parse(f"forward {line} via=plan") for line in lines]
     return [layer.but(x=order, w=order, y=order) for layer in layers for order in ORDERS]

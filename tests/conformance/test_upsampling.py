@@ -9,14 +9,15 @@ from faltung.bench.cells import strides
 
 from .case import PASSES, Case
 from .families import ORDERS, fused, in_passes, in_turn, repadded, small, upsampled, varied, viewed
-from .harness import check
+from .harness import check, compile_all, complaint_about
 from .memory import VIEWS
+from .trial import Trial
 
 LAYERS = [
     Case.parse(f"forward {line}")
     for line in [
-        "cin=24 cout=40 size=7x8 taps=3 padding=1 upsample=2 dtype=bfloat16",
-        "n=2 cin=40 cout=16 size=3x4x5 taps=3 padding=1 upsample=1x2x2 dtype=float16 x=last y=last",
+        "cin=24 cout=8 size=8x12 taps=3 padding=1 upsample=2 dtype=bfloat16",
+        "n=2 cin=16 cout=8 size=3x6x7 taps=3 padding=1 upsample=1x2x2 dtype=float16 x=last y=last",
         "cin=3 cout=5 size=3x2x4 taps=3 padding=causal upsample=2 w=last",
         "cin=6 cout=6 groups=6 size=150 taps=4 padding=same upsample=2 flip=True dtype=float64",
         "cin=2 cout=1 size=3x170 taps=3x301 padding=same upsample=1x2",
@@ -29,6 +30,19 @@ RANDOM = upsampled([case for case in small(70, seed=31) if not case.transposed])
 @pytest.mark.parametrize("data", ["normal", "integers"])
 def test_any_geometry_with_a_fused_result(device, data):
     check(fused(in_turn(RANDOM), data), device, configs=2)
+
+
+@pytest.mark.parametrize("compute", PASSES)
+def test_both_rewrites_on_every_inner_engine(device, compute):
+    """The image is so small that they compete."""
+    case = LAYERS[0].but(compute=compute, cout=72, size=(5, 8), addend="out", alpha=-2, beta=0.5)
+    trial = Trial(case, device)
+    configs = [config for _, config in reversed(trial.candidates(["upsample"]))]
+    best = {config.partition(",hash")[0]: f"upsample:{config}" for config in configs}
+    assert {name.partition(",")[0] for name in best} == {"summed=0", "summed=1"}
+    compile_all([(trial, best.values())], device)
+    trial.fill()
+    assert {name: complaint_about(trial, best[name]) for name in best} == dict.fromkeys(best)
 
 
 def test_any_padding(device):

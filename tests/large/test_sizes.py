@@ -151,6 +151,21 @@ def test_one_sample_just_past_a_limit(device, dtype, limit, elements, wider, las
         layer.check(compute, precision=precision)
 
 
+@pytest.mark.parametrize("last", [False, True], ids=["first", "last"])
+def test_an_upsampled_input_past_2_31_elements(device, last):
+    """`strict` stores that tensor, and its gradient."""
+    require_memory(12e9, device)
+    shape = (1, 8, 2**31 // 32 // ROW + 8, ROW)
+    x = fill(empty(shape, torch.bfloat16, device, last), 1)
+    w = torch.arange(8).to(x).reshape(1, 8, 1, 1)
+    y = faltung.conv(x, w, upsample=2, precision="strict", algorithm="upsample")
+    dx = faltung.conv_input_grad(y, w, shape, upsample=2, precision="strict", algorithm="upsample")
+    for rows, repeats in (slice(0, 2), slice(0, 4)), (slice(-2, None), slice(-4, None)):
+        sums = (x[:, :, rows].float() * w).sum(1, keepdim=True)
+        assert torch.equal(y[:, :, repeats].float(), functional.interpolate(sums, scale_factor=2))
+        assert torch.equal(dx[:, :, rows], (4 * sums * w).bfloat16())
+
+
 REPORTED = {
     "past 2^31 bytes": ((1, 16, 124, 1282, 722), (16, 16, 1, 3, 3), "bfloat16", {}),
     "exactly 2^31 elements": ((1, 32, 512, 512, 256), (1, 32, 1, 1, 1), "float32", {}),

@@ -40,6 +40,20 @@ static int64_t input_position(const Problem *problem, int a, int64_t output, int
     return run.blank ? BLANK : run.original / problem->upsample[a];
 }
 
+static bool is_blank(const int64_t at[AXES])
+{
+    return at[DEPTH] == BLANK || at[HEIGHT] == BLANK || at[WIDTH] == BLANK;
+}
+
+/* The same along all axes. Returns whether there is a term, as there is none for a zero. */
+static bool find_input(const Problem *problem, const int64_t output[AXES], const int64_t tap[AXES],
+                       int64_t input[AXES])
+{
+    for (int a = 0; a < AXES; a++)
+        input[a] = input_position(problem, a, output[a], tap[a]);
+    return problem->padding_filled || !is_blank(input);
+}
+
 /* The first output position from `output` on whose tap reads this input position, or one past the
  * output. Only the padding has to be searched. */
 static int64_t next_reader(const Problem *problem, int a, int64_t input, int64_t tap,
@@ -62,20 +76,22 @@ static int64_t next_reader(const Problem *problem, int a, int64_t input, int64_t
     return output;
 }
 
-static void unravel_tap(const Problem *problem, int64_t flat, int64_t tap[AXES])
+/* Counts through the spatial positions of a tensor. Returns false once it is back at the first. */
+static bool next_position(const int64_t shape[DIMS], int64_t at[AXES])
 {
     for (int a = AXES - 1; a >= 0; a--) {
-        tap[a] = flat % problem->axes[a].taps;
-        flat /= problem->axes[a].taps;
+        if (++at[a] < shape[SPATIAL + a])
+            return true;
+        at[a] = 0;
     }
+    return false;
 }
 
 /* ---- Products -------------------------------------------------------------------------------- */
 
 static void load_line(const Task *task, Role role, const Line *line, double values[BLOCK])
 {
-    const int64_t *at = line->index + SPATIAL;
-    if (at[DEPTH] == BLANK || at[HEIGHT] == BLANK || at[WIDTH] == BLANK) {
+    if (is_blank(line->index + SPATIAL)) {
         for (int i = 0; i < line->count; i++)
             values[i] = task->padding_value;
         return;
@@ -113,70 +129,69 @@ static void load_weights(const Tile *tile, int64_t channel, Slice *slice)
     }
 }
 
-/* Adds a pixel's terms, going through the source's positions along the axes from `a` on. */
-static void add_terms(Tile *tile, Slice *slice, int pixel, int a)
+static void add_term(Tile *tile, const Slice *slice, int pixel)
 {
     const Problem *problem = tile->task->problem;
-    if (a == AXES) {
-        double values[BLOCK];
-        load_line(tile->task, source_role(problem), &slice->source, values);
-        for (int c = 0; c < slice->source.count; c++)
-            add_products(tile->acc[pixel], values[c], slice->weights[c], tile->counts[CHANNEL],
-                         problem->skips_zero_taps);
-        return;
-    }
-    const int64_t position = tile->first[SPATIAL + a] + (a == WIDTH ? pixel : 0);
-    int64_t *at = &slice->source.index[SPATIAL + a];
+    double values[BLOCK];
+    load_line(tile->task, source_role(problem), &slice->source, values);
+    for (int c = 0; c < slice->source.count; c++)
+        add_products(tile->acc[pixel], values[c], slice->weights[c], tile->counts[CHANNEL],
+                     problem->skips_zero_taps);
+}
+
+/* Adds what the slice gives one pixel: one term in the forward pass, and in the input gradient one
+ * for each window that reads the pixel with this tap. */
+static void add_terms(Tile *tile, Slice *slice, int pixel)
+{
+    const Problem *problem = tile->task->problem;
+    const int64_t *first = tile->first + SPATIAL;
+    const int64_t own[AXES] = {first[DEPTH], first[HEIGHT], first[WIDTH] + pixel};
+    int64_t *at = slice->source.index + SPATIAL;
     if (problem->pass == FAL_FORWARD) {
-        *at = input_position(problem, a, position, tile->tap[a]);
-        if (*at != BLANK || problem->padding_filled)
-            add_terms(tile, slice, pixel, a + 1);
+        if (find_input(problem, own, tile->tap, at))
+            add_term(tile, slice, pixel);
         return;
     }
-    for (*at = 0;
-         (*at = next_reader(problem, a, position, tile->tap[a], *at)) < problem->axes[a].output;
-         ++*at)
-        add_terms(tile, slice, pixel, a + 1);
+    at[0] = -1;
+    for (int a = 0; a >= 0;) {
+        at[a] = next_reader(problem, a, own[a], tile->tap[a], at[a] + 1);
+        if (at[a] >= problem->axes[a].output)
+            a--;
+        else if (a < AXES - 1)
+            at[++a] = -1;
+        else
+            add_term(tile, slice, pixel);
+    }
 }
 
 static void sum_image(Tile *tile)
 {
     const Problem *problem = tile->task->problem;
     const int64_t channels = source_channels(problem);
+    int64_t weight[DIMS];
+    fal_problem_shape(problem, WEIGHT, weight);
     Slice slice = {.source = {.index[BATCH] = tile->first[BATCH], .dim = CHANNEL, .step = 1}};
     for (int64_t channel = 0; channel < channels; channel += BLOCK) {
         slice.source.index[CHANNEL] = tile->group * channels + channel;
         slice.source.count = (int)min64(BLOCK, channels - channel);
-        for (int64_t tap = 0; tap < fal_problem_taps(problem); tap++) {
-            unravel_tap(problem, tap, tile->tap);
+        do {
             load_weights(tile, channel, &slice);
             for (int pixel = 0; pixel < tile->counts[SPATIAL + WIDTH]; pixel++)
-                add_terms(tile, &slice, pixel, 0);
-        }
+                add_terms(tile, &slice, pixel);
+        } while (next_position(weight, tile->tap));
     }
 }
 
 /* ---- Weight gradient ------------------------------------------------------------------------- */
 
-/* Adds the terms of the output positions along the axes from `a` on. */
-static void add_windows(Tile *tile, Line *input, Line *output, int a)
+static void add_window(Tile *tile, const Line *input, const Line *output)
 {
-    const Problem *problem = tile->task->problem;
-    if (a == AXES) {
-        double inputs[BLOCK];
-        double outputs[BLOCK];
-        load_line(tile->task, INPUT, input, inputs);
-        load_line(tile->task, OUTPUT, output, outputs);
-        for (int c = 0; c < input->count; c++)
-            add_products(tile->acc[c], inputs[c], outputs, output->count, false);
-        return;
-    }
-    for (int64_t at = 0; at < problem->axes[a].output; at++) {
-        output->index[SPATIAL + a] = at;
-        input->index[SPATIAL + a] = input_position(problem, a, at, tile->first[SPATIAL + a]);
-        if (input->index[SPATIAL + a] != BLANK || problem->padding_filled)
-            add_windows(tile, input, output, a + 1);
-    }
+    double inputs[BLOCK];
+    double outputs[BLOCK];
+    load_line(tile->task, INPUT, input, inputs);
+    load_line(tile->task, OUTPUT, output, outputs);
+    for (int c = 0; c < input->count; c++)
+        add_products(tile->acc[c], inputs[c], outputs, output->count, false);
 }
 
 static void sum_weight(Tile *tile)
@@ -186,9 +201,15 @@ static void sum_weight(Tile *tile)
         {0, tile->group * problem->in_channels + tile->first[1]}, CHANNEL, 1, tile->counts[1]};
     Line output = {
         {0, tile->group * problem->out_channels + tile->first[0]}, CHANNEL, 1, tile->counts[0]};
+    int64_t shape[DIMS];
+    fal_problem_shape(problem, OUTPUT, shape);
     for (int64_t sample = 0; sample < problem->batch; sample++) {
         input.index[BATCH] = output.index[BATCH] = sample;
-        add_windows(tile, &input, &output, 0);
+        do {
+            if (find_input(problem, output.index + SPATIAL, tile->first + SPATIAL,
+                           input.index + SPATIAL))
+                add_window(tile, &input, &output);
+        } while (next_position(shape, output.index + SPATIAL));
     }
 }
 
