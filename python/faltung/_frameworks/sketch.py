@@ -35,4 +35,4 @@ class Sketches(Framework):
         raise TypeError("a sketch has no elements to compute on")
 
 
-FRAMEWORK = Sketches()
+FRAMEWORK: Framework = Sketches()
