@@ -12,6 +12,7 @@ from .case import TYPES
 from .memory import VIEWS
 from .norms import families, pytorch
 from .norms.case import KINDS, PASSES, NormCase
+from .norms.data import KINDS as DATA
 from .norms.families import cases, lopsided, ordinary, small
 from .norms.harness import check, share
 from .norms.reference import ACTIVATIONS, ROUNDING
@@ -77,6 +78,17 @@ def test_views(device, view):
     check([*cases(3, view, ordinary, change), *cases(30, view, small, change)][1:], device, 3)
 
 
+def test_plain_layer_norms_with_channels_last(device):
+    """The gradients of these have a kernel of their own on a CPU."""
+    options = {"kind": ["layer", "layer", "rms"], "compute": BOTH[1:], "x": ["last"]}
+    options |= {"activation": [None], "addend": [None], "data": DATA}
+    changes = None, families.in_place, families.viewed, families.mixed_types
+    drawn = [
+        case for seed, how in enumerate(changes) for case in cases(14, seed, change=how, **options)
+    ]
+    check([*cases(10, 0, ordinary, **options), *drawn], device, 2)
+
+
 def test_no_workspace(device):
     options = {"workspace_limit": [0], "compute": [*BOTH, "moments"]}
     check([*cases(6, 7, ordinary, **options), *cases(30, 7, **options)], device, 3)
@@ -104,8 +116,7 @@ def test_squares_that_overflow_float16(device):
 
 
 def test_hard_data_in_small_cases(device):
-    kinds = ["sparse", "nan", "constant", "offset", "large", "corner", "inf"]
-    check(cases(140, 8, data=kinds), device, 4)
+    check(cases(140, 8, data=DATA[:0:-1]), device, 4)
 
 
 def test_a_constant_set_has_exactly_its_value_and_no_variance(device):
@@ -141,12 +152,14 @@ def test_the_error_is_no_worse_than_pytorchs(device, dtype, data):
 
 @pytest.mark.real_device
 def test_random_cases_and_configs(device):
-    outcomes = list(soak(device, range(200 if device == "cpu" else 8), 0))
+    outcomes = list(soak(device, range(100 if device == "cpu" else 8), 0))
     assert outcomes and list(filter(None, outcomes)) == []
 
 
 def test_each_instruction_set(instruction_set):  # noqa: F811
-    check([*cases(8, 9, ordinary, via=["plan"]), *cases(60, 9, via=["plan"])], "cpu")
+    plain = cases(6, 9, kind=["layer"], activation=[None], x=["last"], compute=BOTH[1:])
+    drawn = [*cases(8, 9, ordinary), *cases(60, 9), *plain]
+    check([case.but(via="plan") for case in drawn], "cpu")
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])

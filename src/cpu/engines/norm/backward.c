@@ -121,6 +121,15 @@ static Sums partial_grads(const Run *run, int64_t row, int64_t channel)
     return sums;
 }
 
+/* An item clears its partial gradients when it comes to its first region. */
+static void start_grads(Task *task, Region region)
+{
+    const Sums grads = partial_grads(&task->run, task->grad_row, region.channels.first);
+    for (int s = 0; s < SUMS && grads.of[s] && !task->started; s++)
+        memset(grads.of[s], 0, (size_t)length_of(region.channels) * sizeof(double));
+    task->started = true;
+}
+
 static void first_step(Task *task, Region region, SetSums *sets)
 {
     const Tiling *tiling = task->run.tiling;
@@ -128,13 +137,10 @@ static void first_step(Task *task, Region region, SetSums *sets)
     memset(sets->grad, 0, bytes);
     memset(sets->product, 0, bytes);
     find_statistics(task, region);
-    FOR_PIECES (chunk, region.channels, tiling->keys) {
-        const Sums grads = partial_grads(&task->run, task->grad_row, chunk.first);
-        for (int s = 0; s < SUMS && grads.of[s] && !task->started; s++)
-            memset(grads.of[s], 0, (size_t)length_of(chunk) * sizeof(double));
-        derive(task, with_channels(region, chunk), grads, sets);
-    }
-    task->started = true;
+    start_grads(task, region);
+    FOR_PIECES (chunk, region.channels, tiling->keys)
+        derive(task, with_channels(region, chunk),
+               partial_grads(&task->run, task->grad_row, chunk.first), sets);
 }
 
 typedef struct {
@@ -198,7 +204,7 @@ static void second_step(Task *task, Region region, const SetSums *sets)
         while (fal_norm_next_tile(tiling, &tile)) {
             const Extent extent =
                 by_pixel ? fal_norm_by_pixel(tiling, &tile) : fal_norm_by_channel(tiling, &tile);
-            const Plane x = fal_norm_load_last(task, &tile);
+            const Plane x = fal_norm_load(task, &tile, INPUT);
             const Affine affine = {
                 .x = x,
                 .addend = find_grad(task, &tile, x),
@@ -207,7 +213,7 @@ static void second_step(Task *task, Region region, const SetSums *sets)
                 .shift = &gradient.offset,
                 .parameter = &gradient.factor,
             };
-            task->run.kernels->combine(&extent, &affine, fal_norm_plane(task, &tile, INPUT_GRAD));
+            task->run.pointwise->combine(&extent, &affine, fal_norm_plane(task, &tile, INPUT_GRAD));
             fal_norm_store(task, &tile, INPUT_GRAD);
         }
     }
@@ -219,6 +225,28 @@ static void do_whole(Task *task, Region region)
     first_step(task, region, &sets);
     if (task->run.tiling->grad_source != GRAD_FINAL)
         second_step(task, region, &sets);
+}
+
+static void do_whole_pixels(Task *task, Region region)
+{
+    const Run *run = &task->run;
+    start_grads(task, region);
+    fal_norm_load_chunk(task, region.channels);
+    Tile tile = fal_norm_tiles(run, region, run->tiling->buffered);
+    while (fal_norm_next_tile(run->tiling, &tile)) {
+        const Extent extent = fal_norm_by_channel(run->tiling, &tile);
+        const WholePixels pixels = {
+            .x = fal_norm_load(task, &tile, INPUT),
+            .output_grad = fal_norm_load(task, &tile, OUTPUT),
+            .input_grad = fal_norm_plane(task, &tile, INPUT_GRAD),
+            .weight = &task->scale,
+            .epsilon = run->operands->epsilon,
+            .centred = run->problem->norm != FAL_NORM_RMS,
+            .sums = partial_grads(run, task->grad_row, 0),
+        };
+        run->pixels->backward(&extent, &pixels);
+        fal_norm_store(task, &tile, INPUT_GRAD);
+    }
 }
 
 /* ---- Split configs --------------------------------------------------------------------------- */
@@ -330,7 +358,7 @@ void fal_cpu_norm_backward(const Prepared *plan, const Run *run)
         fal_norm_spread(plan, run, finish_part);
     } else if (tiling->partial_grads || has_role(problem, INPUT_GRAD) ||
                has_role(problem, ADDEND_GRAD)) {
-        fal_norm_spread(plan, run, do_whole);
+        fal_norm_spread(plan, run, tiling->whole_pixels ? do_whole_pixels : do_whole);
     }
     if (tiling->partial_grads)
         fal_cpu_spread(plan, tiling->grad_work, write_grads, run);

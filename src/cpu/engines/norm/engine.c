@@ -32,13 +32,17 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 {
     const Problem *problem = plan->problem;
     const Isa isa = cpu_isa(plan->device);
-    const NormKernels *kernels = SIMD_PICK(fal_norm_kernels, isa, problem->type);
-    const Run run = {problem,
-                     plan->state,
-                     operands,
-                     kernels,
-                     kernels->loops_for(problem->activation),
-                     SIMD_PICK(fal_mover, isa, problem->type)};
+    const NormPointwise *pointwise = SIMD_PICK(fal_norm_pointwise, isa, problem->type);
+    const Run run = {
+        .problem = problem,
+        .tiling = plan->state,
+        .operands = operands,
+        .moments = SIMD_PICK(fal_norm_moments, isa, problem->type),
+        .pointwise = pointwise,
+        .pixels = SIMD_PICK(fal_norm_pixels, isa, problem->type),
+        .loops = pointwise->loops_for(problem->activation),
+        .mover = SIMD_PICK(fal_mover, isa, problem->type),
+    };
     if (problem->pass == FAL_NORM_BACKWARD) {
         fal_cpu_map_tensor(plan, operands, INPUT_GRAD, run.tiling->work);
         fal_cpu_map_tensor(plan, operands, ADDEND_GRAD, run.tiling->work);

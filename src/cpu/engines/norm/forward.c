@@ -1,5 +1,6 @@
 /* The forward pass, and FAL_MOMENTS, which is its first step. An item measures its sets and then
- * normalises them, while they are in the cache. A split config measures all parts first. */
+ * normalises them, while they are in the cache. Meanwhile it prefetches the next sets. A split
+ * config measures all parts first. */
 #include "cpu/engines/norm/task.h"
 
 #include <string.h>
@@ -13,7 +14,9 @@ static void normalise(Task *task, Region region)
         Tile tile = fal_norm_tiles(run, with_channels(region, chunk), tiling->buffered);
         while (fal_norm_next_tile(tiling, &tile)) {
             const Extent extent = fal_norm_by_channel(tiling, &tile);
-            const Affine affine = fal_norm_affine(task, &tile, fal_norm_load_last(task, &tile));
+            Plane x = fal_norm_load(task, &tile, INPUT);
+            x.ahead = tiling->next_region ? tiling->next_region : x.ahead;
+            const Affine affine = fal_norm_affine(task, &tile, x);
             run->loops->activate(&extent, &affine, fal_norm_plane(task, &tile, OUTPUT));
             fal_norm_store(task, &tile, OUTPUT);
         }

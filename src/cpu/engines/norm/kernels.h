@@ -31,6 +31,14 @@ typedef struct {
     double mean[MAX_KEYS], variance[MAX_KEYS];
 } Moments;
 
+typedef struct {
+    /* Adds the tile to moments that hold `before` elements each. Unless they are `centred`, the
+     * mean is taken to be 0. */
+    void (*add_tile)(const Extent *extent, Plane x, int64_t before, bool centred, Moments *moments);
+} NormMoments;
+
+SIMD_DECLARE(NormMoments, fal_norm_moments);
+
 /* z = centred * scale + shift + addend, with centred = x - mean. If there is a `cross_scale`, the
  * mean goes with the other axis as that does, and centred = (x - mean) * cross_scale. */
 typedef struct {
@@ -38,7 +46,6 @@ typedef struct {
     const Reals *mean, *cross_scale, *scale, *shift;
     fal_activation activation;
     const Reals *parameter; /* of the activation */
-
 } Affine;
 
 /* With g for the gradient of z, the sums of g, of g * centred, and of the terms of the
@@ -63,21 +70,27 @@ typedef struct {
 } NormLoops;
 
 typedef struct {
-    /* Adds the tile to moments that hold `before` elements each. Unless they are `centred`, the
-     * mean is taken to be 0. */
-    void (*moments)(const Extent *extent, Plane x, int64_t before, bool centred, Moments *moments);
-
     /* result = z, with the addend multiplied by the parameter. There is no `cross_scale`. */
     void (*combine)(const Extent *extent, const Affine *affine, Plane result);
 
     const NormLoops *(*loops_for)(fal_activation activation);
-} NormKernels;
+} NormPointwise;
 
-SIMD_DECLARE(NormKernels, fal_norm_kernels);
+SIMD_DECLARE(NormPointwise, fal_norm_pointwise);
 
-static inline bool is_transcendental(fal_activation activation)
-{
-    return activation > FAL_ACTIVATION_LEAKY_RELU && activation != FAL_ACTIVATION_PRELU;
-}
+/* The backward pass of a layer or RMS norm without an activation. Each row is a whole pixel. */
+typedef struct {
+    Plane x, output_grad, input_grad;
+    const Reals *weight;
+    double epsilon;
+    bool centred;
+    Sums sums;
+} WholePixels;
+
+typedef struct {
+    void (*backward)(const Extent *extent, const WholePixels *pixels);
+} NormPixels;
+
+SIMD_DECLARE(NormPixels, fal_norm_pixels);
 
 #endif

@@ -82,8 +82,11 @@ static void measure_tiles(Task *task, Region region, Moments *moments)
             by_pixel ? fal_norm_by_pixel(tiling, &tile) : fal_norm_by_channel(tiling, &tile);
         const int64_t before =
             by_pixel ? tile.channels.first : tile.positions.first - region.positions.first;
-        run->kernels->moments(&extent, fal_norm_load(task, &tile, INPUT), before,
-                              run->problem->norm != FAL_NORM_RMS, moments);
+        Plane x = fal_norm_load(task, &tile, INPUT);
+        if (tiling->prefetches_output)
+            x.ahead = (int64_t)((uintptr_t)run->operands->data[OUTPUT] -
+                                (uintptr_t)run->operands->data[INPUT]);
+        run->moments->add_tile(&extent, x, before, run->problem->norm != FAL_NORM_RMS, moments);
     }
 }
 

@@ -13,7 +13,9 @@ typedef struct {
     const Problem *problem;
     const Tiling *tiling;
     const Operands *operands;
-    const NormKernels *kernels;
+    const NormMoments *moments;
+    const NormPointwise *pointwise;
+    const NormPixels *pixels;
     const NormLoops *loops;
     const Mover *mover;
 } Run;
@@ -148,9 +150,6 @@ Plane fal_norm_buffer(Task *task, const Tile *tile, int buffer);
 Plane fal_norm_plane(Task *task, const Tile *tile, Role role);
 Plane fal_norm_load(Task *task, const Tile *tile, Role role);
 void fal_norm_store(Task *task, const Tile *tile, Role role);
-
-/* Loads x for the last step on a region. That finds it in the cache, and prefetches the next. */
-Plane fal_norm_load_last(Task *task, const Tile *tile);
 
 /* ---- sets.c ---------------------------------------------------------------------------------- */
 

@@ -2,13 +2,13 @@
 #include "cpu/engines/norm/task.h"
 
 enum {
-    /* Each lane of a vector adds at most this many terms in a row, before its sum is a double. */
+    /* These two bound the terms that a lane adds one by one, before its sum becomes a double. */
     MAX_ROWS = 128,
     MAX_LANES = 2048,
     BUFFERED_CHANNELS = 256, /* leaves a tile rows enough to spread the cost of its sums */
     TRANSPOSED_LANES = 64,   /* so that both sides of a tile fill cache lines */
-    PREFETCH_BYTES = 4096,
-    PITCH_UNIT = 16, /* whole vectors in every instruction set */
+    PREFETCH_BYTES = 2048,   /* the best of 512 to 4096 on Zen 3 */
+    PITCH_UNIT = 16,         /* whole vectors in every instruction set */
 };
 
 Tile fal_norm_tiles(const Run *run, Region region, bool buffered)
@@ -21,8 +21,9 @@ Tile fal_norm_tiles(const Run *run, Region region, bool buffered)
     int64_t rows = MAX_ROWS;
     if (buffered) {
         const int64_t reals = BUFFER_BYTES / real_bytes(run->problem->type);
+        const bool narrows = channel_lanes && tiling->kind != SETS_PIXELS;
         lanes = min64(lanes, tiling->transposes ? TRANSPOSED_LANES
-                             : channel_lanes    ? BUFFERED_CHANNELS
+                             : narrows          ? BUFFERED_CHANNELS
                                                 : reals);
         rows = min64(rows, reals / round_up(lanes, PITCH_UNIT));
     } else if (!channel_lanes && lanes == MAX_LANES) {
@@ -111,8 +112,9 @@ static int64_t prefetch_distance(const Run *run, const Tile *tile, int64_t pitch
     const Extent extent = fal_norm_by_channel(run->tiling, tile);
     const int row_bytes = extent.lanes * real_bytes(run->problem->type);
     const bool along = extent.rows == 1 || pitch_bytes == row_bytes;
-    return along ? PREFETCH_BYTES
-                 : (int64_t)((uint64_t)pitch_bytes * (uint64_t)ceil_div(PREFETCH_BYTES, row_bytes));
+    if (along) /* with so many streams, the processor's own prefetcher does better */
+        return has_role(run->problem, ADDEND) ? 0 : PREFETCH_BYTES;
+    return (int64_t)((uint64_t)pitch_bytes * (uint64_t)ceil_div(PREFETCH_BYTES, row_bytes));
 }
 
 Plane fal_norm_plane(Task *task, const Tile *tile, Role role)
@@ -161,14 +163,6 @@ Plane fal_norm_load(Task *task, const Tile *tile, Role role)
         task->run.mover->load(&rect);
     }
     return plane;
-}
-
-Plane fal_norm_load_last(Task *task, const Tile *tile)
-{
-    Plane x = fal_norm_load(task, tile, INPUT);
-    if (task->run.tiling->next_region)
-        x.ahead = task->run.tiling->next_region;
-    return x;
 }
 
 void fal_norm_store(Task *task, const Tile *tile, Role role)

@@ -3,6 +3,7 @@
 #include "cpu/runtime/cpu.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     ITEMS_PER_THREAD = 8, /* so that the last one keeps the others waiting only briefly */
@@ -102,6 +103,14 @@ static GradSource grad_source(const Problem *problem, const Tiling *tiling)
     return problem->layouts[INPUT_GRAD].type == sum_type(problem) ? GRAD_KEPT : GRAD_REPEATED;
 }
 
+static bool takes_whole_pixels(const Problem *problem, const Tiling *tiling)
+{
+    const bool in_a_row =
+        tiling->channel_lanes && !tiling->transposes && tiling->channels <= tiling->keys;
+    return tiling->kind == SETS_PIXELS && in_a_row && !problem->activation &&
+           has_role(problem, INPUT_GRAD) && !has_role(problem, ADDEND_GRAD);
+}
+
 /* With channels innermost, a narrow block would use only a part of each cache line and page. */
 static void choose_blocks(const Problem *problem, const Cpu *cpu, Tiling *tiling)
 {
@@ -119,7 +128,8 @@ static void choose_blocks(const Problem *problem, const Cpu *cpu, Tiling *tiling
     tiling->blocks = ceil_div(tiling->channels, tiling->block_channels);
 
     const int64_t in_cache = PIXEL_BLOCK_BYTES / bytes / tiling->channels;
-    const int64_t pixels = tiling->channel_lanes ? max64(in_cache, MIN_PIXEL_SETS) : tiling->keys;
+    const bool in_l1 = tiling->channel_lanes && !tiling->whole_pixels;
+    const int64_t pixels = in_l1 ? max64(in_cache, MIN_PIXEL_SETS) : tiling->keys;
     tiling->pixel_sets = min64(pixels, tiling->keys);
 }
 
@@ -145,20 +155,34 @@ static void choose_items(const Problem *problem, Tiling *tiling)
 static int64_t next_region(const Problem *problem, const Tiling *tiling)
 {
     const int64_t bytes = (int64_t)sum_size(problem);
-    if (tiling->views[INPUT].staged ||
-        !(tiling->kind == SETS_PIXELS || sums_over_positions(problem, tiling)))
+    const View *x = &tiling->views[INPUT];
+    if (x->staged || tiling->split)
         return 0;
     if (tiling->kind == SETS_PIXELS)
-        return tiling->pixel_sets * tiling->views[INPUT].strides[INNER] * bytes;
+        return min64(tiling->pixel_sets, tiling->sizes[INNER]) * x->strides[INNER] * bytes;
     const bool fits = tiling->block_channels * tiling->positions <= PREFETCHED_BYTES / bytes;
-    if (!fits || tiling->split || tiling->channel_lanes)
+    if (!fits || tiling->channel_lanes || !sums_over_positions(problem, tiling))
         return 0;
     return tiling->block_channels * problem->layouts[INPUT].strides[CHANNEL] * bytes;
 }
 
+static bool prefetches_output(const Problem *problem, const Cpu *cpu, const Tiling *tiling)
+{
+    const Layout *x = &problem->layouts[INPUT];
+    const Layout *y = &problem->layouts[OUTPUT];
+    const int64_t positions = tiling->kind == SETS_PIXELS ? tiling->pixel_sets : tiling->positions;
+    const int64_t most = cpu->cache_bytes / 4 / (int64_t)sum_size(problem);
+    return problem->pass == FAL_NORM_FORWARD && tiling->next_region && x->type == y->type &&
+           memcmp(x->strides, y->strides, sizeof x->strides) == 0 &&
+           tiling->block_channels * positions <= most;
+}
+
 static double streaming_seconds(const Problem *problem, const Tiling *tiling)
 {
-    double each = is_transcendental(problem->activation) ? TRANSCENDENTAL_SECONDS : 0;
+    const fal_activation activation = problem->activation;
+    const bool cheap =
+        activation <= FAL_ACTIVATION_LEAKY_RELU || activation == FAL_ACTIVATION_PRELU;
+    double each = cheap ? 0 : TRANSCENDENTAL_SECONDS;
     for (int i = 0; i < COUNT_OF(IMAGES); i++)
         each += has_role(problem, IMAGES[i]) ? (double)sum_size(problem) * BYTE_SECONDS : 0;
     return each * (double)tiling->samples * (double)tiling->positions * (double)tiling->channels;
@@ -196,9 +220,11 @@ bool fal_norm_tiling(const Problem *problem, const Device *device, Candidate *ca
     tiling->grad_source = grad_source(problem, tiling);
     merge_positions(problem, tiling);
     choose_lanes(problem, tiling);
+    tiling->whole_pixels = takes_whole_pixels(problem, tiling);
     choose_blocks(problem, (const Cpu *)device, tiling);
     choose_items(problem, tiling);
     tiling->next_region = next_region(problem, tiling);
+    tiling->prefetches_output = prefetches_output(problem, (const Cpu *)device, tiling);
     if (tiling->split && (tiling->parts == 1 || !sums_over_positions(problem, tiling)))
         return false;
     if (tiling->partial_grads && !has_parameter_grads(problem))

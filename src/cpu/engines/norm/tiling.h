@@ -49,10 +49,12 @@ typedef struct {
 
     SetKind kind;
     GradSource grad_source;
+    bool whole_pixels; /* one kernel takes both steps of the backward pass; see pixels.simd.c */
     int64_t samples, positions; /* the second are those of a sample */
     int64_t channels, set_channels;
-    int64_t pixel_sets;  /* that are worked on together */
-    int64_t next_region; /* bytes ahead in x, or 0 if a region is not prefetched as a whole */
+    int64_t pixel_sets;     /* that are worked on together */
+    bool prefetches_output; /* while it measures a region, whose x it has then prefetched */
+    int64_t next_region;    /* bytes ahead in x, if the forward pass prefetches that, or 0 */
 
     int64_t sample_ranges, blocks, block_channels, parts;
     bool split;         /* several parts share a set, and their sums meet in the workspace */
