@@ -83,7 +83,7 @@ test-arm:
 	cmake -S . -B $(BUILD)/arm --log-level=WARNING -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake \
 	    -DCMAKE_PREFIX_PATH="$(abspath $(BUILD))/arm/cmocka/usr" -DCMAKE_BUILD_TYPE=Release \
 	    -DFALTUNG_TESTS=ON -DFALTUNG_WERROR=ON
-	$(call run_c_tests,$(BUILD)/arm,cpu_direct cpu_elements cpu_engines)
+	$(call run_c_tests,$(BUILD)/arm,cpu_direct cpu_elements cpu_engines cpu_norm)
 
 test-python: test-tools package
 	$(with_package) $(PYTHON) -m pytest $(PYTEST_FLAGS)

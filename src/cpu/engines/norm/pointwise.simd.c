@@ -44,7 +44,8 @@ typedef struct {
     int row, first, vectors, count;
 } Step;
 
-#define FOR_VECTORS(v, step)                                                                       \
+/* Counts them in `v`. */
+#define FOR_VECTORS(step)                                                                          \
     UNROLL                                                                                         \
     for (int v = 0; v < STEP_VECTORS; v++)                                                         \
         if (v < (step).vectors)
@@ -65,7 +66,7 @@ typedef struct {
 
 INLINE void prefetch_for(Plane plane, Step step)
 {
-    FOR_VECTORS (v, step)
+    FOR_VECTORS (step)
         if (v * LANES % LINE_LANES == 0)
             prefetch(plane, step.row, step.first + v * LANES);
 }
@@ -73,14 +74,14 @@ INLINE void prefetch_for(Plane plane, Step step)
 INLINE void load_step(Plane plane, Step step, Vector values[STEP_VECTORS])
 {
     prefetch_for(plane, step);
-    FOR_VECTORS (v, step)
+    FOR_VECTORS (step)
         values[v] = load(row_of(plane, step.row) + (step.first + v * LANES), step.count);
 }
 
 INLINE void store_step(Plane plane, Step step, const Vector values[STEP_VECTORS])
 {
     prefetch_for(plane, step);
-    FOR_VECTORS (v, step)
+    FOR_VECTORS (step)
         vec_store_as(REAL_TYPE, row_of(plane, step.row), step.first + v * LANES, values[v],
                      step.count);
 }
@@ -95,7 +96,7 @@ INLINE void find_inputs(Form form, const Extent *extent, const Affine *affine, C
                         Step step, Inputs *in)
 {
     load_step(affine->x, step, in->centred);
-    FOR_VECTORS (v, step) {
+    FOR_VECTORS (step) {
         const Coefficients of =
             update(of_row, form, extent, affine, true, step.first + v * LANES, step.count);
         const Vector centred = first_of(in->centred[v] - of.mean, step.count);
@@ -106,7 +107,7 @@ INLINE void find_inputs(Form form, const Extent *extent, const Affine *affine, C
     if (form.combines || affine->addend.data) {
         Vector addend[STEP_VECTORS];
         load_step(affine->addend, step, addend);
-        FOR_VECTORS (v, step)
+        FOR_VECTORS (step)
             in->z[v] += form.combines ? addend[v] * in->of[v].parameter : addend[v];
     }
 }
@@ -116,7 +117,7 @@ INLINE void activate_step(Form form, const Extent *extent, const Affine *affine,
 {
     Inputs in;
     find_inputs(form, extent, affine, of_row, step, &in);
-    FOR_VECTORS (v, step)
+    FOR_VECTORS (step)
         in.z[v] = vec_activate(in.z[v], form.activation, in.of[v].parameter);
     store_step(result, step, in.z);
 }
@@ -147,7 +148,7 @@ INLINE void derive_step(Form form, const Extent *extent, const Affine *affine,
     Vector scaled[STEP_VECTORS];
     find_inputs(form, extent, affine, sweep->of, step, &in);
     load_step(derivative->output_grad, step, output_grad);
-    FOR_VECTORS (v, step) {
+    FOR_VECTORS (step) {
         const Vector parameter = in.of[v].parameter;
         Terms *sums = form.by_lane ? sweep->lanes : &sweep->row;
         Terms *cross_sums = form.by_lane ? &sweep->row : sweep->lanes;
