@@ -15,10 +15,11 @@ struct Moments {
 // The pairwise update of Chan, Golub and LeVeque. The mean of an empty part is ignored.
 INLINE Moments merge(const Moments &a, const Moments &b)
 {
-    if (a.count == 0 || b.count == 0)
-        return a.count == 0 ? b : a;
     const Real count = a.count + b.count;
-    const Real step = b.mean - a.mean;
-    const Real shift = step * (b.count / count);
-    return {count, a.mean + shift, fma(step * shift, a.count, a.m2 + b.m2)};
+    const Real step = a.count == 0 || b.count == 0 ? 0 : b.mean - a.mean;
+    const Real divisor = max(count, Real(1));
+    const Real shift =
+        step * (TYPE == TYPE_FLOAT64 ? b.count / divisor : __fdividef(b.count, divisor));
+    return {count, (a.count == 0 ? b.mean : a.mean) + shift,
+            fma(step * shift, a.count, a.m2 + b.m2)};
 }

@@ -3,9 +3,31 @@
 #include "cuda/device/moments.cuh"
 #include "cuda/stages/moments_params.h"
 
+// It has no effect on any value, so it may come before grid_dependency_wait.
+INLINE void prefetch_to_l2(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Nothing here branches on the type, so that the loads of several vectors are in flight together.
 INLINE Real load_channel(const ChannelVector &vector, i64 channel, Real absent = 0)
 {
-    return vector.data ? load(vector.data, channel * vector.stride, vector.type) : absent;
+    const i64 index = channel * vector.stride;
+    if constexpr (IS_16_BIT) {
+        const int wide = vector.type != TYPE;
+        const u16 *const halves = static_cast<const u16 *>(vector.data) + (index << wide);
+        const u16 low = vector.data ? halves[0] : 0, high = vector.data ? halves[wide] : 0;
+        const Real value = wide ? __uint_as_float(u32(high) << 16 | low) : widen(low);
+        return vector.data ? value : absent;
+    }
+    return vector.data ? static_cast<const Real *>(vector.data)[index] : absent;
+}
+
+INLINE void prefetch_channel(const ChannelVector &vector, i64 channel)
+{
+    const int bytes = vector.type == TYPE ? sizeof(Element) : sizeof(Real);
+    if (vector.data)
+        prefetch_to_l2(static_cast<const char *>(vector.data) + channel * vector.stride * bytes);
 }
 
 INLINE void store_channel(const ChannelVector &vector, i64 channel, Real value)

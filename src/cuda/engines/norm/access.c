@@ -130,6 +130,9 @@ Access fal_norm_access(const Problem *problem)
     params->statistics.sets =
         is_per_pixel(problem) ? params->pixels : params->samples * params->channels / params->group;
 
+    params->moments_are_sets = problem->pass == FAL_NORM_FORWARD && has_role(problem, MOMENTS) &&
+                               params->group == 1 && moment_samples(problem) == params->samples;
+
     const NormTensor *x = &params->tensors[TENSOR_X];
     access.across =
         params->channels > 1 && (params->pixels == 1 || llabs(x->channel) < llabs(x->digits[0]));

@@ -39,6 +39,12 @@ static inline bool has_parameter_grads(const Problem *problem)
            has_role(problem, ACTIVATION_WEIGHT_GRAD);
 }
 
+static inline double norm_elements(const Access *access)
+{
+    const NormParams *params = &access->params;
+    return (double)params->samples * (double)params->channels * (double)params->pixels;
+}
+
 /* With the longest vector that the tensors allow. */
 Access fal_norm_access(const Problem *problem);
 

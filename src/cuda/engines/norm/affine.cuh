@@ -13,6 +13,12 @@ INLINE Real inverse_deviation(const NormParams &p, Real variance)
     return IS_16_BIT ? rsqrtf(padded) : 1 / sqrt(padded);
 }
 
+INLINE i64 set_of(const NormParams &p, i64 sample, i64 channel)
+{
+    const i64 index = sample * p.channels + channel;
+    return p.group == 1 ? index : index / p.group;
+}
+
 // A channel's parameters.
 struct Affine {
     Real weight, bias, activation_parameter;
@@ -22,6 +28,13 @@ struct Affine {
         const Parameters &from = p.parameters;
         return {load_channel(from.weight, channel, 1), load_channel(from.bias, channel),
                 load_channel(from.activation_weight, channel, Real(p.negative_slope))};
+    }
+
+    static INLINE void prefetch(const NormParams &p, i64 channel)
+    {
+        prefetch_channel(p.parameters.weight, channel);
+        prefetch_channel(p.parameters.bias, channel);
+        prefetch_channel(p.parameters.activation_weight, channel);
     }
 
     // The input of the activation. Both passes must get the same bits here, or they would disagree
@@ -50,7 +63,7 @@ struct Scaling {
             return of(p, load_channel(from.running_mean, channel),
                       load_channel(from.running_variance, channel));
         const Real *const data = static_cast<const Real *>(from.data);
-        const i64 set = (sample * p.channels + channel) / p.group;
+        const i64 set = set_of(p, sample, channel);
         return data ? of(p, data[set], data[from.sets + set]) : Scaling{};
     }
 

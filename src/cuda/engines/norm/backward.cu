@@ -79,9 +79,9 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
     InputGrad input_grads[ITEM_CHANNELS];
     tile.spread(own, input_grads);
     tile.sweep(p, tiling, true, [&](const Batch &batch) {
-        const Loaded<TENSOR_X> x(p, batch);
-        const Loaded<READS_G ? TENSOR_DADDEND : TENSOR_Y> dy(p, batch);
-        const Loaded<READS_G ? TENSOR_X : TENSOR_ADDEND> addend(p, batch);
+        const Loaded<TENSOR_X> x(p, batch, STREAMS);
+        const Loaded<READS_G ? TENSOR_DADDEND : TENSOR_Y> dy(p, batch, STREAMS);
+        const Loaded<READS_G ? TENSOR_X : TENSOR_ADDEND> addend(p, batch, STREAMS);
         UNROLL
         for (int item = 0; item < IN_FLIGHT; item++) {
             Real dx[VECTOR];
@@ -95,7 +95,7 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
                 dx[i] = input_grads[i % ITEM_CHANNELS](g, normalized);
             }
             if (batch[item].mask)
-                Packed<TENSOR_DX>(dx).store(p, batch[item]);
+                Packed<TENSOR_DX>(dx).store(p, batch[item], STREAMS);
         }
     });
 }
@@ -106,13 +106,19 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
 {
     const Tile tile(p, tiling, !SUMS);
     launch_dependents();
+    if (tile.has_channel())
+        Affine::prefetch(p, tile.channel());
+    if constexpr (!SUMS && READS_G)
+        tile.prefetch<TENSOR_X, TENSOR_DADDEND>(p, tiling, true);
+    else
+        tile.prefetch<TENSOR_X, TENSOR_Y, TENSOR_ADDEND>(p, tiling, !SUMS);
     grid_dependency_wait();
     Channel own = {}, channels[ITEM_CHANNELS];
     GradSums set = {};
     if (tile.has_channel()) {
         own = {Scaling::stored(p, tile.sample, tile.channel()), Affine::of(p, tile.channel())};
         if constexpr (!SUMS) {
-            const i64 index = (tile.sample * p.channels + tile.channel()) / p.group;
+            const i64 index = set_of(p, tile.sample, tile.channel());
             const Real *const pair = static_cast<const Real *>(p.set_sums) + 2 * index;
             set = {pair[0], pair[1]};
         }

@@ -5,10 +5,8 @@
 /* So that any other config comes first. */
 static const double SLOWDOWN = 100;
 
-static bool schedule(const Problem *problem, const Chip *chip, const Config *config,
-                     Schedule *schedule)
+static bool schedule(const Problem *problem, const Chip *chip, Schedule *schedule)
 {
-    (void)config;
     Access *access = &schedule->access;
     const NormParams *params = &access->params;
     access->across = access->ragged = false;
@@ -18,18 +16,15 @@ static bool schedule(const Problem *problem, const Chip *chip, const Config *con
     if (problem->pass != FAL_NORM_BACKWARD || has_role(problem, INPUT_GRAD) ||
         has_role(problem, ADDEND_GRAD))
         add_step(schedule, (Step){.blocks = params->statistics.sets});
-    const double elements =
-        (double)params->samples * (double)params->channels * (double)params->pixels;
     schedule->seconds +=
-        SLOWDOWN * (chip->launch_seconds +
-                    elements * fal_norm_bytes(access, TENSOR_X, TENSOR_DADDEND) / chip->bandwidth);
+        SLOWDOWN * (chip->launch_seconds + norm_elements(access) *
+                                               fal_norm_bytes(access, TENSOR_X, TENSOR_DADDEND) /
+                                               chip->bandwidth);
     return true;
 }
 
-static Source source(const Problem *problem, const Config *config, const Schedule *schedule,
-                     const Step *step)
+static Source source(const Problem *problem, const Schedule *schedule, const Step *step)
 {
-    (void)config;
     const Constant constants[] = {
         {"BACKWARD", problem->pass == FAL_NORM_BACKWARD},
         {"CENTRED", problem->norm != FAL_NORM_RMS},

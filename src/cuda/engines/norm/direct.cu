@@ -70,9 +70,16 @@ INLINE Value merge_in_block(const NormParams &p, const Box &box, const Term &ter
     return totals[0];
 }
 
-INLINE Moments moments_of(const Point &point)
+// Elements are taken about the box's first, so that a large mean is rounded only once.
+template <bool IN_BLOCK>
+INLINE Moments moments_of(const NormParams &p, const Box &box)
 {
-    return {1, point.get(TENSOR_X), 0};
+    const Real pivot = Point{p, box.first_pixel, box.first_channel}.get(TENSOR_X);
+    const auto term = [&](const Point &at) { return Moments{1, at.get(TENSOR_X) - pivot, 0}; };
+    Moments moments =
+        IN_BLOCK ? merge_in_block<Moments>(p, box, term) : merge_terms<Moments>(p, box, 0, 1, term);
+    moments.mean += pivot;
+    return moments;
 }
 
 INLINE Scaling scaling_of(const NormParams &p, const Moments &moments)
@@ -105,10 +112,7 @@ INLINE Scaling find_scaling(const NormParams &p, i64 set, const Box &box)
 {
     if (!PER_PIXEL && (BACKWARD || !HAS_STATISTICS))
         return Scaling::stored(p, box.first_pixel / p.pixels, box.first_channel);
-    const Moments moments =
-        p.partials.data
-            ? merge_given(p, set)
-            : merge_in_block<Moments>(p, box, [](const Point &at) { return moments_of(at); });
+    const Moments moments = p.partials.data ? merge_given(p, set) : moments_of<true>(p, box);
     if (threadIdx.x == 0)
         write_statistics(p.statistics, set, moments);
     return scaling_of(p, moments);
@@ -152,11 +156,9 @@ INLINE GradSums sum_channels(const NormParams &p, i64 first, i64 count)
 {
     return merge_in_block<GradSums>(
         p, {0, p.samples * p.pixels, first, count}, [&](const Point &at) {
-            const Scaling scaling =
-                PER_PIXEL ? scaling_of(p, merge_terms<Moments>(
-                                              p, box_of(p, at.pixel), 0, 1,
-                                              [](const Point &other) { return moments_of(other); }))
-                          : Scaling::stored(p, at.pixel / p.pixels, at.channel);
+            const Scaling scaling = PER_PIXEL
+                                        ? scaling_of(p, moments_of<false>(p, box_of(p, at.pixel)))
+                                        : Scaling::stored(p, at.pixel / p.pixels, at.channel);
             GradSums term = {};
             at.add_to(term, scaling);
             return term;

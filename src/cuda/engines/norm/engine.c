@@ -5,8 +5,6 @@
 #include "cuda/engines/norm/schedule.h"
 #include "cuda/stages/moments.h"
 
-#include <string.h>
-
 typedef struct {
     Kernel *kernels[PLAN_KERNELS];
     Schedule schedule;
@@ -66,8 +64,9 @@ static void consider(void *user, const Config *config)
 {
     Search *search = user;
     const Problem *problem = search->problem;
-    Schedule schedule = {.access = search->access, .seconds = search->chip->launch_seconds};
-    if (!family_of(problem, config)->schedule(problem, search->chip, config, &schedule))
+    Schedule schedule = {
+        .config = *config, .access = search->access, .seconds = search->chip->launch_seconds};
+    if (!family_of(problem, config)->schedule(problem, search->chip, &schedule))
         return;
     const Candidate candidate = {.config = *config,
                                  .seconds = schedule.seconds,
@@ -97,7 +96,7 @@ static Source source_of(const Prepared *plan, const Schedule *schedule, const St
     const Problem *problem = plan->problem;
     const Config *config = &plan->candidate->config;
     if (step->kind == STEP_MAIN)
-        return family_of(problem, config)->source(problem, config, schedule, step);
+        return family_of(problem, config)->source(problem, schedule, step);
     if (step->kind == STEP_MERGE_MOMENTS)
         return fal_merge_moments_source(problem);
     Source source = {.name = "norm_grad_sums", .awaits = true};
@@ -111,9 +110,9 @@ static fal_status prepare(const Prepared *plan)
     const Config *config = &plan->candidate->config;
     State *state = plan->state;
     Schedule *schedule = &state->schedule;
+    schedule->config = *config;
     schedule->access = fal_norm_access(plan->problem);
-    family_of(plan->problem, config)
-        ->schedule(plan->problem, chip_of(plan->device), config, schedule);
+    family_of(plan->problem, config)->schedule(plan->problem, chip_of(plan->device), schedule);
     Source sources[MAX_STEPS];
     for (int i = 0; i < schedule->count; i++)
         sources[i] = source_of(plan, schedule, &schedule->steps[i]);

@@ -70,6 +70,14 @@ INLINE Moments merge_group(const Moments *channels, int group)
     return {channels[0].count * group, mean, m2};
 }
 
+// Each thread with a channel has the moments of its set, and one of them writes those.
+INLINE Scaling publish(const NormParams &p, const Tile &tile, const Moments &moments)
+{
+    if (tile.has_channel() && tile.part == 0 && threadIdx.x % u32(p.group) == 0)
+        write_statistics(p.statistics, set_of(p, tile.sample, tile.channel()), moments);
+    return Scaling::of(p, moments.mean, moments.variance());
+}
+
 INLINE Scaling fused_statistics(const NormParams &p, const NormTiling &tiling, const Tile &tile)
 {
     Moments moments = Cluster(tiling).total(tile, sum_moments(p, tiling, tile));
@@ -78,10 +86,17 @@ INLINE Scaling fused_statistics(const NormParams &p, const NormTiling &tiling, c
         if (tile.has_channel())
             moments = merge_group(channels, p.group);
     }
-    if (tile.has_channel() && tile.part == 0 && threadIdx.x % u32(p.group) == 0)
-        write_statistics(p.statistics, (tile.sample * p.channels + tile.channel()) / p.group,
-                         moments);
-    return Scaling::of(p, moments.mean, moments.variance());
+    return publish(p, tile, moments);
+}
+
+// The caller's moments, where each channel is a set.
+INLINE Scaling given_statistics(const NormParams &p, const Tile &tile)
+{
+    const i64 index = tile.partial_index(p.partials);
+    const Real count = p.pixels;
+    return publish(
+        p, tile,
+        {count, partial_at(p.partials, 0, index), partial_at(p.partials, 1, index) * count});
 }
 
 struct Channel {
@@ -95,8 +110,8 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
     Channel channels[ITEM_CHANNELS];
     tile.spread(own, channels);
     tile.sweep(p, tiling, true, [&](const Batch &batch) {
-        const Loaded<TENSOR_X> x(p, batch);
-        const Loaded<TENSOR_ADDEND> addend(p, batch);
+        const Loaded<TENSOR_X> x(p, batch, STREAMS);
+        const Loaded<TENSOR_ADDEND> addend(p, batch, STREAMS);
         UNROLL
         for (int item = 0; item < IN_FLIGHT; item++) {
             Real y[VECTOR];
@@ -108,7 +123,7 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
                 y[i] = activate(value, ACTIVATION, affine.activation_parameter);
             }
             if (batch[item].mask)
-                Packed<TENSOR_Y>(y).store(p, batch[item]);
+                Packed<TENSOR_Y>(y).store(p, batch[item], STREAMS);
         }
     });
 }
@@ -119,6 +134,10 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
 {
     const Tile tile(p, tiling, !SUMS);
     launch_dependents();
+    if (APPLIES && tile.has_channel())
+        Affine::prefetch(p, tile.channel());
+    if constexpr (!SUMS)
+        tile.prefetch<TENSOR_X, TENSOR_ADDEND>(p, tiling, true);
     grid_dependency_wait();
     Channel own = {};
     if (APPLIES && tile.has_channel())
@@ -135,7 +154,8 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
             partial_at(p.partials, 2, index) = totals[threadIdx.x].m2;
         }
     } else if (tile.has_channel()) {
-        own.scaling = Scaling::stored(p, tile.sample, tile.channel());
+        own.scaling = p.moments_are_sets ? given_statistics(p, tile)
+                                         : Scaling::stored(p, tile.sample, tile.channel());
     }
 
     if constexpr (APPLIES)

@@ -4,8 +4,8 @@
 // Where rows are RAGGED, they start anywhere in a vector, but alike in all tensors. Items stay
 // aligned, so those at the ends of a row hang over it, and have a mask.
 #pragma once
-#include "cuda/device/types.cuh"
 #include "cuda/engines/norm/params.h"
+#include "cuda/stages/statistics.cuh"
 
 constexpr int ITEM_CHANNELS = ACROSS ? VECTOR : 1;
 constexpr u32 FULL_MASK = (1 << VECTOR) - 1;
@@ -89,6 +89,32 @@ class Packed
             return words.at[i];
     }
 
+    INLINE void load_vector(const Stored *from, bool streamed)
+    {
+        if (sizeof(Words) == sizeof(uint4) && streamed) {
+            const uint4 bits = __ldcs(reinterpret_cast<const uint4 *>(from));
+            memcpy(&words, &bits, sizeof words);
+        } else {
+            words = *reinterpret_cast<const Words *>(from);
+        }
+    }
+
+    // The compiler may split a plain store under a condition into words.
+    INLINE void store_vector(Stored *to, bool streamed) const
+    {
+        uint4 bits = {};
+        memcpy(&bits, &words, sizeof words);
+        if (sizeof(Words) == sizeof(uint4) && streamed)
+            __stcs(reinterpret_cast<uint4 *>(to), bits);
+        else if (sizeof(Words) == sizeof(uint4))
+            asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(bits.x),
+                         "r"(bits.y), "r"(bits.z), "r"(bits.w));
+        else if (sizeof(Words) == sizeof(uint2))
+            asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(bits.x), "r"(bits.y));
+        else
+            *reinterpret_cast<Words *>(to) = words;
+    }
+
     INLINE void gather(const Stored *from, i64 stride, u32 mask)
     {
         UNROLL
@@ -104,15 +130,22 @@ class Packed
   public:
     Packed() = default;
 
-    // Zeros, if the tensor or the item is absent.
-    INLINE Packed(const NormParams &p, const Item &item)
+    static INLINE void prefetch(const NormParams &p, const Item &item)
+    {
+        if (has_tensor(TENSOR) && is_vectorized(TENSOR) && item.mask)
+            prefetch_to_l2(static_cast<const Stored *>(p.tensors[TENSOR].data) +
+                           item.offset<TENSOR>(p));
+    }
+
+    // Zeros, if the tensor or the item is absent. What is `streamed` leaves the caches first.
+    INLINE Packed(const NormParams &p, const Item &item, bool streamed = false)
     {
         if constexpr (has_tensor(TENSOR)) {
             const i64 offset = item.offset<TENSOR>(p);
             const Stored *const from = static_cast<const Stored *>(p.tensors[TENSOR].data) + offset;
             const bool passes_end = RAGGED && offset + VECTOR > p.tensors[TENSOR].span;
             if (is_vectorized(TENSOR) && !passes_end && item.mask)
-                words = *reinterpret_cast<const Words *>(from);
+                load_vector(from, streamed);
             if (!is_vectorized(TENSOR) || (passes_end && item.mask))
                 gather(from, element_stride<TENSOR>(p), item.mask);
         }
@@ -140,13 +173,13 @@ class Packed
     }
 
     // For an item that exists.
-    INLINE void store(const NormParams &p, const Item &item) const
+    INLINE void store(const NormParams &p, const Item &item, bool streamed = false) const
     {
         if constexpr (has_tensor(TENSOR)) {
             Stored *const to =
                 static_cast<Stored *>(p.tensors[TENSOR].data) + item.offset<TENSOR>(p);
             if (is_vectorized(TENSOR) && (!RAGGED || item.mask == FULL_MASK)) {
-                *reinterpret_cast<Words *>(to) = words;
+                store_vector(to, streamed);
             } else {
                 UNROLL
                 for (int i = 0; i < VECTOR; i++)

@@ -33,6 +33,7 @@ typedef struct {
     i64 pixels;            /* of a sample */
     i64 sizes[MAX_DIGITS]; /* in pixels */
     int frozen;
+    int moments_are_sets; /* the caller has given moments, and they need no merge */
     int shared_activation_weight;
 } NormParams;
 

@@ -5,28 +5,26 @@
 
 #include <math.h>
 
-enum {
-    FIELD_VECTOR,
-    FIELD_WARP_COLUMNS,
-    FIELD_COLUMN_WARPS,
-    FIELD_RESIDENT,
-    FIELD_WAVES,
-    FIELD_PREFETCH
-};
-static const char *const config_names[] = {
-    "vector", "warp_columns", "column_warps", "resident", "waves", "prefetch", NULL};
+enum { FIELD_VECTOR, FIELD_WARP_COLUMNS, FIELD_COLUMN_WARPS };
+static const char *const config_names[] = {"vector", "warp_columns", "column_warps", NULL};
 
 enum {
     WARPS = NORM_THREADS / WARP,
     STATIC_SHARED_BYTES = 32 << 10, /* at most, beside the table of parameters */
     MAX_REGISTERS = 255,
+    MAX_RESIDENT = 4,
+    SHORT_BLOCKS = 32, /* waves of them, where blocks need not be persistent */
 };
 
-FITTED(BASE_REGISTERS, 36);    /* for addresses and statistics */
-FITTED(ELEMENT_CYCLES, 0.11);  /* of a multiprocessor, for an element of one tensor */
-FITTED(EXCHANGE_CYCLES, 0.04); /* the same for a value that threads exchange */
+FITTED(BASE_REGISTERS, 24); /* for addresses and statistics */
+
+/* What each adds to the time of moving the bytes. */
+FITTED(EXCHANGE_COST, 0.1);  /* a value through shared memory for each element; a shuffle is half */
+FITTED(OCCUPANCY_COST, 0.5); /* having only one block on a multiprocessor */
+FITTED(ACCESS_BYTES, 0.5);   /* a load or a store of a thread */
+FITTED(NARROW_BYTES, 8);     /* starting a piece of a pixel or of a row */
+
 FITTED(BATCH_SECONDS, 1.2e-6); /* a round trip to memory, and the barriers */
-FITTED(NARROW_BYTES, 16);      /* the cost of starting a piece of a row */
 
 static int64_t steps_of(const Access *access, const Config *config)
 {
@@ -36,7 +34,7 @@ static int64_t steps_of(const Access *access, const Config *config)
                                                  (access->across ? values[FIELD_VECTOR] : 1));
 }
 
-/* An estimate. A thread holds its elements unpacked, and in the backward pass their sums. */
+/* An estimate. A thread holds its elements, unpacked if it reads them often, and their sums. */
 static double registers_of(const Access *access, const Problem *problem, const Config *config)
 {
     const double steps = (double)steps_of(access, config);
@@ -44,8 +42,18 @@ static double registers_of(const Access *access, const Problem *problem, const C
     const double pixels = access->across ? 1 : vector;
     const bool backward = problem->pass == FAL_NORM_BACKWARD;
     const double sums = has_parameter_grads(problem) ? 2 * steps * vector / pixels : 0;
-    const double reals = (1 + backward) * (steps * vector + 2 * pixels) + sums;
+    const double reals = (backward                          ? 2
+                          : problem->norm == FAL_NORM_LAYER ? 1.1
+                                                            : 0.7) *
+                             (steps * vector + 2 * pixels) +
+                         sums;
     return BASE_REGISTERS + reals * (double)sum_size(problem) / sizeof(float);
+}
+
+static int resident_of(const Access *access, const Problem *problem, const Config *config)
+{
+    const double fitting = SM_REGISTERS / (NORM_THREADS * registers_of(access, problem, config));
+    return (int)fmin(fmax(fitting, 1), MAX_RESIDENT);
 }
 
 static int table_bytes(const Problem *problem, int64_t channels)
@@ -61,48 +69,43 @@ static void list(const Access *access, const Problem *problem, const Chip *chip,
         return;
     for (int vector = access->vector; vector >= 1 && 4 * vector >= access->vector; vector /= 2)
         for (int in_warp = 1; in_warp <= WARP; in_warp *= 2)
-            for (int warps = 1; warps <= WARPS; warps *= 2) {
-                Config config = {{vector, in_warp, warps, 1, 1, 1}};
-                const double fitting =
-                    SM_REGISTERS / NORM_THREADS / registers_of(access, problem, &config);
-                config.values[FIELD_RESIDENT] = (int)fmin(fmax(fitting, 1), 4);
+            for (int warps = 1; warps <= WARPS; warps *= 2)
                 if ((warps == 1 || !access->across || in_warp == WARP) &&
-                    in_warp * warps < 2 * access->params.channels)
-                    visit(user, &config);
-            }
+                    (int64_t)in_warp * warps < 2 * access->params.channels)
+                    visit(user, &(Config){{vector, in_warp, warps}});
 }
 
 static double main_seconds(const Problem *problem, const Chip *chip, const Config *config,
                            const Schedule *schedule)
 {
     const Access *access = &schedule->access;
-    const Step *step = schedule->steps;
-    const int32_t *values = config->values;
-    const double bytes = fal_norm_bytes(access, TENSOR_X, TENSOR_DADDEND);
-    const double x_bytes = fal_norm_bytes(access, TENSOR_X, TENSOR_X);
-    const double piece =
-        x_bytes * access->vector *
-        (access->across ? values[FIELD_WARP_COLUMNS] : WARP / values[FIELD_WARP_COLUMNS]);
-    const double memory = (double)access->params.pixels * (double)access->params.channels * bytes *
+    const int in_warp = config->values[FIELD_WARP_COLUMNS];
+    const int warps = config->values[FIELD_COLUMN_WARPS];
+    const int pixels = access->across ? 1 : access->vector;
+    const double vector_bytes = (double)fal_norm_bytes(access, TENSOR_X, TENSOR_X) * access->vector;
+    const int neighbours = access->across ? in_warp : WARP / in_warp;
+    const double piece = vector_bytes * neighbours;
+    const double memory = norm_elements(access) * fal_norm_bytes(access, TENSOR_X, TENSOR_DADDEND) *
                           (fmax(piece, SECTOR_BYTES) + NARROW_BYTES) / piece / chip->bandwidth;
 
-    const double elements = (double)steps_of(access, config) * access->vector;
-    const double spills = fmax(1, registers_of(access, problem, config) / MAX_REGISTERS);
+    const double elements = (double)steps_of(access, config) * access->vector; /* of a thread */
+    const double filled = (double)access->params.channels * pixels / (elements * in_warp * warps);
     const int sums =
         (1 + (problem->norm == FAL_NORM_LAYER)) * (1 + (problem->pass == FAL_NORM_BACKWARD));
-    const double exchanges = sums * (access->across ? 1 : access->vector) *
-                             (log2(values[FIELD_WARP_COLUMNS]) + values[FIELD_COLUMN_WARPS] - 1);
-    const double cycles = NORM_THREADS * (elements * spills * bytes / x_bytes * ELEMENT_CYCLES +
-                                          exchanges * EXCHANGE_CYCLES);
-    const double issue =
-        (double)ceil_div(step->tiling.batches, chip->multiprocessors) * cycles / chip->clock;
-    const double latency = (double)ceil_div(step->tiling.batches, step->blocks) * BATCH_SECONDS;
-    return pow(fourth(memory) + fourth(issue) + fourth(latency), 0.25);
+    const double exchanges = sums * pixels * (log2(in_warp) / 2 + warps - 1) / elements;
+    const double spills = fmax(1, 2 * registers_of(access, problem, config) / MAX_REGISTERS);
+    const int resident = resident_of(access, problem, config);
+    const double slowdown =
+        (1 + ACCESS_BYTES / vector_bytes + EXCHANGE_COST * exchanges + OCCUPANCY_COST / resident) *
+        spills / sqrt(filled);
+    const double waves = (double)ceil_div(schedule->steps->tiling.batches,
+                                          (int64_t)chip->multiprocessors * resident);
+    return pow(fourth(memory * slowdown) + fourth(waves * BATCH_SECONDS), 0.25);
 }
 
-static bool schedule(const Problem *problem, const Chip *chip, const Config *config,
-                     Schedule *schedule)
+static bool schedule(const Problem *problem, const Chip *chip, Schedule *schedule)
 {
+    const Config *config = &schedule->config;
     const int32_t *values = config->values;
     const int lanes = NORM_THREADS / values[FIELD_WARP_COLUMNS] / values[FIELD_COLUMN_WARPS];
     schedule->access.vector = values[FIELD_VECTOR];
@@ -112,8 +115,9 @@ static bool schedule(const Problem *problem, const Chip *chip, const Config *con
         return false;
     step->tiling.items = (unsigned)items;
     step->tiling.batches = (unsigned)ceil_div(items, lanes);
-    step->blocks = min64(step->tiling.batches, (int64_t)chip->multiprocessors *
-                                                   values[FIELD_RESIDENT] * values[FIELD_WAVES]);
+    const int64_t slots =
+        (int64_t)chip->multiprocessors * resident_of(&schedule->access, problem, config);
+    step->blocks = min64(step->tiling.batches, slots * (step->sums ? 1 : SHORT_BLOCKS));
     schedule->seconds += main_seconds(problem, chip, config, schedule);
     if (step->sums) {
         schedule->parts = step->blocks;
@@ -124,9 +128,9 @@ static bool schedule(const Problem *problem, const Chip *chip, const Config *con
     return true;
 }
 
-static Source source(const Problem *problem, const Config *config, const Schedule *schedule,
-                     const Step *step)
+static Source source(const Problem *problem, const Schedule *schedule, const Step *step)
 {
+    const Config *config = &schedule->config;
     const int64_t channels = schedule->access.params.channels;
     const Constant constants[] = {
         {"BACKWARD", problem->pass == FAL_NORM_BACKWARD},
@@ -136,8 +140,7 @@ static Source source(const Problem *problem, const Config *config, const Schedul
         {"SUMS", step->sums},
         {"WARP_COLUMNS", config->values[FIELD_WARP_COLUMNS]},
         {"COLUMN_WARPS", config->values[FIELD_COLUMN_WARPS]},
-        {"RESIDENT", config->values[FIELD_RESIDENT]},
-        {"PREFETCHES", config->values[FIELD_PREFETCH]},
+        {"RESIDENT", resident_of(&schedule->access, problem, config)},
     };
     Source source = fal_norm_source("norm_pixels", problem, &schedule->access, NORM_TENSORS);
     fal_source_define_all(&source, constants, COUNT_OF(constants));

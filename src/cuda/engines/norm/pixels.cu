@@ -2,8 +2,8 @@
 // pixel stays in the registers of COLUMNS threads, each of which holds STEPS items of it.
 //
 // A warp has WARP_COLUMNS of those columns and adds them by shuffles. COLUMN_WARPS warps add theirs
-// through shared memory. The other threads are lanes, which take other pixels. Blocks are
-// persistent, and leave their sums for the parameters' gradients to grad_sums.cu.
+// through shared memory. The other threads are lanes, which take other pixels. Blocks that sum
+// the parameters' gradients are persistent, and leave partials for grad_sums.cu.
 #include "cuda/device/reduce.cuh"
 #include "cuda/engines/norm/affine.cuh"
 #include "cuda/engines/norm/item.cuh"
@@ -261,20 +261,15 @@ INLINE void store_partials(const NormParams &p, const Place &place, const Channe
     }
 }
 
-// A thread has too few registers to load ahead, so it has its next pixels brought to L2.
-template <int TENSOR>
-INLINE void prefetch(const NormParams &p, const Place &place, const Item &next)
+// Overlaps the first pixels' trip to memory with that of the parameters.
+INLINE void prefetch(const NormParams &p, const Place &place, const Item &first)
 {
-    if constexpr (PREFETCHES && has_tensor(TENSOR) && is_vectorized(TENSOR)) {
-        constexpr int BYTES = tensor_type(TENSOR) == TYPE ? sizeof(Element) : sizeof(Real);
-        UNROLL_STEPS
-        for (int step = 0; step < STEPS; step++) {
-            const Item item = place.at(next, step);
-            const char *const data = static_cast<const char *>(p.tensors[TENSOR].data);
-            if (item.mask)
-                asm volatile(
-                    "prefetch.global.L2 [%0];" ::"l"(data + item.offset<TENSOR>(p) * BYTES));
-        }
+    UNROLL_STEPS
+    for (int step = 0; step < STEPS; step++) {
+        Packed<TENSOR_X>::prefetch(p, place.at(first, step));
+        Packed<TENSOR_ADDEND>::prefetch(p, place.at(first, step));
+        if constexpr (BACKWARD)
+            Packed<TENSOR_Y>::prefetch(p, place.at(first, step));
     }
 }
 
@@ -283,21 +278,17 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
 {
     const Place place;
     launch_dependents();
+    prefetch(p, place, Item(p, tiling, 0, 0, blockIdx.x * LANES + place.lane));
     grid_dependency_wait();
     const AffineTable table(p);
     ChannelSums sums = {};
     NO_UNROLL
     for (u32 batch = blockIdx.x; batch < tiling.batches; batch += gridDim.x) {
         const Item item(p, tiling, 0, 0, batch * LANES + place.lane);
-        const Item next(p, tiling, 0, 0, (batch + gridDim.x) * LANES + place.lane);
-        prefetch<TENSOR_X>(p, place, next);
-        prefetch<TENSOR_ADDEND>(p, place, next);
-        if constexpr (BACKWARD) {
-            prefetch<TENSOR_Y>(p, place, next);
+        if constexpr (BACKWARD)
             backward(p, place, table, item, sums);
-        } else {
+        else
             forward(p, place, table, item);
-        }
     }
     if constexpr (SUMS)
         store_partials(p, place, sums);

@@ -20,6 +20,7 @@ typedef struct {
 } Step;
 
 typedef struct {
+    Config config;
     Access access;
     int count;
     Step steps[MAX_STEPS];
@@ -48,12 +49,11 @@ typedef struct {
     void (*list)(const Access *access, const Problem *problem, const Chip *chip,
                  void (*visit)(void *user, const Config *config), void *user);
 
-    /* Completes a schedule that has only its access. False if the config does not suit. */
-    bool (*schedule)(const Problem *problem, const Chip *chip, const Config *config,
-                     Schedule *schedule);
+    /* Completes a schedule that has only its config and its access. False if the problem is too
+     * large. */
+    bool (*schedule)(const Problem *problem, const Chip *chip, Schedule *schedule);
 
-    Source (*source)(const Problem *problem, const Config *config, const Schedule *schedule,
-                     const Step *step);
+    Source (*source)(const Problem *problem, const Schedule *schedule, const Step *step);
 } Family;
 
 extern const Family fal_tiles_family, fal_pixels_family, fal_direct_family;

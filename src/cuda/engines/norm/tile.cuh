@@ -10,6 +10,9 @@
 
 using Batch = Item[IN_FLIGHT];
 
+// The second sweep then spares what L2 still has of the first. Across channels that gained nothing.
+constexpr bool STREAMS = !ACROSS;
+
 struct Tile {
     u32 part, sample;
     int first_channel, channels; // of the block
@@ -51,7 +54,7 @@ struct Tile {
 
     template <class Visit>
     INLINE void sweep(const NormParams &p, const NormTiling &tiling, bool backwards,
-                      const Visit &visit) const
+                      const Visit &visit, u32 most_batches = ~0U) const
     {
         if (column * ITEM_CHANNELS >= channels || lane >= tiling.lanes.value)
             return;
@@ -61,7 +64,8 @@ struct Tile {
         const u32 step = tiling.parts.value * batch_items;
         u32 index = part * batch_items + lane + (backwards ? (count - 1) * step : 0);
         NO_UNROLL
-        for (; count > 0; count--, index += backwards ? -step : step) {
+        for (count = min(count, most_batches); count > 0;
+             count--, index += backwards ? -step : step) {
             Batch batch;
             UNROLL
             for (int i = 0; i < IN_FLIGHT; i++)
@@ -69,6 +73,19 @@ struct Tile {
                                 index + i * tiling.lanes.value);
             visit(batch);
         }
+    }
+
+    // Overlaps the first batch's trip to memory with that of the parameters, and both with the end
+    // of the kernel before.
+    template <int... TENSORS>
+    INLINE void prefetch(const NormParams &p, const NormTiling &tiling, bool backwards) const
+    {
+        const auto visit = [&](const Batch &batch) {
+            UNROLL
+            for (const Item &item : batch)
+                (Packed<TENSORS>::prefetch(p, item), ...);
+        };
+        sweep(p, tiling, backwards, visit, 1);
     }
 
     // Hands what each channel's thread has worked out to the threads of its column.
@@ -88,11 +105,11 @@ template <int TENSOR>
 struct Loaded {
     Packed<TENSOR> items[IN_FLIGHT];
 
-    INLINE Loaded(const NormParams &p, const Batch &batch)
+    INLINE Loaded(const NormParams &p, const Batch &batch, bool streamed = false)
     {
         UNROLL
         for (int i = 0; i < IN_FLIGHT; i++)
-            items[i] = Packed<TENSOR>(p, batch[i]);
+            items[i] = Packed<TENSOR>(p, batch[i], streamed);
     }
 
     INLINE const Packed<TENSOR> &operator[](int i) const

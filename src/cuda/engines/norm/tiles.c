@@ -7,24 +7,25 @@
 #include <math.h>
 
 /* With `cluster` 0 the sweeps are launches of their own. */
-enum {
-    FIELD_COLUMNS,
-    FIELD_CLUSTER,
-    FIELD_IN_FLIGHT,
-    FIELD_RESIDENT,
-    FIELD_WAVES,
-    FIELD_APPLY_WAVES
-};
-static const char *const config_names[] = {"columns", "cluster",     "in_flight", "resident",
-                                           "waves",   "apply_waves", NULL};
+enum { FIELD_COLUMNS, FIELD_CLUSTER };
+static const char *const config_names[] = {"columns", "cluster", NULL};
 
-enum { MAX_CLUSTER = 8, CLUSTER_ARCH = 90, LINE_BYTES = 128 };
+enum { MAX_CLUSTER = 8, CLUSTER_ARCH = 90 };
 
-FITTED(BLOCK_SECONDS, 1.5e-6);   /* for a block to start, and to reduce or get its parameters */
-FITTED(CLUSTER_SECONDS, 0.7e-6); /* for the blocks of a cluster to exchange their totals */
-FITTED(BATCH_SECONDS, 0.8e-6);   /* a round trip to memory, and the work on a batch */
-FITTED(CACHE_SHARE, 0.5);        /* of L2, that keeps what the first sweep has read */
-FITTED(NARROW_BYTES, 16);        /* the cost of starting a piece of a pixel's channels */
+FITTED(BLOCK_SECONDS, 2.2e-6);   /* for a block to start, and to reduce or get its parameters */
+FITTED(CLUSTER_SECONDS, 1.2e-6); /* for the blocks of a cluster to exchange their totals */
+FITTED(BATCH_SECONDS, 0.85e-6);  /* a round trip to memory, and the work on 4 items */
+FITTED(CACHE_SHARE, 0.4);        /* of L2, that keeps what the first sweep has read */
+FITTED(NARROW_BYTES, 32);        /* the cost of starting a piece of a pixel or of a row */
+FITTED(FUSED_SLOWDOWN, 1.06);    /* of blocks that stay, over short ones in the order of memory */
+FITTED(EXPOSED_SHARE, 0.4);      /* of the start of a later wave, that other blocks don't hide */
+FITTED(CLUSTER_FILL, 0.9);       /* the share of the GPU that large clusters can occupy */
+
+/* How a kernel spends its registers, and the batches of a block in the second sweep. These were the
+ * best on an H200. */
+typedef struct {
+    int in_flight, resident, batches;
+} Shape;
 
 static bool is_backward(const Problem *problem)
 {
@@ -44,6 +45,14 @@ static int item_channels(const Access *access)
     return access->across ? access->vector : 1;
 }
 
+static Shape shape_of(const Problem *problem, const Access *access)
+{
+    if (access->across)
+        return is_backward(problem) ? (Shape){4, 2, 8}
+                                    : (Shape){has_role(problem, ADDEND) ? 4 : 8, 2, 2};
+    return is_backward(problem) ? (Shape){access->vector > 2 ? 2 : 4, 4, 8} : (Shape){4, 4, 2};
+}
+
 static int lanes_of(const Access *access, int columns)
 {
     int lanes = NORM_THREADS / columns;
@@ -58,12 +67,11 @@ static void list(const Access *access, const Problem *problem, const Chip *chip,
     const int64_t own = item_channels(access);
     const int64_t all = access->params.channels / own;
     const int most = !can_fuse(problem) ? 0 : chip->arch == CLUSTER_ARCH ? MAX_CLUSTER : 1;
-    const int resident = access->across && own > 2 ? 2 : is_backward(problem) ? 3 : 4;
     for (int cluster = 0; cluster <= most; cluster = cluster ? 2 * cluster : 1) {
         const int64_t unit = cluster ? access->params.group / gcd64(access->params.group, own) : 1;
         for (int64_t widest = unit; widest * own <= NORM_THREADS && widest < 2 * all; widest *= 2) {
             const int64_t columns = round_up(ceil_div(all, ceil_div(all, widest)), unit);
-            visit(user, &(Config){{(int)columns, cluster, 4, resident, 1, 1}});
+            visit(user, &(Config){{(int)columns, cluster}});
         }
     }
 }
@@ -75,50 +83,57 @@ typedef struct {
     NormTiling tiling; /* without its parts */
     int64_t tiles;     /* samples times blocks of channels */
     int64_t slots;     /* the blocks that the GPU holds at once */
-    int in_flight;
-} Layouting;
+    Shape shape;
+} Sweeps;
 
-/* The time of a launch that moves `bytes` for each element, and sweeps `sweeps` times. */
-static double step_seconds(const Layouting *at, const Step *step, double bytes, int sweeps)
+/* The time of a launch that moves `bytes` for each element. */
+static double step_seconds(const Sweeps *at, const Step *step, double bytes)
 {
     const Access *access = &at->schedule->access;
-    const NormParams *params = &access->params;
-    const double elements =
-        (double)params->samples * (double)params->channels * (double)params->pixels;
-    const double piece = (double)at->tiling.columns.value * item_channels(access) *
-                         fal_norm_bytes(access, TENSOR_X, TENSOR_X);
-    const bool in_pieces = access->across && at->tiling.channel_blocks.value > 1;
+    const int cluster = at->schedule->cluster;
+    const bool in_pieces =
+        access->across ? at->tiling.channel_blocks.value > 1 : at->tiling.columns.value > 1;
+    const double piece = (double)(access->across ? at->tiling.columns : at->tiling.lanes).value *
+                         access->vector * fal_norm_bytes(access, TENSOR_X, TENSOR_X);
     const double waste = in_pieces ? (fmax(piece, SECTOR_BYTES) + NARROW_BYTES) / piece : 1;
-    const double memory = elements * bytes * waste / at->chip->bandwidth;
+    const double memory = norm_elements(access) * bytes * waste * (cluster ? FUSED_SLOWDOWN : 1) /
+                          at->chip->bandwidth;
 
+    const double fixed = BLOCK_SECONDS + (cluster > 1 ? CLUSTER_SECONDS : 0);
+    const double loads = at->shape.in_flight * (1 + is_backward(at->problem));
     const double batches = (double)ceil_div(at->tiling.batches, step->tiling.parts.value);
-    const double block = BLOCK_SECONDS + (at->schedule->cluster > 1 ? CLUSTER_SECONDS : 0) +
-                         sweeps * batches * BATCH_SECONDS;
-    const double latency = (double)ceil_div(step->blocks, at->slots) * block;
-    return pow(fourth(memory) + fourth(latency), 0.25);
+    const double block =
+        fixed + (step->sums + step->applies) * batches * BATCH_SECONDS * (4 + loads) / 8;
+    const double waves =
+        ceil((double)step->blocks / (double)at->slots / (cluster > 2 ? CLUSTER_FILL : 1));
+    /* Many short blocks hide each other's starts. */
+    const double latency = (step->sums ? waves : 1) * block - fixed;
+    const double exposed = step->sums ? EXPOSED_SHARE * (waves - 1) : 0;
+    return (1 + exposed) * fixed + pow(fourth(memory) + fourth(latency), 0.25);
 }
 
 /* The bytes of an element that the second sweep must fetch again, of `bytes` that it reads, when
  * `elements` lie between the two. */
-static double missed_bytes(const Layouting *at, double elements, int bytes)
+static double missed_bytes(const Sweeps *at, double elements, int bytes)
 {
     const double kept = CACHE_SHARE * at->chip->cache_bytes;
     return bytes * fmax(0, 1 - kept / (elements * bytes));
 }
 
-static Step *add_sweep(const Layouting *at, bool sums, bool applies, int64_t parts)
+static Step *add_sweep(const Sweeps *at, bool sums, bool applies, int64_t parts)
 {
     Step step = {STEP_MAIN, sums, applies, parts * at->tiles, at->tiling};
     step.tiling.parts = fal_divisor(parts);
     return add_step(at->schedule, step);
 }
 
-static int64_t parts_for(const Layouting *at, int waves)
+/* The most parts that the GPU holds at once. */
+static int64_t resident_parts(const Sweeps *at)
 {
-    return max64(1, min64(at->slots * waves / at->tiles, at->tiling.batches));
+    return max64(1, min64(at->slots / at->tiles, at->tiling.batches));
 }
 
-static void add_merge(const Layouting *at)
+static void add_merge(const Sweeps *at)
 {
     Schedule *schedule = at->schedule;
     const PartialPlanes partials = partials_of(schedule);
@@ -143,25 +158,24 @@ static Traffic traffic_of(const Problem *problem, const Access *access)
     return (Traffic){all - dx, fal_norm_bytes(access, TENSOR_X, last_read), dx};
 }
 
-static void schedule_fused(const Layouting *at)
+static void schedule_fused(const Sweeps *at)
 {
     const Problem *problem = at->problem;
     Schedule *schedule = at->schedule;
     const NormParams *params = &schedule->access.params;
     const Step *step = add_sweep(at, true, problem->pass != FAL_MOMENTS, schedule->cluster);
     const Traffic traffic = traffic_of(problem, &schedule->access);
-    const double held = (double)params->samples * (double)params->channels *
-                        (double)params->pixels * fmin(1, (double)at->slots / (double)step->blocks);
+    const double held =
+        norm_elements(&schedule->access) * fmin(1, (double)at->slots / (double)step->blocks);
     schedule->seconds += step_seconds(
-        at, step, traffic.first + traffic.second + missed_bytes(at, held, traffic.again),
-        1 + step->applies);
+        at, step, traffic.first + traffic.second + missed_bytes(at, held, traffic.again));
     if (has_parameter_grads(problem) && (params->samples > 1 || params->shared_activation_weight)) {
         schedule->parts = 1;
         add_merge(at);
     }
 }
 
-static void schedule_apart(const Layouting *at, const Config *config)
+static void schedule_apart(const Sweeps *at)
 {
     const Problem *problem = at->problem;
     Schedule *schedule = at->schedule;
@@ -169,48 +183,48 @@ static void schedule_apart(const Layouting *at, const Config *config)
     const Traffic traffic = traffic_of(problem, &schedule->access);
     const bool sums = is_backward(problem) || can_fuse(problem);
     const bool applies = is_backward(problem) ? can_fuse(problem) : problem->pass != FAL_MOMENTS;
-    const bool merges =
-        is_backward(problem) ? applies || has_parameter_grads(problem) : has_statistics(problem);
+    const bool merges = is_backward(problem) ? applies || has_parameter_grads(problem)
+                                             : has_statistics(problem) && !params->moments_are_sets;
     if (sums) {
-        const Step *step = add_sweep(at, true, false, parts_for(at, config->values[FIELD_WAVES]));
+        const Step *step = add_sweep(at, true, false, resident_parts(at));
         schedule->parts = merges ? step->tiling.parts.value : 0;
-        schedule->seconds +=
-            step_seconds(at, step, traffic.first + (applies ? 0 : traffic.second), 1);
+        schedule->seconds += step_seconds(at, step, traffic.first + (applies ? 0 : traffic.second));
     }
     if (merges)
         add_merge(at);
     if (applies) {
-        const Step *step =
-            add_sweep(at, false, true, parts_for(at, config->values[FIELD_APPLY_WAVES]));
-        const double elements =
-            (double)params->samples * (double)params->channels * (double)params->pixels;
+        const int64_t short_parts =
+            min64(at->tiling.batches / at->shape.batches, MAX_ITEMS / at->tiles);
+        const Step *step = add_sweep(at, false, true, max64(resident_parts(at), short_parts));
+        const double elements = norm_elements(&schedule->access);
         const double again = sums ? missed_bytes(at, elements, traffic.again) : traffic.again;
-        schedule->seconds += step_seconds(at, step, again + traffic.second, 1);
+        schedule->seconds += step_seconds(at, step, again + traffic.second);
     }
 }
 
-static bool schedule(const Problem *problem, const Chip *chip, const Config *config,
-                     Schedule *schedule)
+static bool schedule(const Problem *problem, const Chip *chip, Schedule *schedule)
 {
+    const Config *config = &schedule->config;
     const Access *access = &schedule->access;
     const int columns = config->values[FIELD_COLUMNS];
     const int lanes = lanes_of(access, columns);
     const int64_t channel_blocks =
         ceil_div(access->params.channels, (int64_t)columns * item_channels(access));
-    Layouting at = {
+    const Shape shape = shape_of(problem, access);
+    Sweeps at = {
         .problem = problem,
         .chip = chip,
         .schedule = schedule,
         .tiles = access->params.samples * channel_blocks,
-        .slots = (int64_t)chip->multiprocessors * config->values[FIELD_RESIDENT],
-        .in_flight = config->values[FIELD_IN_FLIGHT],
+        .slots = (int64_t)chip->multiprocessors * shape.resident,
+        .shape = shape,
     };
     const int64_t items = fal_norm_items(access, &at.tiling);
     if (items > MAX_ITEMS || access->params.channels > MAX_ITEMS ||
         at.tiles > MAX_ITEMS / MAX_CLUSTER)
         return false;
     at.tiling.items = (unsigned)items;
-    at.tiling.batches = (unsigned)ceil_div(items, (int64_t)lanes * at.in_flight);
+    at.tiling.batches = (unsigned)ceil_div(items, (int64_t)lanes * shape.in_flight);
     at.tiling.channel_blocks = fal_divisor(channel_blocks);
     at.tiling.columns = fal_divisor(columns);
     at.tiling.lanes = fal_divisor(lanes);
@@ -220,15 +234,15 @@ static bool schedule(const Problem *problem, const Chip *chip, const Config *con
     if (schedule->cluster)
         schedule_fused(&at);
     else
-        schedule_apart(&at, config);
+        schedule_apart(&at);
     return true;
 }
 
-static Source source(const Problem *problem, const Config *config, const Schedule *schedule,
-                     const Step *step)
+static Source source(const Problem *problem, const Schedule *schedule, const Step *step)
 {
     const bool backward = is_backward(problem);
     Access access = schedule->access;
+    const Shape shape = shape_of(problem, &access);
     if (backward && !step->applies && can_fuse(problem))
         access.types[TENSOR_DX] = TYPE_NONE;
     Source source = fal_norm_source(backward ? "norm_backward" : "norm_forward", problem, &access,
@@ -237,8 +251,8 @@ static Source source(const Problem *problem, const Config *config, const Schedul
         {"SUMS", step->sums},
         {"APPLIES", step->applies},
         {"FUSED", schedule->cluster > 0},
-        {"IN_FLIGHT", config->values[FIELD_IN_FLIGHT]},
-        {"RESIDENT", config->values[FIELD_RESIDENT]},
+        {"IN_FLIGHT", shape.in_flight},
+        {"RESIDENT", shape.resident},
     };
     fal_source_define_all(&source, constants, COUNT_OF(constants));
     return source;
