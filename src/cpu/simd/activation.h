@@ -104,9 +104,9 @@ INLINE Vector vec_normal_cdf(Vector x)
 INLINE Snake vec_sine_and_cosine(Vector angle)
 {
     static const float sine[] = {1,           -1.F / 6,     1.F / 120,
-                                 -1.F / 5040, 1.F / 362880, -1.F / 39916800};
-    static const float cosine[] = {1,           -1.F / 2,       1.F / 24,       -1.F / 720,
-                                   1.F / 40320, -1.F / 3628800, 1.F / 479001600};
+                                 -1.F / 5040, 1.F / 362880, -1.F / 39916800.F};
+    static const float cosine[] = {1,           -1.F / 2,       1.F / 24,         -1.F / 720,
+                                   1.F / 40320, -1.F / 3628800, 1.F / 479001600.F};
     const Vector half_turns = angle * (float)M_1_PI;
     const Vector fraction = half_turns - ((half_turns + SHIFTER) - SHIFTER);
     const Vector rest =
