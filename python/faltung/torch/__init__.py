@@ -20,6 +20,8 @@ from ._functional import (
     conv_transpose3d,
 )
 from ._layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from ._norm import operators as _norm_operators  # noqa: F401
+from ._norm.functional import norm
 from ._record import Call, Record, record
 
 __all__ = [
@@ -43,6 +45,7 @@ __all__ = [
     "convert",
     "disable",
     "enable",
+    "norm",
     "record",
     "revert",
 ]

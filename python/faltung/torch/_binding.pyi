@@ -4,7 +4,8 @@ from typing import Any, Final, TypeAlias
 from torch import Tensor
 
 from .._C import Context
-from ._layer import Layer, Pass
+from ._layer import Epilogue, Layer, Pass
+from ._norm.description import Norm
 
 # After the context: what makes a result of (shape, strides, dtype); deterministic, tune and tf32.
 Settings: TypeAlias = tuple[Context, Callable[..., Tensor], bool, bool, bool]
@@ -27,5 +28,10 @@ def run(
     extra: Any,
     layer: Layer,
     wide: bool,
+    epilogue: Epilogue = ...,
     /,
 ) -> Tensor: ...
+
+# The tensors are the Operands, the moments, the statistics and y. For the backward pass, dy is in
+# the place of y, and the five gradients follow.
+def norm(settings: Settings, norm: Norm, /, *tensors: Tensor | None) -> None: ...

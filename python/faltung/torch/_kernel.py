@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -40,9 +40,9 @@ def run(
     try:
         one = in_layout(first, last) if last or not first.is_contiguous() else first
         other = in_layout(second, last) if compute is WEIGHT_GRAD else second
-        return launch(_settings(first), compute, one, other, extra, layer, False)
+        return launch(settings_for(first), compute, one, other, extra, layer, False)
     except RefusedError as error:
-        _report(compute, first, error)
+        report(compute.name, first, error)
         if not or_pytorch:
             raise
     return _pytorch.run(compute, first, second, extra, layer)
@@ -59,7 +59,7 @@ def gradients(
     dx = dw = dbias = None
     last = layer.channels_last
     try:
-        settings = _settings(dy)
+        settings = settings_for(dy)
         dy = in_layout(dy, last) if last or not dy.is_contiguous() else dy
         if needed[0]:
             dx = launch(settings, INPUT_GRAD, dy, w, x.shape, layer, wide)
@@ -69,7 +69,7 @@ def gradients(
         if needed[2]:
             dbias = launch(settings, BIAS_GRAD, dy, None, None, layer, wide)
     except RefusedError as error:
-        _report(INPUT_GRAD if needed[0] else WEIGHT_GRAD, dy, error)
+        report((INPUT_GRAD if needed[0] else WEIGHT_GRAD).name, dy, error)
         return None
     return dx, dw, dbias
 
@@ -92,7 +92,7 @@ def uses_tf32(tensor: Tensor) -> bool:
     return bool(_native._get_fp32_precision_getter("cuda", "conv") == "tf32")
 
 
-def _settings(tensor: Tensor) -> "_binding.Settings":
+def settings_for(tensor: Tensor) -> "_binding.Settings":
     index = -1 if tensor.is_cpu else tensor.get_device()
     context = _contexts.get(index) or _open(index)
     if isinstance(context, str):
@@ -118,15 +118,21 @@ def _open(index: int) -> "_C.Context | str":
 
 
 def _watched(settings: "_binding.Settings", compute: Pass, *arguments: Any) -> Tensor:
-    event = _native._profiler._RecordFunctionFast(f"faltung::{compute.name}", list(arguments[:2]))
+    with watching(compute.name, arguments[:2]):
+        return _binding.run(settings, compute, *arguments)
+
+
+@contextlib.contextmanager
+def watching(operation: str, operands: Sequence[Any]) -> Iterator[None]:
+    """Shows a call of the library to the profiler and to `record`."""
+    event = _native._profiler._RecordFunctionFast(f"faltung::{operation}", list(operands))
     with event if profiler._is_profiler_enabled else contextlib.nullcontext():
-        result = _binding.run(settings, compute, *arguments)
-    _record.note(compute.name, None)
-    return result
+        yield
+    _record.note(operation, None)
 
 
-def _report(compute: Pass, tensor: Tensor, error: RefusedError) -> None:
-    _record.note(compute.name, str(error))
+def report(operation: str, tensor: Tensor, error: RefusedError) -> None:
+    _record.note(operation, str(error))
     if isinstance(error, DeviceError) and tensor.get_device() not in _warned:
         _warned.add(tensor.get_device())
         message = f"Faltung leaves convolutions on {tensor.device} to PyTorch: {error}"

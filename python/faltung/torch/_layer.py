@@ -70,6 +70,18 @@ class Layer(NamedTuple):
 new_layer: Callable[[tuple[Any, ...]], Layer] = functools.partial(tuple.__new__, Layer)
 
 
+class Epilogue(NamedTuple):
+    """What else a forward pass does. csrc/module.c reads these by their places."""
+
+    scale: Tensor | None = None
+    shift: Tensor | None = None  # in the place of the bias, and may be float32
+    activation_weight: Tensor | None = None
+    moments: Tensor | None = None  # is written
+    activation: str | None = None
+    negative_slope: float = 0.0
+    upsample: tuple[int, ...] | None = None
+
+
 class Pass(NamedTuple):
     """Computes one of the tensors x, w and dy from the other two.
 

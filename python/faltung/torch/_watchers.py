@@ -80,6 +80,15 @@ def declines(operands: Sequence[Any]) -> str | None:
     return "ONNX has its own operator" if _exports_onnx() else None
 
 
+def needs_plain_steps(operands: Sequence[Any]) -> bool:
+    """For a fused call, which has no operator of PyTorch's that a mode could look for."""
+    if any(tensor is not None and _declines_tensor(tensor) for tensor in operands):
+        return True
+    if _native._are_functorch_transforms_active() or _exports_onnx():
+        return True
+    return not is_dynamo_compiling() and bool(_native._is_tracing())
+
+
 def _declines_tensor(tensor: Any) -> str | None:
     kind = type(tensor)
     if kind is not Tensor and kind is not nn.Parameter and not _is_transparent(kind):

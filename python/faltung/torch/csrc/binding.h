@@ -1,4 +1,4 @@
-/* faltung.torch._binding: one pass of a convolution on PyTorch tensors, in one call from Python.
+/* faltung.torch._binding: one pass of a convolution or a norm, in one call from Python.
  *
  * It needs none of PyTorch's headers or symbols. Tensors, streams and workspace come through the
  * DLPack exchange table of torch.Tensor. Functions that return bool have raised an exception when
@@ -19,6 +19,9 @@
 /* Raises RefusedError, which leaves the call to PyTorch, and gives false. */
 bool fal_torch_refuse(const char *reason);
 
+/* The same for a failure of the library. */
+bool fal_torch_check(fal_status status);
+
 /* ---- Tensors and memory (tensors.c) ---------------------------------------------------------- */
 
 bool fal_torch_import(void);
@@ -28,6 +31,9 @@ bool fal_torch_import(void);
 bool fal_torch_is_plain(PyObject *object, fal_tensor *tensor, DLDevice *device);
 
 bool fal_torch_view(PyObject *object, fal_tensor *tensor, DLDevice *device);
+
+/* Refuses a tensor that is not on that device. */
+bool fal_torch_view_on(DLDevice device, PyObject *object, fal_tensor *tensor);
 
 /* A new tensor as `tensor` describes it, which then becomes its view. It comes from
  * function(shape, strides, dtype). */
@@ -44,6 +50,16 @@ typedef struct {
 
 void fal_torch_workspace(DLDevice device, Workspace *workspace);
 
+/* ---- Settings (module.c) --------------------------------------------------------------------- */
+
+/* Sets the options that PyTorch's settings decide, and gives the context, or NULL. */
+fal_context *fal_torch_prepare(PyObject *settings, DLDevice device, Workspace *workspace,
+                               fal_options *options);
+
+/* ---- Norms (norm.c) -------------------------------------------------------------------------- */
+
+PyObject *fal_torch_norm(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
 /* ---- Layers (layer.c) ------------------------------------------------------------------------ */
 
 /* What a Layer (_layer.py) holds. */
@@ -54,7 +70,13 @@ typedef struct {
     bool fast_transforms;
 } Layer;
 
-bool fal_torch_read_layer(PyObject *tuple, int axes, Layer *layer);
+bool fal_torch_read_layer(PyObject *tuple, PyObject *upsample, int axes, Layer *layer);
+
+/* Reads a kind of norm, or None. */
+bool fal_torch_read_kind(PyObject *name, fal_norm_kind *kind);
+
+/* Reads an activation, or None, and its slope. */
+bool fal_torch_read_activation(PyObject *name, PyObject *slope, fal_options *options);
 
 /* Reads the shape of a gradient. */
 bool fal_torch_read_shape(PyObject *sizes, int rank, fal_tensor *tensor);

@@ -1,4 +1,4 @@
-/* Reads a Layer. Whatever is not plainly right is refused, so that PyTorch judges it. */
+/* Reads a Layer, and names. Whatever is not plainly right is refused, so that PyTorch judges it. */
 #include "binding.h"
 
 /* The fields of a Layer, in order. */
@@ -32,6 +32,28 @@ static const char *const padding_modes[] = {
     [FAL_PAD_REFLECT] = "reflect",
     [FAL_PAD_REPLICATE] = "replicate",
     [FAL_PAD_CIRCULAR] = "circular",
+    NULL,
+};
+
+static const char *const kinds[] = {
+    [FAL_NORM_NONE] = "",
+    [FAL_NORM_BATCH] = "batch",
+    [FAL_NORM_GROUP] = "group",
+    [FAL_NORM_INSTANCE] = "instance",
+    [FAL_NORM_LAYER] = "layer",
+    [FAL_NORM_RMS] = "rms",
+    NULL,
+};
+
+static const char *const activations[] = {
+    [FAL_ACTIVATION_NONE] = "",
+    [FAL_ACTIVATION_RELU] = "relu",
+    [FAL_ACTIVATION_LEAKY_RELU] = "leaky_relu",
+    [FAL_ACTIVATION_SILU] = "silu",
+    [FAL_ACTIVATION_GELU] = "gelu",
+    [FAL_ACTIVATION_GELU_TANH] = "gelu_tanh",
+    [FAL_ACTIVATION_PRELU] = "prelu",
+    [FAL_ACTIVATION_SNAKE] = "snake",
     NULL,
 };
 
@@ -86,7 +108,7 @@ static int find_name(PyObject *name, const char *const *names)
     return -1;
 }
 
-bool fal_torch_read_layer(PyObject *tuple, int axes, Layer *layer)
+bool fal_torch_read_layer(PyObject *tuple, PyObject *upsample, int axes, Layer *layer)
 {
     PyObject *fields[FIELD_COUNT];
     for (int i = 0; i < FIELD_COUNT; i++) {
@@ -113,9 +135,29 @@ bool fal_torch_read_layer(PyObject *tuple, int axes, Layer *layer)
         read_sides(fields[SIDES], axes, conv) &&
         read_per_axis(fields[DILATION], axes, conv->dilation) &&
         (!conv->transposed || read_per_axis(fields[OUTPUT_PADDING], axes, conv->output_padding)) &&
+        (upsample == Py_None || read_per_axis(upsample, axes, conv->upsample)) &&
         read_integer(fields[GROUPS], &conv->groups))
         return true;
     return fal_torch_refuse("the geometry is not an int, or one for each of 1 to 3 axes");
+}
+
+bool fal_torch_read_kind(PyObject *name, fal_norm_kind *kind)
+{
+    const int found = name == Py_None ? FAL_NORM_NONE : find_name(name, kinds);
+    if (found < 0)
+        return fal_torch_refuse("the kind of norm has an unknown name");
+    *kind = (fal_norm_kind)found;
+    return true;
+}
+
+bool fal_torch_read_activation(PyObject *name, PyObject *slope, fal_options *options)
+{
+    const int found = name == Py_None ? FAL_ACTIVATION_NONE : find_name(name, activations);
+    if (found < 0)
+        return fal_torch_refuse("the activation has an unknown name");
+    options->activation = (fal_activation)found;
+    options->negative_slope = PyFloat_AsDouble(slope);
+    return !PyErr_Occurred();
 }
 
 bool fal_torch_read_shape(PyObject *sizes, int rank, fal_tensor *tensor)

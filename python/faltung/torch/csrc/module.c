@@ -13,7 +13,7 @@ bool fal_torch_refuse(const char *reason)
     return false;
 }
 
-static bool check(fal_status status)
+bool fal_torch_check(fal_status status)
 {
     if (status == FAL_OK)
         return true;
@@ -23,7 +23,7 @@ static bool check(fal_status status)
 }
 
 /* The arguments of `run`, the items of its settings, and the first field of a Pass. */
-enum { SETTINGS, PASS, FIRST, SECOND, EXTRA, LAYER, WIDE, RUN_ARGUMENTS };
+enum { SETTINGS, PASS, FIRST, SECOND, EXTRA, LAYER, WIDE, EPILOGUE };
 enum { CONTEXT, EMPTY, DETERMINISTIC, TUNE, TF32, SETTING_COUNT };
 enum { CODE };
 
@@ -33,29 +33,21 @@ typedef struct {
     DLDevice device;
     fal_tensor first, second, bias, result;
     bool has_bias;
+    PyObject *upsample; /* a factor for each axis, or None */
 } Call;
-
-static bool view_beside_first(const Call *call, PyObject *object, fal_tensor *tensor)
-{
-    DLDevice device;
-    return fal_torch_view(object, tensor, &device) &&
-           ((device.device_type == call->device.device_type &&
-             device.device_id == call->device.device_id) ||
-            fal_torch_refuse("the operands are on different devices"));
-}
 
 /* The library would also take a float32 bias, and a tensor without its batch axis. */
 static bool read_operands(PyObject *const *args, Call *call)
 {
     call->has_bias = call->pass == FAL_FORWARD && args[EXTRA] != Py_None;
-    if (!view_beside_first(call, args[SECOND], &call->second) ||
-        (call->has_bias && !view_beside_first(call, args[EXTRA], &call->bias)))
+    if (!fal_torch_view_on(call->device, args[SECOND], &call->second) ||
+        (call->has_bias && !fal_torch_view_on(call->device, args[EXTRA], &call->bias)))
         return false;
     if (call->second.rank != call->first.rank)
         return fal_torch_refuse("the operands have different ranks");
     if (call->has_bias && call->bias.type != call->first.type)
         return fal_torch_refuse("the bias has another type than the input");
-    return fal_torch_read_layer(args[LAYER], call->first.rank - 2, &call->layer);
+    return fal_torch_read_layer(args[LAYER], call->upsample, call->first.rank - 2, &call->layer);
 }
 
 /* The library would repeat the pattern where PyTorch's layers refuse. */
@@ -65,7 +57,8 @@ static bool check_padding(const fal_conv *conv, const fal_tensor *input)
     if (!reflects && conv->padding_mode != FAL_PAD_CIRCULAR)
         return true;
     for (int axis = 0; axis < input->rank - 2; axis++) {
-        const int64_t most = input->shape[2 + axis] - reflects;
+        const int64_t most =
+            input->shape[2 + axis] * (conv->upsample[axis] == 2 ? 2 : 1) - reflects;
         if (conv->before[axis] > most || conv->after[axis] > most)
             return fal_torch_refuse(reflects ? "reflect padding must be less than the input's size"
                                              : "circular padding must be at most the input's size");
@@ -84,12 +77,12 @@ static bool describe(PyObject *const *args, Call *call)
     result->type = call->first.type;
     if (!read_operands(args, call) ||
         (call->pass == FAL_FORWARD && !check_padding(&call->layer.conv, &call->first)) ||
-        !(call->pass == FAL_FORWARD
-              ? check(fal_conv_output_shape(&call->layer.conv, &call->first, &call->second, result))
-              : fal_torch_read_shape(args[EXTRA], call->first.rank, result)))
+        !(call->pass == FAL_FORWARD ? fal_torch_check(fal_conv_output_shape(
+                                          &call->layer.conv, &call->first, &call->second, result))
+                                    : fal_torch_read_shape(args[EXTRA], call->first.rank, result)))
         return false;
-    return check(call->layer.channels_last ? fal_tensor_channels_last(result, NULL)
-                                           : fal_tensor_dense(result, NULL));
+    return fal_torch_check(call->layer.channels_last ? fal_tensor_channels_last(result, NULL)
+                                                     : fal_tensor_dense(result, NULL));
 }
 
 static fal_status compute(fal_context *context, const Call *call, const fal_options *options)
@@ -110,47 +103,91 @@ static fal_status compute(fal_context *context, const Call *call, const fal_opti
     }
 }
 
-static bool launch(const Call *call, PyObject *settings)
+fal_context *fal_torch_prepare(PyObject *settings, DLDevice device, Workspace *workspace,
+                               fal_options *options)
 {
-    fal_context *context = PyCapsule_GetPointer(PyTuple_GetItem(settings, CONTEXT), "fal_context");
+    if (PyTuple_Size(settings) != SETTING_COUNT) {
+        PyErr_SetString(PyExc_TypeError, "the settings are not as _binding.pyi declares them");
+        return NULL;
+    }
+    fal_torch_workspace(device, workspace);
+    options->allocator = &workspace->allocator;
+    options->deterministic = PyTuple_GetItem(settings, DETERMINISTIC) == Py_True;
+    if (!fal_torch_stream(device, &options->stream))
+        return NULL;
+    return PyCapsule_GetPointer(PyTuple_GetItem(settings, CONTEXT), "fal_context");
+}
+
+static bool launch(const Call *call, PyObject *settings, fal_options *options)
+{
     Workspace workspace;
-    fal_torch_workspace(call->device, &workspace);
-    fal_options options = FAL_OPTIONS_INIT;
-    options.allocator = &workspace.allocator;
-    options.tune = PyTuple_GetItem(settings, TUNE) == Py_True;
-    options.deterministic = PyTuple_GetItem(settings, DETERMINISTIC) == Py_True;
-    options.fast_transforms = call->layer.fast_transforms;
-    if (PyTuple_GetItem(settings, TF32) == Py_True && call->layer.allow_tf32)
-        options.precision = FAL_PRECISION_TF32;
-    if (!context || !fal_torch_stream(call->device, &options.stream))
+    fal_context *context = fal_torch_prepare(settings, call->device, &workspace, options);
+    if (!context)
         return false;
+    options->tune = PyTuple_GetItem(settings, TUNE) == Py_True;
+    options->fast_transforms = call->layer.fast_transforms;
+    if (PyTuple_GetItem(settings, TF32) == Py_True && call->layer.allow_tf32)
+        options->precision = FAL_PRECISION_TF32;
 
     PyThreadState *thread = PyEval_SaveThread();
-    const fal_status status = compute(context, call, &options);
+    const fal_status status = compute(context, call, options);
     PyEval_RestoreThread(thread);
-    return check(status);
+    options->allocator = NULL;
+    return fal_torch_check(status);
+}
+
+/* The fields of an Epilogue (_layer.py), in order. The first ones are tensors. */
+enum { SCALE, SHIFT, ACTIVATION_WEIGHT, MOMENTS, ACTIVATION, SLOPE, UPSAMPLE, EPILOGUE_FIELDS };
+
+/* The options then point into `tensors`. */
+static bool read_epilogue(PyObject *tuple, Call *call, fal_tensor *tensors, fal_options *options)
+{
+    const fal_tensor *given[ACTIVATION] = {NULL};
+    for (int i = 0; i < ACTIVATION; i++) {
+        PyObject *object = PyTuple_GetItem(tuple, i);
+        if (object == Py_None)
+            continue;
+        if (!fal_torch_view_on(call->device, object, &tensors[i]))
+            return false;
+        given[i] = &tensors[i];
+    }
+    options->scale = given[SCALE];
+    options->activation_weight = given[ACTIVATION_WEIGHT];
+    options->moments = given[MOMENTS];
+    if (given[SHIFT]) {
+        call->bias = *given[SHIFT];
+        call->has_bias = true;
+    }
+    return fal_torch_read_activation(PyTuple_GetItem(tuple, ACTIVATION),
+                                     PyTuple_GetItem(tuple, SLOPE), options);
 }
 
 static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     (void)module;
-    if (count != RUN_ARGUMENTS || PyTuple_Size(args[SETTINGS]) != SETTING_COUNT ||
-        PyTuple_Size(args[PASS]) <= CODE)
+    PyObject *epilogue = count == EPILOGUE + 1 ? args[EPILOGUE] : NULL;
+    if ((epilogue ? PyTuple_Size(epilogue) != EPILOGUE_FIELDS : count != EPILOGUE) ||
+        PyTuple_Size(args[SETTINGS]) != SETTING_COUNT || PyTuple_Size(args[PASS]) <= CODE)
         return PyErr_Format(PyExc_TypeError, "run takes the arguments that _binding.pyi declares");
-    Call call = {.pass = (fal_pass)PyLong_AsLong(PyTuple_GetItem(args[PASS], CODE))};
+    Call call = {
+        .pass = (fal_pass)PyLong_AsLong(PyTuple_GetItem(args[PASS], CODE)),
+        .upsample = epilogue ? PyTuple_GetItem(epilogue, UPSAMPLE) : Py_None,
+    };
+    fal_options options = FAL_OPTIONS_INIT;
+    fal_tensor tensors[ACTIVATION];
     if (PyErr_Occurred() || !fal_torch_view(args[FIRST], &call.first, &call.device) ||
-        !describe(args, &call))
+        !describe(args, &call) || (epilogue && !read_epilogue(epilogue, &call, tensors, &options)))
         return NULL;
     const bool wide = args[WIDE] == Py_True && call.pass != FAL_INPUT_GRAD;
     call.result.type = wide ? FAL_FLOAT32 : call.first.type;
     PyObject *result =
         fal_torch_empty(PyTuple_GetItem(args[SETTINGS], EMPTY), call.device, &call.result);
-    if (result && !launch(&call, args[SETTINGS]))
+    if (result && !launch(&call, args[SETTINGS], &options))
         Py_CLEAR(result);
     return result;
 }
 
-enum { MOST_OPERANDS = 4, WORDS_OF_OPERAND = 4 + 2 * FAL_MAX_RANK };
+enum { MOST_OPERANDS = 10, WORDS_OF_OPERAND = 4 + 2 * FAL_MAX_RANK };
 
 static PyObject *signature(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
@@ -162,8 +199,10 @@ static PyObject *signature(PyObject *module, PyObject *const *args, Py_ssize_t c
     for (Py_ssize_t i = 0; i < count; i++) {
         fal_tensor tensor;
         DLDevice device;
-        if (i >= 2 && args[i] == Py_None)
+        if (i >= 2 && args[i] == Py_None) {
+            *end++ = 0; /* no device */
             continue;
+        }
         if (!fal_torch_is_plain(args[i], &tensor, &device))
             Py_RETURN_NONE;
         *end++ = device.device_type;
@@ -180,6 +219,7 @@ static PyObject *signature(PyObject *module, PyObject *const *args, Py_ssize_t c
 
 static PyMethodDef functions[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
+    {"norm", (PyCFunction)(void (*)(void))fal_torch_norm, METH_FASTCALL, NULL},
     {"signature", (PyCFunction)(void (*)(void))signature, METH_FASTCALL, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -86,6 +86,14 @@ bool fal_torch_view(PyObject *object, fal_tensor *tensor, DLDevice *device)
     return true;
 }
 
+bool fal_torch_view_on(DLDevice device, PyObject *object, fal_tensor *tensor)
+{
+    DLDevice own;
+    return fal_torch_view(object, tensor, &own) &&
+           ((own.device_type == device.device_type && own.device_id == device.device_id) ||
+            fal_torch_refuse("the operands are on different devices"));
+}
+
 /* The object is the only argument, or NULL for none. */
 static bool answers_no(PyObject *method, PyObject *object)
 {

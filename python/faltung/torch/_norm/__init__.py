@@ -1,0 +1,1 @@
+"""Norms under PyTorch, with their activation and residual."""
