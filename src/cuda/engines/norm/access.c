@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { LONGEST_RUN = 256 }; /* of pixels, that is worth flattening */
+
 static bool has_samples(const Problem *problem)
 {
     return problem->pass == FAL_MOMENTS ? !problem->batch_moments : problem->norm == FAL_NORM_GROUP;
@@ -112,6 +114,7 @@ Access fal_norm_access(const Problem *problem)
                          .samples = has_samples(problem) ? problem->batch : 1,
                          .channels = shape[CHANNEL],
                          .group = problem->norm == FAL_NORM_GROUP ? problem->in_channels : 1,
+                         .repeats = fal_divisor(1),
                          .pixels = 1,
                          .frozen = problem->frozen,
                          .shared_activation_weight = problem->shared_activation_weight,
@@ -138,6 +141,31 @@ Access fal_norm_access(const Problem *problem)
         params->channels > 1 && (params->pixels == 1 || llabs(x->channel) < llabs(x->digits[0]));
     choose_vector(problem, &access);
     return access;
+}
+
+bool fal_norm_flatten(const Problem *problem, Access *access)
+{
+    NormParams *params = &access->params;
+    const int64_t run = params->sizes[0];
+    bool dense = !access->across && !has_samples(problem) && access->rank == 2 &&
+                 run <= LONGEST_RUN && params->channels <= INT32_MAX / run;
+    for (int t = 0; t < NORM_TENSORS; t++)
+        dense &= !access->types[t] || (access->vectorized[t] && params->tensors[t].channel == run);
+    if (!dense)
+        return false;
+    for (int t = 0; t < NORM_TENSORS; t++) {
+        params->tensors[t].channel = 1;
+        params->tensors[t].digits[0] = params->tensors[t].digits[1];
+    }
+    params->pixels = params->sizes[0] = params->sizes[1];
+    params->channels *= run;
+    params->group = run;
+    params->repeats = fal_divisor(run);
+    params->moments_are_sets = false;
+    access->rank = 1;
+    access->across = true;
+    choose_vector(problem, access);
+    return true;
 }
 
 int64_t fal_norm_items(const Access *access, NormTiling *tiling)

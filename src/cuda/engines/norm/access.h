@@ -48,6 +48,11 @@ static inline double norm_elements(const Access *access)
 /* With the longest vector that the tensors allow. */
 Access fal_norm_access(const Problem *problem);
 
+/* Where channels are short runs of pixels that follow each other, as in a batch of small images
+ * with channels first, makes one long row of channels of them. False if the access is not of that
+ * kind. */
+bool fal_norm_flatten(const Problem *problem, Access *access);
+
 /* The items of a sample along each digit, and in all. */
 int64_t fal_norm_items(const Access *access, NormTiling *tiling);
 

@@ -19,6 +19,14 @@ INLINE i64 set_of(const NormParams &p, i64 sample, i64 channel)
     return p.group == 1 ? index : index / p.group;
 }
 
+// The channel by the caller's count, which differs in a flattened tensor.
+INLINE i64 caller_channel(const NormParams &p, i64 channel)
+{
+    u32 index = channel;
+    take(index, p.repeats);
+    return p.repeats.value > 1 ? index : channel;
+}
+
 // A channel's parameters.
 struct Affine {
     Real weight, bias, activation_parameter;
@@ -26,12 +34,14 @@ struct Affine {
     static INLINE Affine of(const NormParams &p, i64 channel)
     {
         const Parameters &from = p.parameters;
+        channel = caller_channel(p, channel);
         return {load_channel(from.weight, channel, 1), load_channel(from.bias, channel),
                 load_channel(from.activation_weight, channel, Real(p.negative_slope))};
     }
 
     static INLINE void prefetch(const NormParams &p, i64 channel)
     {
+        channel = caller_channel(p, channel);
         prefetch_channel(p.parameters.weight, channel);
         prefetch_channel(p.parameters.bias, channel);
         prefetch_channel(p.parameters.activation_weight, channel);
@@ -60,8 +70,8 @@ struct Scaling {
     {
         const Statistics &from = p.statistics;
         if (p.frozen)
-            return of(p, load_channel(from.running_mean, channel),
-                      load_channel(from.running_variance, channel));
+            return of(p, load_channel(from.running_mean, caller_channel(p, channel)),
+                      load_channel(from.running_variance, caller_channel(p, channel)));
         const Real *const data = static_cast<const Real *>(from.data);
         const i64 set = set_of(p, sample, channel);
         return data ? of(p, data[set], data[from.sets + set]) : Scaling{};

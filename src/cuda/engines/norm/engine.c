@@ -50,7 +50,7 @@ static size_t workspace_bytes(const Problem *problem, const Schedule *schedule)
 /* ---- Proposing ------------------------------------------------------------------------------- */
 
 /* Configs are many and alike, so only the best is listed of those with the same steps. */
-enum { KINDS = 2 * (MAX_STEPS + 1) };
+enum { KINDS = 3 * (MAX_STEPS + 1) };
 
 typedef struct {
     const Problem *problem;
@@ -71,7 +71,8 @@ static void consider(void *user, const Config *config)
     const Candidate candidate = {.config = *config,
                                  .seconds = schedule.seconds,
                                  .workspace = workspace_bytes(problem, &schedule)};
-    Candidate *best = &search->best[2 * schedule.count + (schedule.cluster > 1)];
+    const bool flattened = schedule.access.params.repeats.value > 1;
+    Candidate *best = &search->best[3 * schedule.count + (flattened ? 2 : schedule.cluster > 1)];
     if (fal_shortlist_wanted(search->shortlist) || !config->values[0])
         fal_shortlist_add(search->shortlist, &candidate);
     else if (best->seconds == 0 || candidate.seconds < best->seconds)
@@ -161,12 +162,14 @@ static NormParams bind(const Problem *problem, const Schedule *schedule, const O
 static fal_status merge_moments(const Kernel *kernel, const Schedule *schedule,
                                 const NormParams *params, fal_stream stream)
 {
-    const MergeParams merge = {
-        .partials = params->partials,
-        .given_count = schedule->parts ? 0 : params->pixels / params->partials.parts,
-        .group = params->group,
-        .statistics = params->statistics,
-    };
+    MergeParams merge = {
+        .partials = params->partials, .group = params->group, .statistics = params->statistics};
+    if (!schedule->parts) { /* the moments are the caller's, and so are their channels */
+        const int64_t repeats = params->repeats.value;
+        merge.given_count = params->pixels * repeats / params->partials.parts;
+        merge.partials.channels /= repeats;
+        merge.group /= repeats;
+    }
     return fal_merge_sets_launch(kernel, merge, stream);
 }
 
@@ -175,12 +178,14 @@ static fal_status sum_grads(const Kernel *kernel, const Problem *problem, NormPa
 {
     GradSumJobs jobs = {
         .set_width = fal_merge_width(params->partials.parts, params->group),
-        .channel_width = fal_merge_width(params->samples * params->partials.parts, 1),
+        .channel_width =
+            fal_merge_width(params->samples * params->partials.parts, params->repeats.value),
     };
     if (params->set_sums)
         jobs.set_blocks = (int)ceil_div(params->statistics.sets, jobs.set_width);
     if (has_parameter_grads(problem))
-        jobs.channel_blocks = (int)ceil_div(params->channels, jobs.channel_width);
+        jobs.channel_blocks =
+            (int)ceil_div(params->channels / params->repeats.value, jobs.channel_width);
     const bool shared = params->shared_activation_weight && params->grads.activation_weight.data;
     const Grid grid = {(int64_t)jobs.set_blocks + jobs.channel_blocks + shared, MERGE_THREADS};
     return fal_kernel_launch(kernel, grid, (void *[]){params, &jobs}, stream);

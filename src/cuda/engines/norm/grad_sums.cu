@@ -17,7 +17,8 @@ INLINE void sum_sets(const NormParams &p, int block, int width)
     const GradSums total =
         reduce_columns<MERGE_THREADS, GradSums>(p.partials.parts * p.group, width, [&](u32 entry) {
             return fetch(p, entries.index_of(entry))
-                .times(load_channel(p.parameters.weight, entries.channel_of(entry), 1));
+                .times(load_channel(p.parameters.weight,
+                                    caller_channel(p, entries.channel_of(entry)), 1));
         });
     if (threadIdx.x < width && set < p.statistics.sets) {
         static_cast<Real *>(p.set_sums)[2 * set] = total.bias;
@@ -28,10 +29,12 @@ INLINE void sum_sets(const NormParams &p, int block, int width)
 INLINE void sum_channels(const NormParams &p, int block, int width)
 {
     const i64 channel = i64(block) * width + threadIdx.x % width;
+    const i64 channels = caller_channel(p, p.channels);
+    const SetEntries entries(p.partials, p.repeats.value, min(channel, channels - 1));
     const GradSums total = reduce_columns<MERGE_THREADS, GradSums>(
-        p.partials.samples * p.partials.parts, width,
-        [&](i64 row) { return fetch(p, row * p.channels + min(channel, p.channels - 1)); });
-    if (threadIdx.x < width && channel < p.channels)
+        p.partials.samples * p.partials.parts * p.repeats.value, width,
+        [&](u32 entry) { return fetch(p, entries.index_of(entry)); });
+    if (threadIdx.x < width && channel < channels)
         total.store_grads(p, channel);
 }
 

@@ -29,7 +29,9 @@ typedef struct {
     void *set_sums; /* of the backward pass: a pair for each set */
     double epsilon, negative_slope;
 
+    /* In a flattened tensor, each of a channel's `repeats` pixels counts as a channel here. */
     i64 samples, channels, group;
+    Divisor repeats;
     i64 pixels;            /* of a sample */
     i64 sizes[MAX_DIGITS]; /* in pixels */
     int frozen;

@@ -63,7 +63,7 @@ static int table_bytes(const Problem *problem, int64_t channels)
 }
 
 static void list(const Access *access, const Problem *problem, const Chip *chip,
-                 void (*visit)(void *user, const Config *config), void *user)
+                 ConfigVisitor *visit, void *user)
 {
     if (table_bytes(problem, access->params.channels) > chip->shared_bytes - STATIC_SHARED_BYTES)
         return;

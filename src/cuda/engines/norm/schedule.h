@@ -41,13 +41,15 @@ static inline PartialPlanes partials_of(const Schedule *schedule)
     return (PartialPlanes){NULL, params->samples, schedule->parts, params->channels};
 }
 
+typedef void ConfigVisitor(void *user, const Config *config);
+
 /* A family of main kernels. The config whose fields are all 0 stands for direct.cu. */
 typedef struct {
     const char *const *config_names;
 
     /* Shows `visit` the configs that may suit the problem. */
     void (*list)(const Access *access, const Problem *problem, const Chip *chip,
-                 void (*visit)(void *user, const Config *config), void *user);
+                 ConfigVisitor *visit, void *user);
 
     /* Completes a schedule that has only its config and its access. False if the problem is too
      * large. */

@@ -7,8 +7,8 @@
 #include <math.h>
 
 /* With `cluster` 0 the sweeps are launches of their own. */
-enum { FIELD_COLUMNS, FIELD_CLUSTER };
-static const char *const config_names[] = {"columns", "cluster", NULL};
+enum { FIELD_COLUMNS, FIELD_CLUSTER, FIELD_FLATTEN };
+static const char *const config_names[] = {"columns", "cluster", "flatten", NULL};
 
 enum { MAX_CLUSTER = 8, CLUSTER_ARCH = 90 };
 
@@ -17,6 +17,7 @@ FITTED(CLUSTER_SECONDS, 1.2e-6); /* for the blocks of a cluster to exchange thei
 FITTED(BATCH_SECONDS, 0.85e-6);  /* a round trip to memory, and the work on 4 items */
 FITTED(CACHE_SHARE, 0.4);        /* of L2, that keeps what the first sweep has read */
 FITTED(NARROW_BYTES, 32);        /* the cost of starting a piece of a pixel or of a row */
+FITTED(ROW_BYTES, 100);          /* the same for a row of pixels that ends */
 FITTED(FUSED_SLOWDOWN, 1.06);    /* of blocks that stay, over short ones in the order of memory */
 FITTED(EXPOSED_SHARE, 0.4);      /* of the start of a later wave, that other blocks don't hide */
 FITTED(CLUSTER_FILL, 0.9);       /* the share of the GPU that large clusters can occupy */
@@ -61,19 +62,28 @@ static int lanes_of(const Access *access, int columns)
     return lanes;
 }
 
-static void list(const Access *access, const Problem *problem, const Chip *chip,
-                 void (*visit)(void *user, const Config *config), void *user)
+static void list_columns(const Access *access, Config config, ConfigVisitor *visit, void *user)
 {
     const int64_t own = item_channels(access);
     const int64_t all = access->params.channels / own;
-    const int most = !can_fuse(problem) ? 0 : chip->arch == CLUSTER_ARCH ? MAX_CLUSTER : 1;
-    for (int cluster = 0; cluster <= most; cluster = cluster ? 2 * cluster : 1) {
-        const int64_t unit = cluster ? access->params.group / gcd64(access->params.group, own) : 1;
-        for (int64_t widest = unit; widest * own <= NORM_THREADS && widest < 2 * all; widest *= 2) {
-            const int64_t columns = round_up(ceil_div(all, ceil_div(all, widest)), unit);
-            visit(user, &(Config){{(int)columns, cluster}});
-        }
+    const int64_t group = config.values[FIELD_CLUSTER] ? access->params.group : 1;
+    const int64_t unit = group / gcd64(group, own);
+    for (int64_t widest = unit; widest * own <= NORM_THREADS && widest < 2 * all; widest *= 2) {
+        config.values[FIELD_COLUMNS] =
+            (int32_t)round_up(ceil_div(all, ceil_div(all, widest)), unit);
+        visit(user, &config);
     }
+}
+
+static void list(const Access *access, const Problem *problem, const Chip *chip,
+                 ConfigVisitor *visit, void *user)
+{
+    const int most = !can_fuse(problem) ? 0 : chip->arch == CLUSTER_ARCH ? MAX_CLUSTER : 1;
+    for (int cluster = 0; cluster <= most; cluster = cluster ? 2 * cluster : 1)
+        list_columns(access, (Config){{[FIELD_CLUSTER] = cluster}}, visit, user);
+    Access flat = *access;
+    if (fal_norm_flatten(problem, &flat))
+        list_columns(&flat, (Config){{[FIELD_FLATTEN] = 1}}, visit, user);
 }
 
 typedef struct {
@@ -95,7 +105,9 @@ static double step_seconds(const Sweeps *at, const Step *step, double bytes)
         access->across ? at->tiling.channel_blocks.value > 1 : at->tiling.columns.value > 1;
     const double piece = (double)(access->across ? at->tiling.columns : at->tiling.lanes).value *
                          access->vector * fal_norm_bytes(access, TENSOR_X, TENSOR_X);
-    const double waste = in_pieces ? (fmax(piece, SECTOR_BYTES) + NARROW_BYTES) / piece : 1;
+    const double row = (double)access->params.sizes[0] * fal_norm_bytes(access, TENSOR_X, TENSOR_X);
+    const double waste = (in_pieces ? (fmax(piece, SECTOR_BYTES) + NARROW_BYTES) / piece : 1) +
+                         (access->across ? 0 : ROW_BYTES / row);
     const double memory = norm_elements(access) * bytes * waste * (cluster ? FUSED_SLOWDOWN : 1) /
                           at->chip->bandwidth;
 
@@ -139,7 +151,10 @@ static void add_merge(const Sweeps *at)
     const PartialPlanes partials = partials_of(schedule);
     add_step(schedule,
              (Step){.kind = is_backward(at->problem) ? STEP_GRAD_SUMS : STEP_MERGE_MOMENTS});
-    schedule->seconds += fal_merge_seconds(at->chip, &partials, schedule->access.params.group);
+    /* The partials are written and read, which counts where a tensor has few rows. */
+    const double bytes = 2 * (double)fal_partial_planes_bytes(at->problem, &partials);
+    schedule->seconds += fal_merge_seconds(at->chip, &partials, schedule->access.params.group) +
+                         bytes / at->chip->bandwidth;
 }
 
 /* The bytes of an element that the first sweep moves, and that the second reads again or moves. */
@@ -206,6 +221,8 @@ static bool schedule(const Problem *problem, const Chip *chip, Schedule *schedul
 {
     const Config *config = &schedule->config;
     const Access *access = &schedule->access;
+    if (config->values[FIELD_FLATTEN])
+        fal_norm_flatten(problem, &schedule->access);
     const int columns = config->values[FIELD_COLUMNS];
     const int lanes = lanes_of(access, columns);
     const int64_t channel_blocks =
