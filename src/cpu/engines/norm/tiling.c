@@ -11,6 +11,8 @@ enum {
     PIXEL_BLOCK_BYTES = 16 << 10, /* the same for L1 */
     PREFETCHED_BYTES = 2 << 20,   /* the largest region that waits in L3 beside the current one */
     MIN_PIXEL_SETS = 16,          /* over which loading the channels' weights is spread */
+    FEW_PIXELS = 4,               /* in a row, which would leave most lanes idle */
+    MIN_TILE = 2048,              /* elements, over which finding a tile is spread */
     ALIGNED_KEYS = 16,            /* whole vectors in every instruction set */
 };
 
@@ -56,7 +58,9 @@ static bool has_channels_innermost(const Problem *problem, const Tiling *tiling,
 
 static void choose_lanes(const Problem *problem, Tiling *tiling)
 {
-    tiling->channel_lanes = has_channels_innermost(problem, tiling, INPUT);
+    const bool few_pixels = tiling->sizes[INNER] <= FEW_PIXELS && tiling->channels >= ALIGNED_KEYS;
+    tiling->channel_lanes = few_pixels || has_channels_innermost(problem, tiling, INPUT);
+    tiling->interleaved = tiling->channel_lanes;
 
     for (int i = 0; i < COUNT_OF(IMAGES); i++) {
         const Layout *layout = &problem->layouts[IMAGES[i]];
@@ -117,8 +121,10 @@ static void choose_blocks(const Problem *problem, const Cpu *cpu, Tiling *tiling
     const int64_t bytes = (int64_t)sum_size(problem);
     const int64_t width = tiling->set_channels;
     int64_t most = tiling->keys;
-    if (!tiling->interleaved)
-        most = min64(most, cpu->cache_bytes / CACHE_SHARE / bytes / tiling->positions);
+    if (!tiling->interleaved) {
+        const int64_t in_l2 = cpu->cache_bytes / CACHE_SHARE / bytes / tiling->positions;
+        most = min64(most, max64(in_l2, MIN_TILE / tiling->sizes[INNER]));
+    }
     const int64_t sets = set_count(tiling);
     const int64_t most_sets = max64(most / width, 1);
     int64_t block_sets = ceil_div(sets, ceil_div(sets, most_sets));

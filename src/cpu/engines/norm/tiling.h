@@ -43,7 +43,7 @@ typedef struct {
     int64_t sizes[POSITION_AXES]; /* the batch and the spatial axes, merged where they nest */
     View views[ROLES];
     bool channel_lanes; /* a tile's lanes are channels and its rows pixels, and not the reverse */
-    bool interleaved;   /* some tensor has its channels innermost */
+    bool interleaved;   /* the lanes are channels, or some tensor has those innermost */
     bool transposes, buffered; /* some tensor is transposed; some tiles are in buffers */
     int keys;                  /* that a Reals holds */
 
