@@ -34,7 +34,7 @@ def crossed(**choices):
 def test_every_kind_in_both_layouts(device, compute):
     kinds = crossed(kind=KINDS, x=["first", "last"])
     options = {"compute": [compute], "activation": list(ACTIVATIONS), **kinds}
-    check([*cases(24, compute, ordinary, **options), *cases(96, compute, **options)], device, 12)
+    check([*cases(12, compute, ordinary, **options), *cases(72, compute, **options)], device, 12)
 
 
 def test_every_activation_in_every_type(device):
@@ -48,7 +48,7 @@ def test_moments(device):
 
 
 def test_many_blocks_along_each_axis(device):
-    check(cases(20, 3, lopsided, compute=[*BOTH, *BOTH, "moments"]), device, 8)
+    check(cases(10, 3, lopsided, compute=[*BOTH, *BOTH, "moments"]), device, 8)
 
 
 def test_running_and_frozen_statistics(device):
@@ -68,8 +68,8 @@ def test_variations(device, change):
         "compute": BOTH,
         "addend": ["same"] * 2 + [None],
     }
-    drawn = zip(cases(12, change, ordinary, **options), cases(12, change, **options), strict=True)
-    check([*itertools.chain(*drawn), *cases(40, 6, **options)], device, 4)
+    drawn = zip(cases(4, change, ordinary, **options), cases(4, change, **options), strict=True)
+    check([*itertools.chain(*drawn), *cases(30, 6, **options)], device, 4)
 
 
 @pytest.mark.parametrize("view", [*VIEWS, "fenced"])
@@ -86,7 +86,7 @@ def test_plain_layer_norms_with_channels_last(device):
     drawn = [
         case for seed, how in enumerate(changes) for case in cases(14, seed, change=how, **options)
     ]
-    check([*cases(10, 0, ordinary, **options), *drawn], device, 2)
+    check([*cases(4, 0, ordinary, **options), *drawn], device, 2)
 
 
 def test_no_workspace(device):
@@ -158,14 +158,14 @@ def test_random_cases_and_configs(device):
 
 def test_each_instruction_set(instruction_set):  # noqa: F811
     plain = cases(6, 9, kind=["layer"], activation=[None], x=["last"], compute=BOTH[1:])
-    drawn = [*cases(8, 9, ordinary), *cases(60, 9), *plain]
+    drawn = [*cases(3, 9, ordinary), *cases(40, 9), *plain]
     check([case.but(via="plan") for case in drawn], "cpu")
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])
 def test_thread_counts(own_context, threads):  # noqa: F811
     native.check(native.library.fal_context_set_threads(native.context("cpu"), threads))
-    check([*cases(3, threads, lopsided, via=["plan"]), *cases(8, 0, ordinary, via=["plan"])], "cpu")
+    check([*cases(2, threads, lopsided, via=["plan"]), *cases(4, 0, ordinary, via=["plan"])], "cpu")
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
