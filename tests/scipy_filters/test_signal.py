@@ -34,6 +34,15 @@ def test_random_convolutions(place, rng):
         assert_same(got, expected, case=f"{name} {a.dtype}{a.shape} {b.dtype}{b.shape} {mode}")
 
 
+@pytest.mark.parametrize("shapes", [((5005,), (5000,)), ((70, 71), (73, 75))])
+@pytest.mark.parametrize("dtype", ["f8", "c16", "i2"])
+def test_few_outputs_of_many_taps(place, rng, shapes, dtype):
+    a, b = (sample(rng, shape, dtype) for shape in shapes)
+    for name in "convolve", "correlate":
+        got = place.call(getattr(signal, name), a, b, "valid", "direct")
+        assert_same(got, getattr(scipy.signal, name)(a, b, "valid", "direct").copy(), case=name)
+
+
 def test_random_boundaries(place, rng):
     for _ in place.cases(400):
         mode, name = pick(rng, *MODES), pick(rng, "convolve2d", "correlate2d")

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._C import CONV, UnsupportedError
+from .._C import CONV, CONV_WEIGHT_GRAD, UnsupportedError
 from .._frameworks import Arguments, framework_of
 from ._arguments import remember
 from ._arrays import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, Library, Shape, Type
@@ -19,6 +19,8 @@ Padding: TypeAlias = tuple[tuple[int, int] | None, ...]
 MAX_AXES = 3
 # A last axis that is not filtered, and is shorter than this, is too short for a row of vectors.
 SHORT_ROW = 8
+# So few outputs leave most of a vector or a warp idle, unless the taps are shared out instead.
+FEW_OUTPUTS, MANY_TAPS = 64, 4096
 # scipy.ndimage leaves a tap out of the window unless its magnitude is above this.
 NEGLIGIBLE = float(np.finfo(np.float64).eps)
 
@@ -35,6 +37,7 @@ class Layer(NamedTuple):
     channels_last: bool  # the shapes end in the channels
     padding: tuple[tuple[int, int], ...]
     groups: int
+    has_long_sums: bool  # one sample, no padding, and few outputs of many taps
 
     @property
     def taps(self) -> Shape:
@@ -88,6 +91,10 @@ def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
         channels_last,
         tuple((axes and padding[axes[0]]) or (0, 0) for axes in spatial),
         size(out, channels),
+        math.prod(out) <= FEW_OUTPUTS
+        and math.prod(w) >= MANY_TAPS
+        and not others
+        and all(padding[axis] == (0, 0) for axis in filtered),
     )
 
 
@@ -98,7 +105,11 @@ def correlate(
     if options.get("skip_zero_taps"):
         w = library.xp.where(abs(w) > NEGLIGIBLE, w, 0)
     if not (layer.order or layer.groups > 1 or "addend" in options):
-        _conv(x.reshape(layer.x), w.reshape(layer.w), out.reshape(layer.out), layer, options)
+        x, w, out = x.reshape(layer.x), w.reshape(layer.w), out.reshape(layer.out)
+        if layer.has_long_sums and not options.get("skip_zero_taps"):
+            _as_weight_grad(library, x, w, out, options)
+        else:
+            _conv(x, w, out, layer, options)
         return
     if "addend" in options:
         options = options | {"addend": _fold(library, layer, options["addend"], layer.out)}
@@ -157,6 +168,21 @@ def _conv(x: Array, w: Array, out: Array, layer: Layer, options: Arguments) -> N
     arguments = {"x": x, "w": w, "out": out, "padding": layer.padding, "groups": layer.groups}
     framework = framework_of("x", x)
     framework.run(framework.context(framework.device(x)), CONV, arguments | options)
+
+
+def _as_weight_grad(library: Library, x: Array, w: Array, out: Array, options: Arguments) -> None:
+    """Without padding, the weight gradient is the same sum with the filter and the result exchanged."""
+    if options.get("flip"):
+        w = library.dense(library.xp.flip(w, tuple(range(2, w.ndim))), library.type_of(w))
+    arguments = {
+        "x": x,
+        "dy": w,
+        "out": out,
+        "alpha": options.get("alpha", 1),
+        "precision": "strict",
+    }
+    framework = framework_of("x", x)
+    framework.run(framework.context(framework.device(x)), CONV_WEIGHT_GRAD, arguments)
 
 
 def _fold(library: Library, layer: Layer, array: Array, shape: Shape) -> Array:
