@@ -124,6 +124,11 @@ def test_large_means_overflowing_squares_and_a_samples_nan(device, data):
     assert_right(fused_jobs(device, moments="sample", data=data, dtype="float16", bias=None))
 
 
+def test_a_padded_border_far_from_the_mean(device):
+    rows = [("n=3 size=576 padding=2:0 cout=32 y=first", HALO, "patches=4 patches_w=4")]
+    assert_right(fused_jobs(device, rows, moments="batch", data="offset", bias=None))
+
+
 def test_a_constant_channel_is_exact(device):
     jobs = fused_jobs(device, FUSED[::2], moments="batch", data="ones", alpha=0, bias="first")
     assert_right(jobs)
@@ -150,5 +155,5 @@ def test_a_nan_stays_in_its_channel(device):
 
 def test_a_part_for_each_of_many_tiles(device):
     """Each sample is a tile, and there are so many that their parts are merged in two steps."""
-    rows = [("n=1030 cin=1 cout=8 size=2x2x3 y=first", TILED, "")]
+    rows = [("n=1550 cin=1 cout=8 size=2x2x3 y=first", TILED, "")]
     assert_right(fused_jobs(device, rows, moments="batch"))

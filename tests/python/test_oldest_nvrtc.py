@@ -59,7 +59,7 @@ def calls():
     yield halves("upsample", upsample=2)["forward"]
     moments = Sketch("sm_90", "float32", (2, 1, 64), (64, 64, 1))
     for engine in ("halo", "implicit", "tiled"):
-        yield with_field(halves(engine, batch=1000, moments=moments)["forward"], "moments")
+        yield with_field(halves(engine, moments=moments)["forward"], "moments")
     signal = Sketch("sm_90", "float32", (1, 1, 4096), (0, 0, 1))
     box = Sketch("sm_90", "float32", (1, 1, 3000), (0, 0, 0))
     for engine in ("filter", "box"):

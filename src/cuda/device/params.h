@@ -55,6 +55,4 @@ typedef struct {
     int writers, parts, channels;
 } PartialMoments;
 
-enum { MOMENTS_SCRATCH = 384 }; /* the bytes of shared memory that a warp needs for merging */
-
 #endif

@@ -5,8 +5,8 @@
 // a persistent block keeps from tile to tile. When it leaves a sample, its warps merge theirs into
 // one part of the partial moments (stages/epilogue_moments.h).
 //
-// The update is Welford's for several values at once. Their sums are taken about the mean so far,
-// and at the start about the first value.
+// The values of a step are summed about one of them, the pivot, and join the others by the update
+// of Chan, Golub and LeVeque. Branches are few, since each keeps loads from overlapping arithmetic.
 #pragma once
 #include "cuda/device/activation.cuh"
 #include "cuda/device/mma.cuh"
@@ -40,70 +40,34 @@ class WarpMoments
 {
   public:
     static constexpr int SLOTS = (CHANNELS + WARP - 1) / WARP;
+    static constexpr int STASH_BYTES = (1 + 2 * SLOTS) * WARP * 4;
+    static constexpr int STAGED_SLOTS = SLOTS > 1 ? 2 : 1; // that add_staged takes at a time
 
   private:
+    // The pivot, where it is present. An outlier there would cost the variance 5 bits, and the
+    // first pixels of a step are often outliers, at a padded border.
+    static constexpr int PIVOT = 9;
+
     float count = 0;
     float means[SLOTS] = {}, m2s[SLOTS] = {};
 
+    // Where field 0, the count, or a slot's mean or m2 lies in a stash.
+    static INLINE u32 stashed_at(u32 stash, int field)
+    {
+        return stash + (field * WARP + lane_index()) * 4;
+    }
+
+    // Channels last, pair i has the pixels i and i + 4, which avoids bank conflicts.
     static INLINE float value_of(const Quad &octet, int pixel)
     {
         return widen(u16(ORDER == ORDER_FIRST ? octet.pairs[pixel / 2] >> pixel % 2 * 16
                                               : octet.pairs[pixel % 4] >> pixel / 4 * 16));
     }
 
-    template <int OCTETS, class Present>
-    INLINE void update(int slot, const Quad (&octets)[OCTETS], Present present)
+    // Channels last, the pixel whose address this lane gives to ldmatrix.
+    static INLINE int addressed_pixel()
     {
-        u32 masks[OCTETS];
-        int added = 0;
-        UNROLL
-        for (int i = 0; i < OCTETS; i++) {
-            masks[i] = present(i);
-            added += __popc(masks[i]);
-        }
-        float pivot = means[slot];
-        if (count == 0) {
-            UNROLL
-            for (int i = 8 * OCTETS - 1; i >= 0; i--)
-                pivot = masks[i / 8] >> i % 8 & 1 ? value_of(octets[i / 8], i % 8) : pivot;
-        }
-        float sum = 0, squares = 0;
-        UNROLL
-        for (int i = 0; i < 8 * OCTETS; i++) {
-            const float deviation = value_of(octets[i / 8], i % 8) - pivot;
-            if (masks[i / 8] >> i % 8 & 1) {
-                sum += deviation;
-                squares = fmaf(deviation, deviation, squares);
-            }
-        }
-        const float total = count + added;
-        const float shift = divide(sum, fmaxf(total, 1));
-        means[slot] = pivot + shift;
-        m2s[slot] += fmaf(-sum, shift, squares);
-        if (slot == SLOTS - 1)
-            count = total;
-    }
-
-    // Merges what all warps have of one channel. The pivot is the mean of one that has any pixels.
-    template <int WARPS>
-    static INLINE void write_merged(float *to, i64 plane, const float (&warps)[WARPS][3])
-    {
-        float total = 0, pivot = 0, sum = 0, m2 = 0;
-        UNROLL
-        for (const auto &warp : warps) {
-            total += warp[0];
-            pivot = warp[0] > 0 ? warp[1] : pivot;
-        }
-        UNROLL
-        for (const auto &warp : warps)
-            sum = fmaf(warp[0], warp[1] - pivot, sum);
-        const float mean = pivot + divide(sum, fmaxf(total, 1));
-        UNROLL
-        for (const auto &warp : warps)
-            m2 += fmaf(warp[0] * (warp[1] - mean), warp[1] - mean, warp[2]);
-        to[0] = total;
-        to[plane] = mean;
-        to[2 * plane] = m2;
+        return lane_index() / 8 + lane_index() % 2 * 4;
     }
 
   public:
@@ -113,62 +77,158 @@ class WarpMoments
         return ORDER == ORDER_FIRST ? lane_index() : lane_index() % 4 * 8 + lane_index() / 4;
     }
 
-    // `first` is the address of the octet's first pixel in the slot's first channel, and `pitch`
-    // the bytes between channels or, channels last, between pixels. An odd multiple of 16 has no
-    // bank conflicts. Lanes beyond CHANNELS, which is a multiple of 8, repeat others.
-    static INLINE Quad load_octet(int slot, u32 first, int pitch)
+    // Adds `added` pixels to those of the slots from `first` on that exist. All slots must get the
+    // same pixels, in their order. `pivot(s)` is one of the values of octets[s], and `counts(i)`
+    // says whether to take pixel i; one that equals the pivot may be taken or not.
+    template <int COUNT, int OCTETS, class Pivot, class Counts>
+    INLINE void add(int first, const Quad (&octets)[COUNT][OCTETS], int added, Pivot pivot,
+                    Counts counts)
     {
-        const int lane = lane_index();
-        const int channels = min(CHANNELS - slot * WARP, WARP);
-        if constexpr (ORDER == ORDER_FIRST)
-            return load_shared_quad(first + min(lane, channels - 1) * pitch);
-        return ldmatrix_x4_trans(first + (lane / 8 + lane % 2 * 4) * pitch +
-                                 min(lane % 8 / 2 * 8, channels - 8) * 2);
-    }
-
-    // All slots must get the same pixels, in the order of the slots. `present(i)` has a bit for
-    // each pixel of octet i that is in the result; `whole` promises that all are.
-    template <int OCTETS, class Present>
-    INLINE void add(int slot, const Quad (&octets)[OCTETS], bool whole, Present present)
-    {
-        if (whole)
-            update(slot, octets, [](int) { return 0xFFU; });
-        else
-            update(slot, octets, [&](int i) { return opaque(int(present(i))); });
-    }
-
-    // Merges the moments of WARPS warps, of which this is `warp`, and writes them to the `part`.
-    // `sync` is a barrier for them, and each has MOMENTS_SCRATCH bytes from `scratch` on. The lane
-    // has `channel` in its first slot, and `end` is past the last that exists.
-    template <int WARPS, class Sync>
-    INLINE void flush(const PartialMoments &partials, float *part, int channel, int end, int warp,
-                      u32 scratch, Sync sync)
-    {
-        const u32 own = scratch + lane_index() * 4;
-        float gathered[WARPS][3] = {};
-        sync();
+        static_assert(OCTETS == 2 || OCTETS == 4, "more would lose further bits");
+        float sums[COUNT] = {}, squares[COUNT] = {};
         UNROLL
-        for (int slot = 0; slot < SLOTS; slot++) {
-            const float fields[3] = {count, means[slot], m2s[slot]};
+        for (int i = 0; i < 8 * OCTETS; i++) {
             UNROLL
-            for (int i = 0; i < 3; i++)
-                store_shared_word(own + warp * MOMENTS_SCRATCH + i * WARP * 4,
-                                  __float_as_uint(fields[i]));
-            sync();
-            if (slot % WARPS == warp) {
-                UNROLL
-                for (int i = 0; i < WARPS * 3; i++)
-                    gathered[i / 3][i % 3] = __uint_as_float(load_shared_word(own + i * WARP * 4));
+            for (int s = 0; s < COUNT; s++) {
+                const float deviation = value_of(octets[s][i / 8], i % 8) - pivot(s);
+                if (counts(i)) {
+                    sums[s] += deviation;
+                    squares[s] = fmaf(deviation, deviation, squares[s]);
+                }
             }
-            sync();
+        }
 
-            // The warps merge their slots at the same time.
-            const int own_slot = slot / WARPS * WARPS + warp;
-            const int own_channel = channel + own_slot * WARP;
-            if ((slot % WARPS == WARPS - 1 || slot == SLOTS - 1) && own_slot < SLOTS &&
-                own_channel < end)
-                write_merged(part + own_channel, partials.plane, gathered);
+        const float total = count + added;
+        const float share = count == 0 ? 1 : divide(added, total);
+        UNROLL
+        for (int s = 0; s < COUNT && first + s < SLOTS; s++) {
+            const float shift = divide(sums[s], added);
+            const float step = pivot(s) - means[first + s] + shift;
+            const float m2 = fmaf(step * (count * share), step, fmaf(-sums[s], shift, squares[s]));
+            means[first + s] = added ? fmaf(step, share, means[first + s]) : means[first + s];
+            m2s[first + s] += added ? m2 : 0;
+        }
+        if (first + COUNT >= SLOTS)
+            count = total;
+    }
+
+    // The same about pixel PIVOT, or else the first, which must count if any does.
+    template <int COUNT, int OCTETS, class Counts>
+    INLINE void add(int first, const Quad (&octets)[COUNT][OCTETS], int added, Counts counts)
+    {
+        const auto pivot = [&](int s) {
+            return counts(PIVOT) ? value_of(octets[s][PIVOT / 8], PIVOT % 8)
+                                 : value_of(octets[s][0], 0);
+        };
+        add(first, octets, added, pivot, [&](int i) { return i != PIVOT && counts(i); });
+    }
+
+    // Adds up to 32 consecutive pixels in shared memory to STAGED_SLOTS slots. `address` is that of
+    // the first pixel in the first channel, and `pitch` the bytes between channels or, channels
+    // last, between pixels. An odd multiple of 16 has no bank conflicts. `present` has a bit for
+    // each pixel that is in the result. Lanes beyond CHANNELS, which is a multiple of 8, repeat
+    // others.
+    template <int OCTETS>
+    INLINE void add_staged(int first, u32 address, int pitch, u32 present)
+    {
+        const int pivot =
+            present >> PIVOT & 1 ? PIVOT : __ffs(present | 1U << (8 * OCTETS - 1)) - 1;
+        const int channels = CHANNELS - first * WARP;
+        Quad octets[STAGED_SLOTS][OCTETS];
+        u32 lines[STAGED_SLOTS];
+        UNROLL
+        for (int s = 0; s < STAGED_SLOTS; s++) {
+            const int channel =
+                s * WARP + (ORDER == ORDER_FIRST ? lane_index() : lane_index() % 8 / 2 * 8);
+            const bool inside = (s + 1) * WARP <= channels || channel < channels;
+            lines[s] = address + (inside ? channel : 0) * (ORDER == ORDER_FIRST ? pitch : 2);
+            UNROLL
+            for (int i = 0; i < OCTETS; i++) {
+                // Channels last, a pixel that is absent repeats the pivot.
+                const int pixel = 8 * i + addressed_pixel();
+                if constexpr (ORDER == ORDER_FIRST)
+                    octets[s][i] = load_shared_quad(lines[s] + 16 * i);
+                else
+                    octets[s][i] = ldmatrix_x4_trans(
+                        lines[s] + (present >> pixel & 1 ? pixel : pivot) * pitch);
+            }
+        }
+
+        if constexpr (ORDER == ORDER_LAST) {
+            add(first, octets, __popc(present), [](int) { return true; });
+        } else if (present == ~0U >> (32 - 8 * OCTETS)) {
+            add(first, octets, 8 * OCTETS, [](int) { return true; });
+        } else {
+            float pivots[STAGED_SLOTS];
+            UNROLL
+            for (int s = 0; s < STAGED_SLOTS; s++)
+                pivots[s] = widen(load_shared_half(lines[s] + 2 * pivot));
+            add(
+                first, octets, __popc(present), [&](int s) { return pivots[s]; },
+                [&](int i) { return present >> i & 1; });
+        }
+    }
+
+    // Moves the moments to the warp's STASH_BYTES of shared memory, and starts anew.
+    INLINE void stash(u32 stashes, int warp)
+    {
+        UNROLL
+        for (int field = 0; field <= 2 * SLOTS; field++) {
+            const float value = field == 0  ? count
+                                : field % 2 ? means[field / 2]
+                                            : m2s[field / 2 - 1];
+            store_shared_word(stashed_at(stashes + warp * STASH_BYTES, field),
+                              __float_as_uint(value));
         }
         *this = {};
+    }
+
+    // After a barrier, the WARPS warps merge their stashes into the `part`. The lane has `channel`
+    // in its first slot, and `end` is past the last that exists.
+    template <int WARPS>
+    static INLINE void merge(u32 stashes, int warp, const PartialMoments &partials, float *part,
+                             int channel, int end)
+    {
+        NO_UNROLL
+        for (int slot = warp; slot < SLOTS && channel + slot * WARP < end; slot += WARPS) {
+            const auto stashed = [&](int from, int field) {
+                return __uint_as_float(
+                    load_shared_word(stashed_at(stashes + from * STASH_BYTES, field)));
+            };
+            float counts[WARPS], means[WARPS], total = 0, pivot = 0, sum = 0, m2 = 0;
+            UNROLL
+            for (int i = 0; i < WARPS; i++) {
+                total += counts[i] = stashed(i, 0);
+                means[i] = stashed(i, 1 + 2 * slot);
+                m2 += stashed(i, 2 + 2 * slot);
+                pivot = counts[i] > 0 ? means[i] : pivot;
+            }
+            UNROLL
+            for (int i = 0; i < WARPS; i++)
+                sum = fmaf(counts[i], means[i] - pivot, sum);
+            const float mean = pivot + divide(sum, fmaxf(total, 1));
+            UNROLL
+            for (int i = 0; i < WARPS; i++)
+                m2 = fmaf(counts[i] * (means[i] - mean), means[i] - mean, m2);
+            float *const to = part + channel + slot * WARP;
+            to[0] = total;
+            to[partials.plane] = mean;
+            to[2 * partials.plane] = m2;
+        }
+    }
+
+    // Both steps for a consumer warpgroup, whose scratch is otherwise in use. `sync` is its
+    // barrier.
+    template <class Sync>
+    INLINE void flush(u32 scratch, const PartialMoments &partials, float *part, int channel,
+                      int end, Sync sync)
+    {
+        const int warp = threadIdx.x / WARP % 4;
+        sync();
+        stash(scratch, warp);
+        sync();
+        merge<4>(scratch, warp, partials, part, channel, end);
+        __syncwarp();
+        sync();
     }
 };

@@ -3,21 +3,25 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "cuda/device/views.h"
+#include "cuda/stages/finish_moments_params.h"
 #include "cuda/stages/moments.h"
 
-enum { MERGE_KERNEL = LAST_KERNEL, CONDENSE_KERNEL };
-
 enum {
-    /* What a block of condense_moments.cu takes: one round of loads, of a sector each. */
-    CONDENSED_PARTS = 256,
-    CONDENSED_CHANNELS = 8,
-    MAX_MERGED_PARTS = 4 * CONDENSED_PARTS, /* further rounds would take longer than condensing */
+    SLICE_PARTS = FINISH_THREADS / FINISH_CHANNELS * FINISH_IN_FLIGHT, /* one round of loads */
+    MAX_UNSLICED_PARTS = 3 * SLICE_PARTS, /* further rounds take longer than a second launch */
 };
+
+FITTED(FINISH_SECONDS, 3e-6); /* of a launch of finish_moments.cu */
 
 static PartialPlanes planes_of(const Problem *problem, int64_t parts)
 {
     return (PartialPlanes){NULL, moment_samples(problem), parts,
                            problem->groups * result_channels(problem)};
+}
+
+static int64_t plane_size(const PartialPlanes *planes)
+{
+    return planes->samples * planes->parts * planes->channels;
 }
 
 static int64_t parts_of(const Problem *problem, MomentsWalk walk)
@@ -26,9 +30,10 @@ static int64_t parts_of(const Problem *problem, MomentsWalk walk)
     return min64(walk.stride, sample_tiles) / walk.n_blocks * walk.writers;
 }
 
-static PartialPlanes condensed(PartialPlanes planes)
+/* What finish_moments.cu makes of these planes. */
+static PartialPlanes merged(PartialPlanes planes)
 {
-    planes.parts = ceil_div(planes.parts, CONDENSED_PARTS);
+    planes.parts = planes.parts > MAX_UNSLICED_PARTS ? ceil_div(planes.parts, SLICE_PARTS) : 1;
     return planes;
 }
 
@@ -38,15 +43,12 @@ void fal_moments_surcharge(const Problem *problem, const Chip *chip, MomentsWalk
     if (!has_moments(problem))
         return;
     PartialPlanes planes = planes_of(problem, parts_of(problem, walk));
-    const size_t bytes = fal_partial_planes_bytes(problem, &planes);
-    candidate->workspace += bytes;
-    candidate->seconds += 2 * (double)bytes / chip->bandwidth;
-    if (planes.parts > MAX_MERGED_PARTS) {
-        planes = condensed(planes);
-        candidate->workspace += fal_partial_planes_bytes(problem, &planes);
-        candidate->seconds += fal_merge_seconds(chip, &planes, 1); /* which is as long */
-    }
-    candidate->seconds += fal_merge_seconds(chip, &planes, 1);
+    do {
+        const size_t bytes = fal_partial_planes_bytes(problem, &planes);
+        candidate->workspace += bytes;
+        candidate->seconds += FINISH_SECONDS + 2 * (double)bytes / chip->bandwidth;
+        planes = merged(planes);
+    } while (planes.parts > 1);
 }
 
 fal_status fal_moments_prepare(const Prepared *plan, MomentsWalk walk, PartialMoments *partials)
@@ -56,7 +58,7 @@ fal_status fal_moments_prepare(const Prepared *plan, MomentsWalk walk, PartialMo
         return FAL_OK;
     const PartialPlanes planes = planes_of(problem, parts_of(problem, walk));
     *partials = (PartialMoments){
-        .plane = planes.samples * planes.parts * planes.channels,
+        .plane = plane_size(&planes),
         .sample_tiles = fal_divisor(walk.work_tiles / planes.samples),
         .stride = fal_divisor(walk.stride),
         .n_blocks = fal_divisor(walk.n_blocks),
@@ -64,15 +66,31 @@ fal_status fal_moments_prepare(const Prepared *plan, MomentsWalk walk, PartialMo
         .parts = (int)planes.parts,
         .channels = (int)planes.channels,
     };
-    Source sources[] = {fal_merge_moments_source(problem),
-                        {.name = "condense_moments", .awaits = true}};
-    const Constant constants[] = {{"TYPE", sum_type(problem)},
-                                  {"CONDENSED_PARTS", CONDENSED_PARTS},
-                                  {"CONDENSED_CHANNELS", CONDENSED_CHANNELS}};
-    fal_source_define_all(&sources[1], constants, COUNT_OF(constants));
+    Source source = {.name = "finish_moments", .awaits = true};
+    fal_source_define(&source, "TYPE", FAL_FLOAT32);
     Launches *launches = plan->state;
-    return fal_kernels_acquire(plan->device, 1 + (planes.parts > MAX_MERGED_PARTS), sources,
-                               &launches->kernels[MERGE_KERNEL]);
+    return fal_kernels_acquire(plan->device, 1, &source, &launches->kernels[LAST_KERNEL]);
+}
+
+static fal_status launch_finish(const Prepared *plan, const PartialPlanes *from,
+                                const PartialPlanes *to, fal_stream stream)
+{
+    FinishParams params = {
+        .from = from->data,
+        .to = to->data,
+        .from_plane = plane_size(from),
+        .to_plane = plane_size(to),
+        .channel_blocks = fal_divisor(ceil_div(from->channels, FINISH_CHANNELS)),
+        .slices = fal_divisor(to->parts),
+        .channels = (int)from->channels,
+        .parts = (int)from->parts,
+        .slice_parts = to->parts > 1 ? SLICE_PARTS : (int)from->parts,
+    };
+    const int64_t threads = ceil_div(params.slice_parts, FINISH_IN_FLIGHT) * FINISH_CHANNELS;
+    const Grid grid = {to->samples * to->parts * params.channel_blocks.value,
+                       (int)min64(round_up(threads, WARP), FINISH_THREADS)};
+    const Launches *launches = plan->state;
+    return fal_kernel_launch(launches->kernels[LAST_KERNEL], grid, (void *[]){&params}, stream);
 }
 
 fal_status fal_moments_finish(const Prepared *plan, const PartialMoments *partials,
@@ -80,19 +98,14 @@ fal_status fal_moments_finish(const Prepared *plan, const PartialMoments *partia
 {
     if (!has_moments(plan->problem))
         return FAL_OK;
-    Kernel *const *kernels = ((const Launches *)plan->state)->kernels;
-    PartialPlanes planes = planes_of(plan->problem, partials->parts);
-    planes.data = partials->data;
-    if (kernels[CONDENSE_KERNEL]) {
-        PartialPlanes fewer = condensed(planes);
-        fewer.data = (char *)planes.data + fal_partial_planes_bytes(plan->problem, &planes);
-        const Grid grid = {fewer.samples * fewer.parts *
-                               ceil_div(fewer.channels, CONDENSED_CHANNELS),
-                           MERGE_THREADS};
-        TRY(fal_kernel_launch(kernels[CONDENSE_KERNEL], grid, (void *[]){&planes, &fewer},
-                              operands->stream));
-        planes = fewer;
-    }
-    return fal_merge_moments_launch(kernels[MERGE_KERNEL], planes, operands->data[MOMENTS],
-                                    operands->stream);
+    PartialPlanes from = planes_of(plan->problem, partials->parts);
+    from.data = partials->data;
+    do {
+        PartialPlanes to = merged(from);
+        to.data = to.parts > 1 ? (char *)from.data + fal_partial_planes_bytes(plan->problem, &from)
+                               : operands->data[MOMENTS];
+        TRY(launch_finish(plan, &from, &to, operands->stream));
+        from = to;
+    } while (from.parts > 1);
+    return FAL_OK;
 }

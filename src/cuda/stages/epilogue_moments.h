@@ -18,6 +18,12 @@ static inline bool has_moments(const Problem *problem)
     return problem->layouts[MOMENTS].type != 0;
 }
 
+/* The bytes of shared memory in which a warp stashes its moments of so many channels. */
+static inline int stash_bytes(int channels)
+{
+    return (1 + 2 * ((channels + WARP - 1) / WARP)) * WARP * (int)sizeof(float);
+}
+
 /* As CONFIG_NAMES. A problem with moments has a last field, which is 1 if the epilogue gives them
  * and 0 if a second plan does. */
 #define CONFIG_NAMES_WITH_MOMENTS(...)                                                             \
@@ -32,7 +38,7 @@ static inline bool has_moments(const Problem *problem)
 void fal_moments_surcharge(const Problem *problem, const Chip *chip, MomentsWalk walk,
                            Candidate *candidate);
 
-/* Acquires the merge's kernels, from the plan's LAST_KERNEL on, and fills in all of `partials` but
+/* Acquires finish_moments.cu as the plan's LAST_KERNEL, and fills in all of `partials` but
  * the pointer, which is the workspace. */
 fal_status fal_moments_prepare(const Prepared *plan, MomentsWalk walk, PartialMoments *partials);
 

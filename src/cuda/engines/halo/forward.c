@@ -67,7 +67,7 @@ static void write_source(const Problem *problem, const Forward *pass, const Forw
         {"INPUT_BYTES", tiling->input_bytes},
         {"WEIGHT_BYTES", tiling->weight_bytes},
         {"STAGE_BYTES", tiling->stage_bytes},
-        {"SCRATCH_BYTES", SCRATCH_BYTES},
+        {"SCRATCH_BYTES", tiling->scratch_bytes},
         {"STAGES", tiling->stages},
         {"BOXES", tiling->boxes},
         {"WEIGHTS_AT", tiling->weights_at},

@@ -114,7 +114,9 @@ static bool lay_out(const Forward *pass, const Chip *chip, const ForwardConfig *
         return false;
     const bool exchanges =
         pass->moments || (pass->output_order == ORDER_FIRST && pass->element == HALF_BYTES);
-    const int scratch = exchanges ? config->consumers * 4 * SCRATCH_BYTES : 0;
+    tiling->scratch_bytes =
+        (int)max64(SCRATCH_BYTES, pass->moments ? stash_bytes(config->block_n) : 0);
+    const int scratch = exchanges ? config->consumers * 4 * tiling->scratch_bytes : 0;
     tiling->stage_bytes = tiling->input_bytes + (config->resident ? 0 : tiling->weight_bytes);
     tiling->weights_at = tiling->stages * tiling->stage_bytes;
     tiling->boxes_at = tiling->weights_at + (int)resident;

@@ -46,6 +46,7 @@ typedef struct {
     int copies, box_lead;
     int input_bytes, weight_bytes, stage_bytes;
     int stages, boxes;
+    int scratch_bytes; /* of each of the consumers' warps */
     int weights_at, boxes_at, scratch_at, spare_at, barriers_at, shared_bytes;
     Registers registers;
 

@@ -32,6 +32,10 @@ using TileMoments = WarpMoments<BLOCK_N, ORDER_FIRST>;
 // A slot of the moments is the 32 channels of so many consecutive vectors.
 constexpr int SLOT_VECTORS = 2 * PATCHES;
 
+// The moments take up to two patches in a step. Each has an octet for each of the warp's rows.
+constexpr int STEP_OCTETS = PATCHES > 1 ? 4 : 2;
+using StepOctets = Quad[BLOCK_N / WARP][STEP_OCTETS];
+
 struct Pair {
     int patch, group, row; // the row is the first or second of the warp's two in the patch
 
@@ -242,25 +246,34 @@ class Writer
         return quad;
     }
 
-    // `rounded` has the slot's 32 channels for each of the warp's rows of each patch.
-    INLINE void add_moments(TileMoments &moments, int slot,
-                            const Quad (&rounded)[2 * PATCHES]) const
+    // From 8 pixels by 32 channels as the accumulators hold them, to one channel in each lane.
+    INLINE void transpose(Quad &quad) const
     {
-        Quad octets[2 * PATCHES];
-        UNROLL
-        for (int i = 0; i < 2 * PATCHES; i++) {
-            stmatrix_x4_trans(scratch + lane * 16, rounded[i]);
-            __syncwarp();
-            octets[i] = TileMoments::load_octet(slot, scratch, 16);
-            __syncwarp();
-        }
-        const auto start = [](int i) {
-            return Delta::at(0, patch_y(i / 2) + i % 2, patch_x(i / 2));
+        stmatrix_x4_trans(scratch + lane * 16, quad);
+        __syncwarp();
+        quad = load_shared_quad(scratch + lane * 16);
+        __syncwarp();
+    }
+
+    INLINE void add_moments(TileMoments &moments, int step, const StepOctets &octets) const
+    {
+        const auto start = [&](int i) {
+            const int patch = 2 * step + i / 2;
+            return Delta::at(0, patch_y(patch) + i % 2, patch_x(patch));
         };
-        const Delta last = start(2 * PATCHES - 1);
-        moments.add(slot, octets, last.y < rows && last.x + 8 <= columns, [&](int i) {
-            return start(i).y < rows ? first_pixels(columns - start(i).x) : 0;
-        });
+        const Delta last = start(STEP_OCTETS - 1);
+        if (last.y < rows && last.x + 8 <= columns) {
+            moments.add(0, octets, 8 * STEP_OCTETS, [](int) { return true; });
+            return;
+        }
+        u32 present[STEP_OCTETS];
+        int added = 0;
+        UNROLL
+        for (int i = 0; i < STEP_OCTETS; i++) {
+            present[i] = opaque(int(start(i).y < rows ? first_pixels(columns - start(i).x) : 0));
+            added += __popc(present[i]);
+        }
+        moments.add(0, octets, added, [&](int i) { return present[i / 8] >> i % 8 & 1; });
     }
 
   public:
@@ -277,7 +290,8 @@ class Writer
     INLINE void write(WgmmaAcc (&acc)[PATCHES], TileMoments &moments) const
     {
         constexpr int AHEAD = VECTORS % 4 == 0 && PATCHES * WGMMA_N < 384 ? 4 : 2;
-        Quad rounded[2 * PATCHES];
+        constexpr int STEPS = 2 * PATCHES / STEP_OCTETS;
+        StepOctets octets[STEPS];
         UNROLL
         for (int first = 0; first < VECTORS; first += AHEAD) {
             Quad addends[AHEAD] = {};
@@ -292,11 +306,20 @@ class Writer
                 UNROLL
                 for (int i = 0; i < 4; i++) {
                     const Pair pair = Pair::of(vector, i);
-                    rounded[pair.patch * 2 + pair.row].pairs[pair.group % 4] = quad.pairs[i];
+                    octets[pair.patch / 2][pair.group / 4][pair.patch % 2 * 2 + pair.row]
+                        .pairs[pair.group % 4] = quad.pairs[i];
                 }
-                if (HAS_MOMENTS && (vector + 1) % SLOT_VECTORS == 0)
-                    add_moments(moments, vector / SLOT_VECTORS, rounded);
+                if (HAS_MOMENTS && (vector + 1) % SLOT_VECTORS == 0) {
+                    UNROLL
+                    for (int i = 0; i < 2 * PATCHES; i++)
+                        transpose(octets[i / STEP_OCTETS][vector / SLOT_VECTORS][i % STEP_OCTETS]);
+                }
             }
+        }
+        if constexpr (HAS_MOMENTS) {
+            UNROLL
+            for (int step = 0; step < STEPS; step++)
+                add_moments(moments, step, octets[step]);
         }
     }
 };
@@ -326,8 +349,7 @@ INLINE void flush_moments(const HaloForwardParams &p, int index, int n_block, in
     const int consumer = warp / 4, lane = lane_index();
     const int channel =
         OUTPUT_ORDER == ORDER_LAST ? lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2 : lane;
-    moments.flush<4>(p.moments, part_of(p.moments, index, consumer), n_block * BLOCK_N + channel,
-                     p.channels, warp % 4,
-                     shared_base() + SCRATCH_AT + consumer * 4 * SCRATCH_BYTES,
-                     [&] { sync_consumer(consumer); });
+    moments.flush(shared_base() + SCRATCH_AT + consumer * 4 * SCRATCH_BYTES, p.moments,
+                  part_of(p.moments, index, consumer), n_block * BLOCK_N + channel, p.channels,
+                  [&] { sync_consumer(consumer); });
 }

@@ -147,8 +147,12 @@ INLINE void consume(const Params &p, Pipeline pipeline, OrderBarrier order, int 
 
         work.m += first_subtile * WGMMA_M;
         UNROLL
-        for (int subtile = 0; subtile < OWN_SUBTILES; subtile++, work.m += WGMMA_M)
+        for (int subtile = 0; subtile < OWN_SUBTILES; subtile++, work.m += WGMMA_M) {
+            // The branch keeps ptxas from starting on all subtiles at once, and spilling.
+            if (HAS_MOMENTS && subtile > 0 && work.m >= p.pixels)
+                break;
             write_subtile(p, work, acc + subtile * PHASES_IN_N, consumer, moments);
+        }
         if (HAS_MOMENTS && ends_part(p.moments, index))
             flush_moments(p, index, work.channel, consumer, moments);
     }

@@ -15,7 +15,7 @@ FITTED(RESULT_CYCLES, 0.12);
 FITTED(STORE_CYCLES, 0.65);
 FITTED(FLOAT_CYCLES, 0.12);
 FITTED(PHASE_CYCLES, 0.05);
-FITTED(MOMENTS_CYCLES, 0.045); /* for each result */
+FITTED(MOMENTS_CYCLES, 0.085); /* for each result */
 
 FITTED(MAX_SKIPPED, 0.9); /* the largest fraction of an axis's taps that counts as padding */
 

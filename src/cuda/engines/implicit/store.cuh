@@ -108,20 +108,6 @@ class Writer
         return quad;
     }
 
-    // The scratch has the warp's rows of `count` channels from `first` on, the first at `address`.
-    INLINE void add_moments(int first, int count, u32 address, int pitch) const
-    {
-        const int channel_bytes = OUTPUT_FIRST ? pitch : 2, pixel_bytes = OUTPUT_FIRST ? 2 : pitch;
-        UNROLL
-        for (int channel = 0; channel < count; channel += WARP, address += WARP * channel_bytes) {
-            const int slot = (first + channel) / WARP;
-            const Quad octets[] = {TileMoments::load_octet(slot, address, pitch),
-                                   TileMoments::load_octet(slot, address + 8 * pixel_bytes, pitch)};
-            moments.add(slot, octets, present == 0xFFFF,
-                        [&](int i) { return present >> 8 * i & 0xFF; });
-        }
-    }
-
     // Each warp works alone, on lines of 64 columns. The columns are the channels of all phases.
     INLINE void write_along_channels() const
     {
@@ -158,7 +144,7 @@ class Writer
                                 phase < place.phases && channel < channels);
             }
             if constexpr (HAS_MOMENTS)
-                add_moments(first, min(LINE, COLUMNS - first), lines, PITCH);
+                moments.add_staged<2>(first / WARP, lines, PITCH, present);
         }
     }
 
@@ -231,7 +217,7 @@ class Writer
                                 places[i].phases > 0 && line < end);
             }
             if constexpr (HAS_MOMENTS)
-                add_moments(first, count, scratch + warp_row * 2, PIXEL_PITCH);
+                moments.add_staged<2>(first / WARP, scratch + warp_row * 2, PIXEL_PITCH, present);
         }
     }
 
@@ -289,8 +275,7 @@ INLINE void flush_moments(const Params &p, int index, int channel, int consumer,
 {
     const int rank = MULTICAST == MULTICAST_WEIGHTS ? blockIdx.x % CLUSTER : 0;
     const int writer = PINGPONG ? rank : rank * CONSUMERS + consumer;
-    moments.flush<4>(p.moments, part_of(p.moments, index, writer),
-                     channel + TileMoments::lane_channel(), min(channel + BLOCK_N, p.channels),
-                     threadIdx.x % WARPGROUP / WARP, shared_base() + consumer * CONSUMER_SCRATCH,
-                     [&] { sync_consumer(consumer); });
+    moments.flush(shared_base() + consumer * CONSUMER_SCRATCH, p.moments,
+                  part_of(p.moments, index, writer), channel + TileMoments::lane_channel(),
+                  min(channel + BLOCK_N, p.channels), [&] { sync_consumer(consumer); });
 }

@@ -27,11 +27,11 @@ FITTED(FILLING_WARPS, 4.1);     /* fewer keep no unit busy */
 FITTED(PACK_CYCLES, 0.0098);    /* of the chip, for a byte */
 FITTED(SLACK, 1.2);             /* for the blocks that start first and end last */
 FITTED(HOPPER_MMA_CYCLES, 1.6);
-FITTED(OWN_L1_BYTES, 24e3);      /* of L1, that can never be shared memory */
-FITTED(VECTOR_INSTRUCTIONS, 7);  /* to move a vector of the box to the result */
-FITTED(PLACE_INSTRUCTIONS, 35);  /* to find where a thread's vectors go */
-FITTED(MOMENTS_INSTRUCTIONS, 5); /* for the moments of a result */
-FITTED(MERGE_INSTRUCTIONS, 60);  /* of a warp, to merge them with the other warps' */
+FITTED(OWN_L1_BYTES, 24e3);       /* of L1, that can never be shared memory */
+FITTED(VECTOR_INSTRUCTIONS, 7);   /* to move a vector of the box to the result */
+FITTED(PLACE_INSTRUCTIONS, 35);   /* to find where a thread's vectors go */
+FITTED(MOMENTS_INSTRUCTIONS, 12); /* for the moments of a result */
+FITTED(MERGE_INSTRUCTIONS, 60);   /* of a warp, to merge them with the other warps' */
 FITTED(BORDER_PASSES, 3); /* border accumulation takes as long as moving its workspace so often */
 
 static Work load_work(const TiledTiling *tiling)

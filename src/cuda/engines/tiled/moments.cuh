@@ -4,37 +4,44 @@
 #include "cuda/device/warp_moments.cuh"
 #include "cuda/engines/tiled/store.cuh"
 
-// `counts` says how much of the box is in the result, from `channel` on. This overwrites the box.
-INLINE void write_moments(const PartialMoments &partials, u32 box, int channel,
-                          const int (&counts)[4])
+using BoxMoments = WarpMoments<BOX_C, CHANNELS_INNER ? ORDER_LAST : ORDER_FIRST>;
+
+// A bit for each of the pixels in OCTETS octets from `first` on that is in the result.
+template <int OCTETS>
+INLINE u32 present_pixels(u32 first, const int (&counts)[4])
 {
-    using BoxMoments = WarpMoments<BOX_C, CHANNELS_INNER ? ORDER_LAST : ORDER_FIRST>;
+    if (counts[1] == BOX_D && counts[2] == BOX_H && counts[3] == BOX_W)
+        return ~0U >> (32 - 8 * OCTETS);
+    u32 octet = first + lane_index() / 8;
+    const int x = take_small(octet, BOX_W / 8) * 8 + lane_index() % 8;
+    const int y = take_small(octet, BOX_H);
+    return __ballot_sync(ALL_LANES, lane_index() < 8 * OCTETS && int(octet) < counts[1] &&
+                                        y < counts[2] && x < counts[3]);
+}
+
+// `counts` says how much of the box is in the result.
+INLINE void stash_moments(u32 box, u32 stashes, const int (&counts)[4])
+{
     constexpr int WARPS = THREADS / WARP;
     constexpr int OCTETS = BOX_D * BOX_H * BOX_W / 8;
     constexpr int AT_ONCE = OCTETS % (4 * WARPS) == 0 ? 4 : 2; // strips have 2 pixels or more
-    const bool whole = counts[1] == BOX_D && counts[2] == BOX_H && counts[3] == BOX_W;
-    const auto present = [&](u32 octet) {
-        const int x = take_small(octet, BOX_W / 8) * 8;
-        const int y = take_small(octet, BOX_H);
-        return int(octet) < counts[1] && y < counts[2] ? first_pixels(counts[3] - x) : 0;
-    };
-
     const int warp = threadIdx.x / WARP;
     BoxMoments moments;
     NO_UNROLL
     for (int first = warp * AT_ONCE; first < OCTETS; first += WARPS * AT_ONCE) {
+        const u32 present = present_pixels<AT_ONCE>(first, counts);
         UNROLL
-        for (int slot = 0; slot < BoxMoments::SLOTS; slot++) {
-            Quad octets[AT_ONCE];
-            UNROLL
-            for (int i = 0; i < AT_ONCE; i++)
-                octets[i] = BoxMoments::load_octet(
-                    slot, box + slot * WARP * PITCH_C + (first + i) * 8 * PITCH_W,
-                    CHANNELS_INNER ? PITCH_W : PITCH_C);
-            moments.add(slot, octets, whole, [&](int i) { return present(first + i); });
-        }
+        for (int slot = 0; slot < BoxMoments::SLOTS; slot += BoxMoments::STAGED_SLOTS)
+            moments.add_staged<AT_ONCE>(slot, box + slot * WARP * PITCH_C + first * 8 * PITCH_W,
+                                        CHANNELS_INNER ? PITCH_W : PITCH_C, present);
     }
-    moments.flush<WARPS>(partials, part_of(partials, blockIdx.x, 0),
-                         channel + BoxMoments::lane_channel(), channel + min(counts[0], BOX_C),
-                         warp, box, [] { __syncthreads(); });
+    moments.stash(stashes, warp);
+}
+
+INLINE void write_moments(const PartialMoments &partials, u32 stashes, Channels channels)
+{
+    __syncthreads();
+    BoxMoments::merge<THREADS / WARP>(
+        stashes, threadIdx.x / WARP, partials, part_of(partials, blockIdx.x, 0),
+        channels.first + BoxMoments::lane_channel(), channels.first + min(channels.count, BOX_C));
 }
