@@ -26,10 +26,10 @@ def launches(monkeypatch):
     """The settings and the layer of each call of the library."""
     made, run = [], faltung.torch._binding.run
 
-    def recorded(settings, compute, first, second, extra, layer, wide):
+    def recorded(settings, compute, first, second, extra, layer, *rest):
         names = "deterministic", "tune", "tf32"
         made.append(dict(zip(names, settings[2:], strict=True)) | layer._asdict())
-        return run(settings, compute, first, second, extra, layer, wide)
+        return run(settings, compute, first, second, extra, layer, *rest)
 
     monkeypatch.setattr(faltung.torch._binding, "run", recorded)
     return made

@@ -12,7 +12,7 @@ LETTERS = {"conv": "y", "conv_input_grad": "x", "conv_weight_grad": "w", "bias_g
 
 
 class Calls(list):
-    """In a `with` block, a letter for each tensor that the library computes."""
+    """In a `with` block, a letter for each tensor of a convolution that the library computes."""
 
     def __enter__(self):
         _record.listeners.append(self._hear)
@@ -22,7 +22,7 @@ class Calls(list):
         _record.listeners.remove(self._hear)
 
     def _hear(self, operation, left):
-        if not left:
+        if not left and operation in LETTERS:
             self.append(LETTERS[operation])
 
     def letters(self):

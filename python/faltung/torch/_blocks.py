@@ -1,7 +1,7 @@
-"""Finds the modules that may convolve by themselves, such as one that blurs with F.conv2d.
+"""Finds the modules that may convolve or normalise by themselves, such as with F.conv2d.
 
 Catching calls costs each operator beneath a module a few microseconds, so others are left alone. A
-wrong guess changes no result: it costs that time, or leaves a convolution to PyTorch.
+wrong guess changes no result: it costs that time, or leaves a call to PyTorch.
 """
 
 import dis
@@ -20,8 +20,10 @@ import torch
 from torch import nn
 
 from ._intercept import CONVOLUTIONS
+from ._norm.calls import NORMS
 
 _NAMES = {function.__name__ for function in CONVOLUTIONS} | {"_conv_forward"}
+_NORM_NAMES = {function.__name__ for function in NORMS}
 _NAME_IN_PARTS = re.compile(r"conv(_transpose)?([123]d|\{\w*\}d|%[ds]d)?")  # for getattr
 
 # Their code calls no convolution, but through modules of their own.
@@ -30,14 +32,14 @@ _UNREAD = {"torch", "numpy", "faltung", *sys.stdlib_module_names}
 _by_class: "weakref.WeakKeyDictionary[type, bool]" = weakref.WeakKeyDictionary()
 
 
-def may_convolve(module: nn.Module) -> bool:
+def may_call_faltung(module: nn.Module) -> bool:
     if isinstance(module, nn.modules.conv._ConvNd) or _holds_filter(module):
         return True
     kind = type(module)
     if kind not in _by_class:
-        _by_class[kind] = _reach_convolution([inspect.getattr_static(kind, "forward")], kind)
+        _by_class[kind] = _reach_function([inspect.getattr_static(kind, "forward")], kind)
     held = [value for value in vars(module).values() if callable(value)]
-    return _by_class[kind] or _reach_convolution(held, kind)
+    return _by_class[kind] or _reach_function(held, kind)
 
 
 def _holds_filter(module: nn.Module) -> bool:
@@ -47,19 +49,21 @@ def _holds_filter(module: nn.Module) -> bool:
     return any(3 <= tensor.dim() <= 5 for tensor in own if not nn.parameter.is_lazy(tensor))
 
 
-def _reach_convolution(values: list[Any], kind: type) -> bool:
-    """Whether these functions, or any that they name, name a convolution. Nothing is run."""
+def _reach_function(values: list[Any], kind: type) -> bool:
+    """Whether these functions, or any that they name, name one of those. Nothing is run."""
     seen: dict[int, Any] = {}
     while values:
         value = values.pop()
         if id(value) in seen:
             continue
         seen[id(value)] = value
-        if isinstance(value, BuiltinFunctionType) and value in CONVOLUTIONS:
+        if isinstance(value, BuiltinFunctionType | FunctionType) and (
+            value in CONVOLUTIONS or value in NORMS
+        ):
             return True
         if isinstance(value, FunctionType) and _is_read(value.__globals__.get("__name__")):
             codes = list(_codes(value.__code__))
-            if any(map(_names_convolution, codes)):
+            if any(map(_names_convolution, codes)) or any(map(_names_norm, codes)):
                 return True
             values += _named(value, {name for code in codes for name in code.co_names}, kind)
         values += _wrapped(value)
@@ -87,6 +91,19 @@ def _names_convolution(code: CodeType) -> bool:
     steps = itertools.pairwise(dis.get_instructions(code))
     return any(
         b.opcode in dis.hasname and b.argval in _NAMES and a.argval != "self" for a, b in steps
+    )
+
+
+def _names_norm(code: CodeType) -> bool:
+    """Only as a module's member, since layers and settings often have these names."""
+    if _NORM_NAMES.isdisjoint(code.co_names):
+        return False
+    steps = itertools.pairwise(dis.get_instructions(code))
+    return any(
+        b.opcode in dis.hasname
+        and b.argval in _NORM_NAMES
+        and (a.opname == "LOAD_GLOBAL" or a.argval in ("F", "functional", "torch"))
+        for a, b in steps
     )
 
 

@@ -165,7 +165,7 @@ class _Recorder(TorchFunctionMode):
                 self._buffers[buffer] = buffer.clone()
 
     def _hear(self, operation: str, left: str | None) -> None:
-        self._offered |= threading.get_ident() == self._thread
+        self._offered |= operation == "conv" and threading.get_ident() == self._thread
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

@@ -15,44 +15,52 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.utils.parametrize import type_before_parametrizations
 
-from ._blocks import may_convolve
-from ._eager import not_compiled_itself
+from ._blocks import may_call_faltung
+from ._eager import compiles_frames, not_compiled_itself
+from ._fusion import sequence
+from ._fusion.children import MARK, may_fuse
 from ._intercept import intercepting
 from ._layers import FaltungLayer
+from ._norm import stock as norms
 from ._record import names_in
 from ._stock import only_calls_forward, only_convolves, shortcut
 from ._watchers import defeats_dynamo, has_handler
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_MARK = "_faltung"
-
 # Under any function mode these take a slower path, which gives other values at padded positions.
 _SHY = nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder
 
 
 def convert(model: Model, *, fast_transforms: bool = False) -> Model:
-    """Makes Faltung compute a model's convolutions, and returns that same model.
+    """Makes Faltung compute a model's convolutions and norms, and returns that same model.
 
     Its classes, parameters, hooks and state_dict stay as they are. It covers the subclasses of
-    PyTorch's convolution layers, and other modules whose code calls a convolution.
+    PyTorch's layers, and other modules whose code calls a convolution or a norm.
 
     Args:
         fast_transforms: Allows FFTs and Winograd transforms. They can be several times as fast, but
             spread rounding errors, NaNs and infinities beyond a window.
     """
-    for module in filter(is_covered, names_in(model)):
-        _mark(module, bool(fast_transforms))
-        for child in module.modules():
-            if isinstance(child, _SHY) and not is_covered(child):
-                _mark(child, None)
+    for module in names_in(model):
+        if is_covered(module):
+            _mark(module, bool(fast_transforms))
+            for child in module.modules():
+                if isinstance(child, _SHY) and not is_covered(child):
+                    _mark(child, None)
+        elif may_fuse(module):
+            _mark(module, bool(fast_transforms), nn.Sequential)
+        elif norms.is_worth_marking(module):
+            is_stock = type(module).forward in norms.FORWARDS
+            base = next(base for base in norms.BASES if isinstance(module, base))
+            _mark(module, bool(fast_transforms), base if is_stock else None)
     return model
 
 
 def revert(model: Model) -> Model:
     """Undoes `convert`, also on a copy of the converted model, and returns the model."""
     for module in names_in(model):
-        if vars(module).pop(_MARK, None):
+        if vars(module).pop(MARK, None):
             _hold_tensors_in(module, dict)
             if isinstance(module._compiled_call_impl, _CompiledEarlier):
                 module._compiled_call_impl = module._compiled_call_impl.call
@@ -61,27 +69,38 @@ def revert(model: Model) -> Model:
 
 def is_covered(module: nn.Module) -> bool:
     own_way = isinstance(module, FaltungLayer | torch.jit.ScriptModule) or type(module) is nn.Module
-    return not own_way and not isinstance(module, nn.TransformerEncoder) and may_convolve(module)
+    return (
+        not own_way and not isinstance(module, nn.TransformerEncoder) and may_call_faltung(module)
+    )
 
 
 class Mark:
     """Pickled models name this class. Making one prepares the class that is to look for it."""
 
-    def __init__(self, owner: type[nn.Module], fast_transforms: bool | None) -> None:
-        """None for `fast_transforms` sets the interceptor aside."""
-        self.owner, self.fast_transforms = owner, fast_transforms
+    def __init__(
+        self, owner: type[nn.Module], fast_transforms: bool | None, convolves: bool = True
+    ) -> None:
+        """None for `fast_transforms` sets the interceptor aside. A module that never `convolves` by
+        itself is a norm layer or a Sequential, which the compiler sees as it is."""
+        self.owner, self.fast_transforms, self.convolves = owner, fast_transforms, convolves
         if "_call_impl" not in vars(owner):
             _look_for_marks(owner)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Mark, (self.owner, self.fast_transforms)
+        return Mark, (self.owner, self.fast_transforms, self.convolves)
 
 
-def _mark(module: nn.Module, fast_transforms: bool | None) -> None:
-    """The owner must outlast a change of class, as in lazy layers and copies of traced modules."""
+def _mark(module: nn.Module, fast_transforms: bool | None, stock: Any = None) -> None:
+    """The owner must outlast a change of class, as in lazy layers and copies of traced modules.
+
+    `stock` is the base of a norm layer or a Sequential that has PyTorch's own `forward`.
+    """
+    if stock:
+        vars(module)[MARK] = Mark(stock, fast_transforms, False)
+        return
     bases = [base for base in (_ConvNd, torch.fx.GraphModule) if isinstance(module, base)]
     owner = bases[0] if bases else type_before_parametrizations(module)
-    vars(module)[_MARK] = Mark(owner, fast_transforms)
+    vars(module)[MARK] = Mark(owner, fast_transforms)
     _hold_tensors_in(module, OrderedDict)
     compiled = module._compiled_call_impl
     if isinstance(compiled, _CompiledEarlier):
@@ -113,23 +132,35 @@ def _hold_tensors_in(module: nn.Module, kind: type) -> None:
 
 
 def _look_for_marks(owner: Any) -> None:
+    is_layer, is_sequence = owner is _ConvNd, owner is nn.Sequential
+    skip_forward = shortcut if is_layer else norms.shortcut if owner in norms.BASES else None
+
     @not_compiled_itself
     def _call_impl(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        mark = self.__dict__.get(_MARK)
+        mark = self.__dict__.get(MARK)
         if mark is None:
             return super(owner, self)._call_impl(*args, **kwargs)
-        simple = owner is _ConvNd and len(args) == 1 and not kwargs
+        simple = len(args) == 1 and not kwargs
         call = super(owner, self)._call_impl
         if is_dynamo_compiling():
-            if defeats_dynamo(*args, *kwargs.values()) and not (simple and only_convolves(self)):
+            if not mark.convolves:
                 return call(*args, **kwargs)
-        elif simple and only_calls_forward(self, call):
-            result = shortcut(self, args[0], mark.fast_transforms)
+            stock = simple and is_layer and only_convolves(self)
+            if defeats_dynamo(*args, *kwargs.values()) and not stock:
+                return call(*args, **kwargs)
+        elif is_sequence and not mark.convolves:
+            fuses = simple and not compiles_frames() and only_calls_forward(self, call)
+            if fuses and sequence.is_fusable(self):
+                return sequence.forward(self, args[0])
+            return call(*args, **kwargs)
+        elif simple and skip_forward and only_calls_forward(self, call):
+            result = skip_forward(self, args[0], mark.fast_transforms)
             if result is not None:
                 return result
             call = self.forward
         return intercepting(mark.fast_transforms, call, args, kwargs)
 
+    _call_impl.looks_for_marks = True  # type: ignore[attr-defined]
     owner._call_impl = _call_impl
 
 

@@ -13,6 +13,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _frames: Any = torch._C._dynamo.eval_frame
 
+# Whether this runs between two graphs of torch.compile, which is to compile what is called next.
+compiles_frames: Callable[[], object] = _frames.get_eval_frame_callback
+
 
 def never_compiled(function: Function) -> Function:
     """Nor is anything that it calls."""

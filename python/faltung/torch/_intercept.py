@@ -1,4 +1,4 @@
-"""Catches PyTorch's own convolution calls, while a converted module runs."""
+"""Catches PyTorch's own convolution and norm calls, while a converted module runs."""
 
 import contextlib
 import inspect
@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from . import _record, _route
 from ._eager import never_compiled, not_compiled_itself
 from ._layer import Layer, listed, new_layer
+from ._norm import calls as norms
 from ._watchers import has_handler
 
 _native: Any = torch._C
@@ -196,7 +197,7 @@ def _with_dropped_argument(function: Any, kwargs: dict[str, Any]) -> dict[str, A
 
 
 class Interceptor(TorchFunctionMode):
-    """While it is active, a thread's convolutions go to Faltung."""
+    """While it is active, a thread's convolutions and norms go to Faltung."""
 
     def __init__(self, fast_transforms: bool) -> None:
         super().__init__()
@@ -215,6 +216,13 @@ class Interceptor(TorchFunctionMode):
             if outcome == _route.HANDLER_FIRST:
                 return NotImplemented
             _record.note("conv", outcome)
+        elif func in norms.NORMS and not is_dynamo_compiling():
+            if types and has_handler(*args, *(kwargs or {}).values()):
+                return NotImplemented
+            outcome = norms.offer(func, args, kwargs)
+            if type(outcome) is not str:
+                return outcome
+            _record.note("norm", outcome)
         elif func in _DROPPED and not is_dynamo_compiling():
             kwargs = _with_dropped_argument(func, kwargs or {})
         return func(*args, **kwargs) if kwargs else func(*args)

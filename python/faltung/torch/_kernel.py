@@ -14,7 +14,7 @@ from .. import _C
 from .._frameworks.torch import FRAMEWORK
 from . import _binding, _pytorch, _record
 from ._binding import DeviceError, RefusedError
-from ._layer import BIAS_GRAD, INPUT_GRAD, WEIGHT_GRAD, Layer, Pass
+from ._layer import BIAS_GRAD, FORWARD, INPUT_GRAD, WEIGHT_GRAD, Epilogue, Layer, Pass
 from ._layout import in_layout
 
 _native: Any = torch._C
@@ -46,6 +46,15 @@ def run(
         if not or_pytorch:
             raise
     return _pytorch.run(compute, first, second, extra, layer)
+
+
+def run_fused(
+    x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, epilogue: Epilogue
+) -> Tensor:
+    """A forward pass with an epilogue. It raises RefusedError."""
+    launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
+    x = in_layout(x, layer.channels_last)
+    return launch(settings_for(x), FORWARD, x, w, bias, layer, False, epilogue)
 
 
 def gradients(
@@ -133,6 +142,10 @@ def watching(operation: str, operands: Sequence[Any]) -> Iterator[None]:
 
 def report(operation: str, tensor: Tensor, error: RefusedError) -> None:
     _record.note(operation, str(error))
+    warn_of_device(tensor, error)
+
+
+def warn_of_device(tensor: Tensor, error: RefusedError) -> None:
     if isinstance(error, DeviceError) and tensor.get_device() not in _warned:
         _warned.add(tensor.get_device())
         message = f"Faltung leaves convolutions on {tensor.device} to PyTorch: {error}"

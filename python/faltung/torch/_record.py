@@ -6,8 +6,9 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -21,8 +22,27 @@ def note(operation: str, left: str | None) -> None:
         return
     for listener in listeners:
         listener(operation, left)
-    if left and os.environ.get("FALTUNG_LOG", "") not in ("", "0"):
-        _log_once(f"{operation} is left to PyTorch: {left}")
+    if left:
+        log(f"{operation} is left to PyTorch: {left}")
+
+
+def log(line: str) -> None:
+    """Under FALTUNG_LOG, prints the line once."""
+    if _is_logging():
+        _log_once(line)
+
+
+def note_fusion(steps: Sequence[object]) -> None:
+    """The names of the steps that ran as one, among which None is ignored."""
+    if listeners or _is_logging():
+        names = [step for step in steps if isinstance(step, str)]
+        if len(names) > 1:
+            note("+".join(names), None)
+            log(f"fused {'+'.join(names)}")
+
+
+def _is_logging() -> bool:
+    return os.environ.get("FALTUNG_LOG", "") not in ("", "0")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -39,11 +59,16 @@ def listening(listener: Callable[[str, str | None], None]) -> Iterator[None]:
         listeners.remove(listener)
 
 
+def as_call_of(self: nn.Module, function: Callable[..., Any], *args: Any) -> Any:
+    """Calls a function that does the module's work."""
+    return function(*args)
+
+
 def running_modules() -> list[nn.Module]:
     """Those that this thread is in a call of, the innermost first."""
     modules, frame = [], inspect.currentframe()
     while frame:
-        if frame.f_code is nn.Module._wrapped_call_impl.__code__:
+        if frame.f_code in (nn.Module._wrapped_call_impl.__code__, as_call_of.__code__):
             modules.append(frame.f_locals["self"])
         frame = frame.f_back
     return modules
@@ -57,10 +82,10 @@ def names_in(model: nn.Module) -> dict[nn.Module, str]:
 
 @dataclass(frozen=True)
 class Call:
-    """One pass of a convolution that was offered to Faltung."""
+    """One pass of a convolution or a norm that was offered to Faltung, or a fusion."""
 
     layer: str  # empty in a backward pass, in a compiled graph and outside the model
-    operation: str  # conv, conv_input_grad, conv_weight_grad or bias_grad
+    operation: str  # such as conv, conv_input_grad, norm or conv+norm+relu
     left: str | None  # why PyTorch computed it, or None if Faltung did
 
 
@@ -91,7 +116,7 @@ class Record:
 
 @contextlib.contextmanager
 def record(model: nn.Module) -> Iterator[Record]:
-    """Notes, for all threads, which convolutions Faltung computes and which it leaves to PyTorch.
+    """Notes, for all threads, which calls Faltung computes and which it leaves to PyTorch.
 
     It changes nothing in how they run. `model` gives the layers their names.
     """

@@ -25,8 +25,13 @@ _native: Any = torch._C
 HANDLER_FIRST = "an operand has a __torch_function__ of its own"
 
 
-def convolve(axes: int, x: Any, w: Any, bias: Any, layer: Layer) -> Tensor | str:
-    """The result of a call such as torch.conv2d, or the reason to leave it to PyTorch."""
+def convolve(
+    axes: int, x: Any, w: Any, bias: Any, layer: Layer, run: Callable[..., Tensor] = _kernel.run
+) -> Tensor | str:
+    """The result of a call such as torch.conv2d, or the reason to leave it to PyTorch.
+
+    `run` may stand in for the kernel, where nobody watches and the operands are plain and batched.
+    """
     plain = nobody_watches() and signature(x, w, bias)
     if not plain:
         if has_handler(x, w, bias):
@@ -46,17 +51,19 @@ def convolve(axes: int, x: Any, w: Any, bias: Any, layer: Layer) -> Tensor | str
     if not plain:
         return operator(FORWARD)(x, w, bias, *layer)
     if _native._is_any_autocast_enabled():
-        return _under_autocast(x, w, bias, layer)
+        return _under_autocast(x, w, bias, layer, run)
 
     layer = with_known_layout(plain, x, w, bias, layer)
     if is_differentiated(x, w, bias):
         if layer.padding or layer.padding_mode != "zeros":
             x = to_be_saved(x, w, bias, layer)
-        return differentiate(x, w, bias, (FORWARD, layer, _kernel.run, None))
-    return _kernel.run(FORWARD, x, w, bias, layer)
+        return differentiate(x, w, bias, (FORWARD, layer, run, None))
+    return run(FORWARD, x, w, bias, layer)
 
 
-def _under_autocast(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
+def _under_autocast(
+    x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, run: Callable[..., Tensor]
+) -> Tensor:
     """A wide call casts float32 parameters outside the graph, and gives them float32 gradients.
     That saves the kernels and the nodes that would cast those back."""
     cast_x = autocast(x)
@@ -73,10 +80,10 @@ def _under_autocast(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> 
     narrow = [autocast(each.detach() if wide and each is not None else each) for each in (w, bias)]
     layer = with_known_layout(signature(x, *narrow), x, narrow[0], narrow[1], layer)
     if not differentiated:
-        return _kernel.run(FORWARD, x, narrow[0], narrow[1], layer)
+        return run(FORWARD, x, narrow[0], narrow[1], layer)
     if wide:
-        return differentiate(x, w, bias, (FORWARD, layer, _kernel.run, narrow))
-    return differentiate(x, *narrow, (FORWARD, layer, _kernel.run, None))
+        return differentiate(x, w, bias, (FORWARD, layer, run, narrow))
+    return differentiate(x, *narrow, (FORWARD, layer, run, None))
 
 
 def to_be_saved(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
@@ -158,7 +165,12 @@ class Convolution(_SingleLevelFunction):
             and signature(first, second, gradient)
         ):
             needed, wide = ctx.needs_input_grad, parameter is not None
+            cancelled = ctx.cancels_bias and needed[2]
+            needed = (*needed[:2], False) if cancelled else needed
             found = _kernel.gradients(first, second, gradient, layer, needed, wide)
+            if found and cancelled:
+                dtype = torch.float32 if wide else gradient.dtype
+                return *found[:2], gradient.new_zeros(gradient.shape[1], dtype=dtype), None
             if found:
                 return *found, None
         with _native.DisableTorchFunction():  # as in PyTorch's own derivatives
@@ -224,3 +236,6 @@ differentiate: Callable[..., Tensor] = cast(Any, Convolution).apply
 
 # The engine calls this. PyTorch's own would look for `backward` anew in each call.
 cast(Any, Convolution)._backward_cls.apply = Convolution.backward
+
+# A fusion sets this on the node, where the result's only use is a norm that subtracts the bias again.
+cast(Any, Convolution)._backward_cls.cancels_bias = False

@@ -41,6 +41,12 @@ def only_idle_modes() -> bool:
     return all(type(mode).__module__.startswith(_IDLE) for mode in _function_modes())
 
 
+def watches_saved_tensors() -> bool:
+    """Whether hooks get them, as a checkpoint's do. It may recompute a call with PyTorch, and then
+    expects the same tensors."""
+    return _native._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def has_handler(*operands: Any) -> bool:
     """Whether one of them is of a class with a __torch_function__ of its own, yet to be called."""
     if not _native._is_torch_function_enabled():

@@ -35,8 +35,22 @@ class Norm(NamedTuple):
         return (2, shape[0], shape[1]) if self.kind == "instance" else None
 
 
+class Request(NamedTuple):
+    """A call of PyTorch's, with what is fused into it. It begins as a Norm does."""
+
+    kind: str
+    groups: int
+    epsilon: float
+    activation: str | None = None
+    negative_slope: float = 0.0
+    frozen: bool = False
+    momentum: float = 0.0
+    renews: bool = False  # PyTorch's activation writes a new tensor
+    narrows: bool = False  # the result is only for a convolution, to which autocast would cast it
+
+
 # From a tuple of all fields. It takes a third of the constructor's time.
-new_norm: Callable[[tuple[Any, ...]], Norm] = functools.partial(tuple.__new__, Norm)
+new_request: Callable[[tuple[Any, ...]], Request] = functools.partial(tuple.__new__, Request)
 
 
 def accumulator_type(dtype: torch.dtype) -> torch.dtype:

@@ -1,0 +1,1 @@
+"""Fuses the children of a plain nn.Sequential, where nothing can observe it."""

@@ -1,0 +1,156 @@
+"""Runs a Sequential. Nothing is kept between calls, so each sees the children and hooks of now.
+
+A run is a norm and its activation, or a convolution with any upsampling before it and any norm and
+activation after it. No tensor inside a run is visible to the program.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from .. import _record, _route, _stock
+from .._binding import signature
+from .._eager import never_compiled
+from .._functional import leave_to_pytorch
+from .._intercept import intercepting
+from .._norm import stock as norms
+from .._norm.description import new_request
+from .._norm.route import normalise
+from .._watchers import nobody_watches, watches_saved_tensors
+from . import children as child
+from .children import Activation
+from .convolution import Fused, channels_of
+
+_native: Any = torch._C
+
+_STARTERS = nn.modules.conv._ConvNd, nn.Upsample, *norms.OVER_PIXELS
+
+# The result of a run, and the place of the first child that it has not covered.
+_Step = tuple[Tensor, int]
+
+
+@never_compiled
+def is_fusable(sequence: nn.Module) -> bool:
+    return child.is_plain_sequence(sequence) and "forward" not in sequence.__dict__
+
+
+def forward(sequence: nn.Module, x: Any) -> Any:
+    children, index = [*sequence._modules.values()], 0
+    while index < len(children):
+        module: Any = children[index]
+        starts = type(x) is Tensor and isinstance(module, _STARTERS) and index + 1 < len(children)
+        step = starts and intercepting(None, _run, (children, index, x), {})
+        x, index = step or (module(x), index + 1)
+    return x
+
+
+def _run(children: list[Any], index: int, x: Tensor) -> _Step | None:
+    """None if the child at `index` starts no run."""
+    if not nobody_watches():
+        return None
+    if forward_ad._current_level >= 0 or _stock.has_global_hooks() or not signature(x, x):
+        return None
+    if (torch.is_grad_enabled() and watches_saved_tensors()) or x.ndim < 2:
+        return None
+    if child.is_norm(children[index]):
+        call = norms.describe(children[index], x.ndim, x.shape[1])
+        return call and _normalise(children, index, call, x, None, [])
+    upsample = child.doubles(children[index], x.ndim - 2)
+    if child.is_convolution(children[index + bool(upsample)]):
+        return _convolve(children, index, upsample, x)
+    return None
+
+
+def _activation_at(children: list[Any], index: int, rank: int) -> tuple[Activation | None, int]:
+    """The activation that comes next, if one does, and the place after it."""
+    place = child.next_at_work(children, index, rank)
+    found = child.activation(children[place]) if place < len(children) else None
+    return found, place + 1 if found else index
+
+
+def _normalise(
+    children: list[Any],
+    index: int,
+    call: norms.Call,
+    x: Tensor,
+    fused: Fused | None,
+    names: list[str],
+) -> _Step | None:
+    request, weight, bias, mean, variance, counter = call
+    activation, end = _activation_at(children, index + 1, x.ndim)
+    name, slope, activation_weight, renews = activation or (None, 0.0, None, False)
+    narrows = (
+        _native._is_any_autocast_enabled()
+        and end < len(children)
+        and type(children[end]) in _stock.LAYERS
+        and child.is_convolution(children[end])
+        and _stock.describe(children[end], False) is not None
+    )
+    request = new_request((*request[:3], name, slope, *request[5:7], renews, narrows))
+    operands = x, weight, bias, None, activation_weight, mean, variance
+    arguments = operands, request, fused and fused.moments, fused is not None
+    y = _record.as_call_of(children[index], normalise, *arguments)
+    if isinstance(y, str):
+        return None
+    if counter is not None:
+        counter.add_(1)
+    _record.note_fusion([*names, "norm", name])
+    return y, end
+
+
+def _convolve(
+    children: list[Any], index: int, upsample: tuple[int, ...] | None, x: Tensor
+) -> _Step | None:
+    place = index + bool(upsample)
+    module = children[place]
+    call = _stock.describe(module, module.__dict__[child.MARK].fast_transforms)
+    if call is None:
+        return None
+    axes, w, bias, layer = call  # a parametrisation has now run, and must not run again
+    plain = bool(signature(x, w, bias)) and x.ndim == w.ndim == axes + 2
+    plain = plain and type(layer.groups) is int and all(type(each) is int for each in layer.stride)
+    differentiated = plain and _route.is_differentiated(x, w, bias)
+    if upsample and not (plain and not differentiated and _upsamples_well(x, layer)):
+        x, upsample = children[index](x), None
+    if not plain:
+        return _stock.compute(module, x, *call), place + 1
+
+    at_norm = child.next_at_work(children, place + 1, x.ndim)
+    norm = None
+    if at_norm < len(children) and child.is_norm(children[at_norm]):
+        norm = norms.describe(children[at_norm], x.ndim, channels_of(w, layer))
+    activation, end = _activation_at(children, at_norm + 1 if norm else place + 1, x.ndim)
+    followers = *(norm[1:5] if norm else ()), activation and activation.weight
+    learns = torch.is_grad_enabled() and _native._any_requires_grad(*followers)
+    fused = Fused(upsample, norm, activation, not (differentiated or learns))
+    y = _record.as_call_of(module, _route.convolve, axes, x, w, bias, layer, fused)
+    if isinstance(y, str):
+        return leave_to_pytorch(axes, x, w, bias, layer), place + 1
+
+    names = ["upsample", "conv"] if upsample else ["conv"]
+    if fused.finished:
+        _record.note_fusion([*names, norm and "norm", activation and activation.name])
+        if (norm or (activation and activation.renews)) and y.stride(1) == 1 and y.is_contiguous():
+            y = y.clone(memory_format=torch.contiguous_format)  # as they restride axes of size 1
+        return y, end
+    step = norm and _normalise(children, at_norm, norm, y, fused, names)
+    if norm and step and differentiated and _cancels_bias(norm, y):
+        y.grad_fn.cancels_bias = True
+    if upsample and not step:
+        _record.note_fusion(names)
+    return step or (y, place + 1)
+
+
+def _upsamples_well(x: Tensor, layer: Any) -> bool:
+    """Whether the library turns it into a smaller layer. One channel has no certain layout."""
+    steps = *layer.stride, *layer.dilation, layer.groups
+    simple = layer.padding_mode == "zeros" and not layer.transposed and {*steps} == {1}
+    return simple and x.shape[1] > 1
+
+
+def _cancels_bias(norm: norms.Call, x: Tensor) -> bool:
+    """Whether each channel loses its own mean, so that the bias before has a gradient of zero."""
+    request = norm.request
+    return not request.frozen and (request.kind != "group" or request.groups == x.shape[1])
