@@ -177,11 +177,14 @@ static inline void copy_value(void *to, const void *from, size_t bytes)
 }
 
 /* ld.global.nc is for memory that is constant from the kernel's start on. After an early start, the
- * library's earlier kernels may be writing a writable span, and the caller's any. */
+ * library's earlier kernels may be writing a writable span, and the caller's any. Nobody writes the
+ * module's own tables. */
 static void check_constant(u8 *const places[WARP], const Warp *warp)
 {
+    const Program *program = block->program;
     EACH_ACTIVE (lane, warp)
-        if (cluster.follows_caller || in_one_span((uintptr_t)places[lane], 1, true))
+        if ((uintptr_t)places[lane] - (uintptr_t)program->data >= program->data_bytes &&
+            (cluster.follows_caller || in_one_span((uintptr_t)places[lane], 1, true)))
             fault("takes for constant what an earlier kernel may still be writing");
 }
 

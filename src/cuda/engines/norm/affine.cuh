@@ -84,6 +84,22 @@ struct Scaling {
     }
 };
 
+// Statistics that are never stored can keep what rounding takes off the mean.
+struct FineScaling : Scaling {
+    Real correction = 0; // of the normalized value
+
+    static INLINE FineScaling of(const NormParams &p, Real mean, Real rest, Real variance)
+    {
+        const Scaling scaling = Scaling::of(p, mean, variance);
+        return {scaling, rest == 0 ? 0 : -rest * scaling.inverse_deviation};
+    }
+
+    INLINE Real normalize(Real x) const
+    {
+        return fma(x - mean, inverse_deviation, correction);
+    }
+};
+
 // With g the gradient of the activation's input, the sums of g, of g times the normalized x, and of
 // the activation weight's terms. Over a channel they are the gradients of its parameters.
 struct GradSums {

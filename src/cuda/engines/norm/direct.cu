@@ -37,7 +37,7 @@ struct Point {
     }
 
     // Adds the element to the sums, and gives its g.
-    INLINE Real add_to(GradSums &sums, const Scaling &scaling) const
+    INLINE Real add_to(GradSums &sums, const FineScaling &scaling) const
     {
         return sums.add(Affine::of(p, channel), scaling.normalize(get(TENSOR_X)),
                         get(TENSOR_ADDEND), tensor_type(TENSOR_ADDEND), get(TENSOR_Y));
@@ -70,23 +70,32 @@ INLINE Value merge_in_block(const NormParams &p, const Box &box, const Term &ter
     return totals[0];
 }
 
-// Elements are taken about the box's first, so that a large mean is rounded only once.
-template <bool IN_BLOCK>
-INLINE Moments moments_of(const NormParams &p, const Box &box)
-{
-    const Real pivot = Point{p, box.first_pixel, box.first_channel}.get(TENSOR_X);
-    const auto term = [&](const Point &at) { return Moments{1, at.get(TENSOR_X) - pivot, 0}; };
-    Moments moments =
-        IN_BLOCK ? merge_in_block<Moments>(p, box, term) : merge_terms<Moments>(p, box, 0, 1, term);
-    moments.mean += pivot;
-    return moments;
-}
+// Elements are taken about the box's first, so that a large mean costs no digits.
+struct PivotedMoments {
+    Real pivot;
+    Moments about;
 
-INLINE Scaling scaling_of(const NormParams &p, const Moments &moments)
-{
-    return CENTRED ? Scaling::of(p, moments.mean, moments.variance())
-                   : Scaling::of(p, 0, fma(moments.mean, moments.mean, moments.variance()));
-}
+    template <bool IN_BLOCK>
+    static INLINE PivotedMoments of(const NormParams &p, const Box &box)
+    {
+        const Real pivot = Point{p, box.first_pixel, box.first_channel}.get(TENSOR_X);
+        const auto term = [&](const Point &at) { return Moments{1, at.get(TENSOR_X) - pivot, 0}; };
+        return {pivot, IN_BLOCK ? merge_in_block<Moments>(p, box, term)
+                                : merge_terms<Moments>(p, box, 0, 1, term)};
+    }
+
+    INLINE Moments moments() const
+    {
+        return {about.count, pivot + about.mean, about.m2};
+    }
+
+    INLINE FineScaling pixel_scaling(const NormParams &p) const
+    {
+        const Real mean = pivot + about.mean;
+        return CENTRED ? FineScaling::of(p, mean, pivot - mean + about.mean, about.variance())
+                       : FineScaling::of(p, 0, 0, fma(mean, mean, about.variance()));
+    }
+};
 
 INLINE Box box_of(const NormParams &p, i64 set)
 {
@@ -108,20 +117,23 @@ INLINE Moments merge_given(const NormParams &p, i64 set)
     });
 }
 
-INLINE Scaling find_scaling(const NormParams &p, i64 set, const Box &box)
+INLINE FineScaling find_scaling(const NormParams &p, i64 set, const Box &box)
 {
-    if (!PER_PIXEL && (BACKWARD || !HAS_STATISTICS))
-        return Scaling::stored(p, box.first_pixel / p.pixels, box.first_channel);
-    const Moments moments = p.partials.data ? merge_given(p, set) : moments_of<true>(p, box);
+    if constexpr (PER_PIXEL)
+        return PivotedMoments::of<true>(p, box).pixel_scaling(p);
+    if constexpr (BACKWARD || !HAS_STATISTICS)
+        return {Scaling::stored(p, box.first_pixel / p.pixels, box.first_channel)};
+    const Moments moments =
+        p.partials.data ? merge_given(p, set) : PivotedMoments::of<true>(p, box).moments();
     if (threadIdx.x == 0)
         write_statistics(p.statistics, set, moments);
-    return scaling_of(p, moments);
+    return {Scaling::of(p, moments.mean, moments.variance())};
 }
 
 INLINE void compute_set(const NormParams &p, i64 set)
 {
     const Box box = box_of(p, set);
-    const Scaling scaling = find_scaling(p, set, box);
+    const FineScaling scaling = find_scaling(p, set, box);
     GradSums sums = {};
     if constexpr (BACKWARD && HAS_STATISTICS) {
         sums = merge_in_block<GradSums>(p, box, [&](const Point &at) {
@@ -156,9 +168,9 @@ INLINE GradSums sum_channels(const NormParams &p, i64 first, i64 count)
 {
     return merge_in_block<GradSums>(
         p, {0, p.samples * p.pixels, first, count}, [&](const Point &at) {
-            const Scaling scaling = PER_PIXEL
-                                        ? scaling_of(p, moments_of<false>(p, box_of(p, at.pixel)))
-                                        : Scaling::stored(p, at.pixel / p.pixels, at.channel);
+            const FineScaling scaling =
+                PER_PIXEL ? PivotedMoments::of<false>(p, box_of(p, at.pixel)).pixel_scaling(p)
+                          : FineScaling{Scaling::stored(p, at.pixel / p.pixels, at.channel)};
             GradSums term = {};
             at.add_to(term, scaling);
             return term;

@@ -142,7 +142,7 @@ struct Loaded {
 
 // Two passes over the registers: the mean, and the deviations from it.
 INLINE void find_scalings(const NormParams &p, const Place &place, const Loaded<TENSOR_X> &x,
-                          Scaling (&scalings)[PIXELS])
+                          FineScaling (&scalings)[PIXELS])
 {
     Real means[PIXELS] = {};
     if constexpr (CENTRED) {
@@ -166,7 +166,7 @@ INLINE void find_scalings(const NormParams &p, const Place &place, const Loaded<
         if constexpr (CORRECTS_MEAN)
             shift = sums[PIXELS + pixel] / CHANNELS;
         const Real variance = fma(sums[pixel], Real(1.0 / CHANNELS), -shift * shift);
-        scalings[pixel] = Scaling::of(p, means[pixel] + shift, variance < 0 ? 0 : variance);
+        scalings[pixel] = FineScaling::of(p, means[pixel], shift, variance < 0 ? 0 : variance);
     }
 }
 
@@ -175,7 +175,7 @@ INLINE void forward(const NormParams &p, const Place &place, const AffineTable &
 {
     const Loaded<TENSOR_X> x(p, place, item);
     const Loaded<TENSOR_ADDEND> addend(p, place, item);
-    Scaling scalings[PIXELS];
+    FineScaling scalings[PIXELS];
     find_scalings(p, place, x, scalings);
     UNROLL_STEPS
     for (int step = 0; step < STEPS; step++) {
@@ -201,7 +201,7 @@ INLINE void backward(const NormParams &p, const Place &place, const AffineTable 
     const Loaded<TENSOR_X> x(p, place, item);
     const Loaded<TENSOR_Y> dy(p, place, item);
     const Loaded<TENSOR_ADDEND> addend(p, place, item);
-    Scaling scalings[PIXELS];
+    FineScaling scalings[PIXELS];
     find_scalings(p, place, x, scalings);
 
     Real weighted[STEPS][VECTOR] = {};
@@ -233,7 +233,7 @@ INLINE void backward(const NormParams &p, const Place &place, const AffineTable 
         Real dx[VECTOR];
         UNROLL
         for (int i = 0; i < VECTOR; i++) {
-            const Scaling &scaling = scalings[i % PIXELS];
+            const FineScaling &scaling = scalings[i % PIXELS];
             const Real share = -scaling.inverse_deviation * Real(1.0 / CHANNELS);
             const InputGrad input_grad = {scaling.inverse_deviation, share * sums[i % PIXELS],
                                           CENTRED ? share * sums[CENTRED * PIXELS + i % PIXELS]
