@@ -56,6 +56,15 @@ def test_running_and_frozen_statistics(device):
     check(cases(24, 4, kind=["batch"], running=[True], **options), device, 4)
 
 
+def test_batches_of_small_images(device):
+    """With channels first, a GPU may flatten each sample into one row."""
+    batch = NormCase("norm_forward", "batch", 40, 24, (7, 7), activation="prelu", dtype="bfloat16")
+    backward = batch.but(compute="norm_backward")
+    forward = batch.but(running=True), batch.but(moments="sample"), batch.but(moments="batch")
+    others = backward.but(addend="same"), backward.but(frozen=True, running=True, shared=True)
+    check([*forward, *others], device)
+
+
 def test_given_moments(device):
     options = {"compute": BOTH[:1], "kind": WITH_STATISTICS, "frozen": [False]}
     check(cases(24, 5, change=families.given_moments, **options), device, 3)
