@@ -37,6 +37,17 @@ def passes(device, dtype, algorithm, channels=64, groups=1, batch=2, **options):
     }
 
 
+def norms():
+    x = Sketch("sm_90", "bfloat16", (1, 2, 1 << 20), (2 << 20, 1 << 20, 1))
+    weight = Sketch("sm_90", "float32", (2,), (1,))
+    statistics = Sketch("sm_90", "float32", (2, 2), (2, 1))
+    for kind, options in ("batch", {"statistics": statistics}), ("layer", {}):
+        for limit in None, 0:
+            options |= {"activation": "silu", "workspace_limit": limit}
+            yield functools.partial(faltung.norm, x, kind, weight, **options)
+            yield functools.partial(faltung.norm_grad, x, x, kind, weight, **options)
+
+
 def with_field(call, field, value=1):
     """The call with a config in which the field has this value."""
     listed = faltung.explain(call.func, *call.args, **call.keywords).candidates
@@ -55,6 +66,7 @@ def calls():
     for layer in layers:
         yield from (layer["forward"], layer["weight"])
     yield halves("direct")["bias"]
+    yield from norms()
     yield with_field(halves("implicit", channels=1024, batch=1)["weight"], "split_k_waves", 0)
     yield halves("upsample", upsample=2)["forward"]
     moments = Sketch("sm_90", "float32", (2, 1, 64), (64, 64, 1))

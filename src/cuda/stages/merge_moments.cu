@@ -1,4 +1,4 @@
-// Merges partial moments, from a norm's first sweep or a convolution's epilogue, into statistics.
+// Merges partial moments, from a norm's first sweep or from its caller, into statistics.
 // A block takes a few neighbouring sets, so that it reads whole sectors.
 #include "cuda/device/reduce.cuh"
 #include "cuda/stages/statistics.cuh"

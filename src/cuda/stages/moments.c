@@ -43,17 +43,10 @@ Source fal_merge_moments_source(const Problem *problem)
     return source;
 }
 
-fal_status fal_merge_sets_launch(const Kernel *kernel, MergeParams params, fal_stream stream)
+fal_status fal_merge_moments_launch(const Kernel *kernel, MergeParams params, fal_stream stream)
 {
     params.width = fal_merge_width(params.partials.parts, params.group);
     params.statistics.sets = params.partials.samples * params.partials.channels / params.group;
     const Grid grid = {ceil_div(params.statistics.sets, params.width), MERGE_THREADS};
     return fal_kernel_launch(kernel, grid, (void *[]){&params}, stream);
-}
-
-fal_status fal_merge_moments_launch(const Kernel *kernel, PartialPlanes partials, void *moments,
-                                    fal_stream stream)
-{
-    const MergeParams params = {.partials = partials, .group = 1, .statistics.data = moments};
-    return fal_merge_sets_launch(kernel, params, stream);
 }

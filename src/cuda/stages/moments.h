@@ -1,4 +1,4 @@
-/* The last step of all statistics: merging partial moments in a fixed order. */
+/* The last step of a norm's statistics: merging partial moments in a fixed order. */
 #ifndef FAL_CUDA_STAGES_MOMENTS_H
 #define FAL_CUDA_STAGES_MOMENTS_H
 
@@ -18,11 +18,7 @@ double fal_merge_seconds(const Chip *chip, const PartialPlanes *planes, int64_t 
 /* Its TYPE is the problem's only if running statistics need that. */
 Source fal_merge_moments_source(const Problem *problem);
 
-/* For a convolution's epilogue: merges the partials of each channel into `moments`. */
-fal_status fal_merge_moments_launch(const Kernel *kernel, PartialPlanes partials, void *moments,
-                                    fal_stream stream);
-
-/* The same for any sets. It fills in the width and the number of sets. */
-fal_status fal_merge_sets_launch(const Kernel *kernel, MergeParams params, fal_stream stream);
+/* It fills in the width and the number of sets. */
+fal_status fal_merge_moments_launch(const Kernel *kernel, MergeParams params, fal_stream stream);
 
 #endif

@@ -170,7 +170,7 @@ static fal_status merge_moments(const Kernel *kernel, const Schedule *schedule,
         merge.partials.channels /= repeats;
         merge.group /= repeats;
     }
-    return fal_merge_sets_launch(kernel, merge, stream);
+    return fal_merge_moments_launch(kernel, merge, stream);
 }
 
 static fal_status sum_grads(const Kernel *kernel, const Problem *problem, NormParams *params,
