@@ -7,6 +7,7 @@ if _torch.__version__ < "2.10":
         f"faltung.torch needs PyTorch 2.10 or later, but this is {_torch.__version__}"
     )
 
+from . import _compile as _compile
 from . import _operators as _operators
 from ._compare import Comparison, LayerComparison, compare
 from ._convert import convert, revert

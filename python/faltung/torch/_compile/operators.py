@@ -1,0 +1,220 @@
+"""The operators that only compiled graphs hold. They have no derivatives: steps.py has those.
+
+`call` is JSON, with the keywords of faltung.conv and those of `_Call`. One string costs the host
+less than a dozen arguments would, and is the key to all that can be worked out ahead.
+"""
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import profiler
+
+from ... import _C, _shapes
+from ..._frameworks.torch import FRAMEWORK
+from .. import _record
+from .._eager import never_compiled
+from .._kernel import settings_for, watching
+from .._norm.description import accumulator_type, dense_strides
+from .._operators import library
+
+Place = Sequence[int]  # in a buffer: the axis, the start, the size, and the buffer's own size
+
+_EPILOGUE = "activation", "negative_slope"
+
+
+class _Call(NamedTuple):
+    forward: dict[str, Any]  # the library's arguments
+    backward: dict[str, Any]
+    transposed: bool
+    channels_last: bool
+    allow_tf32: bool
+    moments_across_batch: bool | None  # None without moments
+
+
+@functools.cache
+def _parse(call: str) -> _Call:
+    keywords = json.loads(call)
+    own = [keywords.pop(name, None) for name in _Call._fields[3:]]
+    backward = {name: each for name, each in keywords.items() if name not in _EPILOGUE}
+    transposed = keywords.pop("transposed")
+    if not transposed:
+        del keywords["output_padding"]
+    return _Call(keywords, backward, transposed, *own)
+
+
+def describe_result(call: str, x: Sequence[int], w: Sequence[int]) -> tuple[Any, Any]:
+    """The shapes of the result and of its moments, if any."""
+    parsed = _parse(call)
+    factors = parsed.forward.get("upsample", [1] * (len(x) - 2))
+    sizes = [size * factor for size, factor in zip(x[2:], factors, strict=True)]
+    shape = tuple(_shapes.output_shape(parsed.backward, [*x[:2], *sizes], w))
+    across = parsed.moments_across_batch
+    return shape, None if across is None else (2, 1 if across else shape[0], shape[1])
+
+
+@functools.lru_cache(maxsize=4096)
+def _plan(call: str, x: Sequence[int], w: Sequence[int]) -> tuple[_Call, Any, Any, Any]:
+    parsed = _parse(call)
+    mode = parsed.forward["padding_mode"]
+    if mode in ("reflect", "circular"):  # the library would repeat the pattern
+        pairs = _shapes.sides(parsed.backward, x[2:], w[2:])
+        if any(max(pair) + (mode == "reflect") > n for pair, n in zip(pairs, x[2:], strict=True)):
+            raise RuntimeError(f"{mode} padding {pairs} is too wide for the input {list(x)}")
+    shape, moments = describe_result(call, x, w)
+    return parsed, shape, dense_strides(shape, parsed.channels_last), moments
+
+
+def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype, channels_last: bool) -> Tensor:
+    return like.new_empty_strided(shape, dense_strides(shape, channels_last), dtype=dtype)
+
+
+def part(buffer: Tensor, place: Place) -> Tensor:
+    return buffer.narrow(*place[:3])
+
+
+def _run(name: str, operation: int, settings: Any, arguments: dict[str, Any]) -> None:
+    arguments["deterministic"] = settings[2]
+    try:
+        if _record.listeners or profiler._is_profiler_enabled:
+            with watching(name, [arguments.get("x", arguments.get("dy"))]):
+                _C.run(settings[0], operation, arguments, FRAMEWORK, None)
+        else:
+            _C.run(settings[0], operation, arguments, FRAMEWORK, None)
+    except MemoryError as error:
+        raise torch.OutOfMemoryError(str(error)) from None
+
+
+def _run_pass(name: str, operation: int, settings: Any, call: _Call, **tensors: Any) -> None:
+    arguments = (call.forward if name == "conv" else call.backward) | tensors
+    arguments["tune"] = settings[3]
+    if settings[4] and call.allow_tf32:
+        arguments["precision"] = "tf32"
+    _run(name, operation, settings, arguments)
+
+
+def _forward(settings: Any, call: _Call, operands: Sequence[Any], out: Tensor, moments: Any) -> None:
+    x, w, bias, addend, scale, activation_weight = operands
+    _run_pass(
+        "conv",
+        _C.CONV_TRANSPOSE if call.transposed else _C.CONV,
+        settings,
+        call,
+        x=x,
+        w=w,
+        bias=bias,
+        addend=addend,
+        scale=scale,
+        activation_weight=activation_weight,
+        out=out,
+        moments=moments,
+    )
+
+
+def _conv(*args: Any) -> list[Tensor]:
+    x, settings = args[0], settings_for(args[0])
+    call, shape, strides, sizes = _plan(args[6], x.shape, args[1].shape)
+    y = settings[1](shape, strides, x.dtype)
+    moments = sizes and settings[1](sizes, dense_strides(sizes, False), accumulator_type(x.dtype))
+    _forward(settings, call, args[:6], y, moments)
+    return [y, moments] if sizes else [y]
+
+
+def _fake_conv(x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
+    shape, sizes = describe_result(args[-1], x.shape, w.shape)
+    y = empty(x, shape, x.dtype, _parse(args[-1]).channels_last)
+    return [y, x.new_empty(sizes, dtype=accumulator_type(x.dtype))] if sizes else [y]
+
+
+def _conv_into(buffer: Tensor, place: Place, *args: Any) -> None:
+    call = _plan(args[6], args[0].shape, args[1].shape)[0]
+    _forward(settings_for(buffer), call, args[:6], part(buffer, place), None)
+
+
+def _fake_input_grad(dy: Tensor, w: Tensor, shape: Sequence[int], call: str) -> Tensor:
+    return empty(dy, shape, dy.dtype, _parse(call).channels_last)
+
+
+def _input_grad(dy: Tensor, w: Tensor, shape: Sequence[int], call: str) -> Tensor:
+    settings, parsed = settings_for(dy), _parse(call)
+    dx = settings[1](tuple(shape), dense_strides(shape, parsed.channels_last), dy.dtype)
+    _run_pass("conv_input_grad", _C.CONV_INPUT_GRAD, settings, parsed, dy=dy, w=w, out=dx)
+    return dx
+
+
+def _fake_weight_grad(x: Tensor, dy: Tensor, shape: Any, strides: Any, dtype: Any, call: str) -> Tensor:
+    return x.new_empty_strided(shape, strides, dtype=dtype)
+
+
+def _weight_grad(x: Tensor, dy: Tensor, shape: Any, strides: Any, dtype: Any, call: str) -> Tensor:
+    settings = settings_for(dy)
+    dw = settings[1](tuple(shape), tuple(strides), dtype)
+    _run_pass("conv_weight_grad", _C.CONV_WEIGHT_GRAD, settings, _parse(call), x=x, dy=dy, out=dw)
+    return dw
+
+
+def _fake_bias_grad(dy: Tensor, dtype: torch.dtype) -> Tensor:
+    return dy.new_empty(dy.shape[1], dtype=dtype)
+
+
+def _bias_grad(dy: Tensor, dtype: torch.dtype) -> Tensor:
+    settings = settings_for(dy)
+    dbias = settings[1]((dy.shape[1],), (1,), dtype)
+    _run("bias_grad", _C.BIAS_GRAD, settings, {"dy": dy, "out": dbias, "batched": True})
+    return dbias
+
+
+_NORM = (
+    "Tensor x, str? kind, Tensor? weight, Tensor? bias, Tensor? addend, Tensor? activation_weight, "
+    "Tensor? moments, int groups, float epsilon, str? activation, float negative_slope"
+)
+_NORM_NAMES = [parameter.split()[1] for parameter in _NORM.split(",")]
+
+
+def _norm_into(buffer: Tensor, place: Place, *args: Any) -> None:
+    arguments = dict(zip(_NORM_NAMES, args, strict=True), out=part(buffer, place))
+    _run("norm", _C.NORM, settings_for(buffer), arguments)
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    """PyTorch's cat takes one launch for many tensors, where Inductor's takes one for each."""
+    return torch.cat(tensors)
+
+
+def _nothing(*_: Any) -> None:
+    """An operator that only writes has no result to describe."""
+
+
+def _define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
+    torch.library.define(f"faltung::{name}", schema, lib=library, tags=tags)
+    library.impl(name, never_compiled(kernel), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"faltung::{name}", fake, lib=library)
+
+
+_CONV = (
+    "Tensor x, Tensor w, Tensor? bias, Tensor? addend, Tensor? scale, Tensor? activation_weight, "
+    "str call"
+)
+_INTO = "Tensor(a!) buffer, int[] place"
+
+_define("fused_conv", f"({_CONV}) -> Tensor[]", _conv, _fake_conv)
+_define("fused_conv_into", f"({_INTO}, {_CONV}) -> ()", _conv_into, _nothing)
+_define(
+    "fused_conv_input_grad",
+    "(Tensor dy, Tensor w, SymInt[] shape, str call) -> Tensor",
+    _input_grad,
+    _fake_input_grad,
+)
+_define(
+    "fused_conv_weight_grad",
+    "(Tensor x, Tensor dy, SymInt[] shape, SymInt[] strides, ScalarType dtype, str call) -> Tensor",
+    _weight_grad,
+    _fake_weight_grad,
+)
+_define("fused_conv_bias_grad", "(Tensor dy, ScalarType dtype) -> Tensor", _bias_grad, _fake_bias_grad)
+_define("norm_into", f"({_INTO}, {_NORM}) -> ()", _norm_into, _nothing)
+_define("joined", "(Tensor[] tensors) -> Tensor", _joined, _joined)

@@ -1,0 +1,238 @@
+"""The functions that a rewritten graph calls. AOTAutograd traces through them, down to operators.
+
+A call with a `place` writes its result into that part of the buffer `into`, which the first such
+call makes, and returns the whole buffer.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._layout import in_layout
+from .._norm.description import has_channels_innermost
+from . import operators
+from .operators import Place, describe_result, empty
+
+_ops: Any = torch.ops.faltung
+_aten: Any = torch.ops.aten
+
+
+def is_known_by_result(activation: str | None, negative_slope: float) -> bool:
+    """Whether the activation's derivative follows from its result."""
+    return activation in (None, "relu") or (activation == "leaky_relu" and negative_slope >= 0)
+
+
+def _before_activation(dy: Tensor, y: Tensor, activation: str | None, slope: float) -> Any:
+    if activation == "relu":
+        return _aten.threshold_backward(dy, y, 0)
+    return _aten.leaky_relu_backward(dy, y, slope, True) if activation else dy
+
+
+def laid_out(x: Tensor, dtype: torch.dtype | None, channels_last: bool | None, copy: bool) -> Tensor:
+    x = x.to(dtype or x.dtype, copy=copy)
+    return x if channels_last is None else in_layout(x, channels_last)
+
+
+def in_order(x: Tensor, order: Sequence[int]) -> Tensor:
+    """A dense copy, with these axes from the outermost to the innermost."""
+    axes = list(range(x.dim()))
+    if list(order) == axes:
+        return x.clone(memory_format=torch.contiguous_format)
+    copy = x.permute(*order).clone(memory_format=torch.contiguous_format)
+    return copy.permute(*map(order.index, axes))
+
+
+def _buffer(like: Tensor, shape: Sequence[int], dtype: torch.dtype, last: bool, place: Place) -> Any:
+    shape = list(shape)
+    shape[place[0]] = place[3]
+    return empty(like, shape, dtype, last)
+
+
+# ---- Convolutions ----
+
+
+def conv(
+    *,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    addend: Tensor | None = None,
+    scale: Tensor | None = None,
+    activation_weight: Tensor | None = None,
+    bias_cancels: bool = False,
+    into: Tensor | None = None,
+    place: Place | None = None,
+    **keywords: Any,
+) -> Any:
+    """The other keywords are the `call` of the operators. With moments, it returns those too.
+
+    `bias_cancels` says that a norm subtracts the bias again, so that its gradient is zero.
+    """
+    if bias is not None and bias.dtype not in (dtype, torch.float32):
+        bias = bias.to(dtype)
+    call = json.dumps(keywords)
+    if place:
+        if into is None:
+            shape = describe_result(call, x.shape, w.shape)[0]
+            into = _buffer(x, shape, dtype, keywords["channels_last"], place)
+        _ops.fused_conv_into(into, place, x, w.to(dtype), bias, addend, scale, activation_weight, call)
+        return into
+    results = _Conv.apply(x, w, bias, addend, scale, activation_weight, call, bias_cancels)
+    return results if len(results) > 1 else results[0]
+
+
+class _Conv(torch.autograd.Function):
+    """It casts the weight itself, so that a float32 one gets its gradient without rounding."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Any, *others: Any) -> tuple[Tensor, ...]:
+        *tensors, ctx.call, ctx.bias_cancels = others
+        narrow = w.to(x.dtype)
+        y, *moments = _ops.fused_conv(x, narrow, bias, *tensors, ctx.call)
+        keywords = json.loads(ctx.call)
+        ctx.activation = keywords.get("activation"), keywords.get("negative_slope")
+        ctx.types = w.dtype, None if bias is None else bias.dtype
+        ctx.last = keywords["channels_last"]
+        ctx.save_for_backward(x, narrow, y if ctx.activation[0] else None)
+        ctx.mark_non_differentiable(*moments)
+        return y, *moments
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+        x, w, y = ctx.saved_tensors
+        for_x, for_w, for_bias, for_addend = ctx.needs_input_grad[:4]
+        dy = in_layout(_before_activation(dy, y, *ctx.activation), ctx.last)
+        dx = _ops.fused_conv_input_grad(dy, w, x.shape, ctx.call) if for_x else None
+        dw = dbias = None
+        if for_w:
+            strides = torch.empty_like(w).stride()  # dense, and as autograd wants a parameter's
+            dtype = _wide(w, ctx.types[0])
+            dw = _ops.fused_conv_weight_grad(x, dy, w.shape, strides, dtype, ctx.call)
+        if for_bias and ctx.bias_cancels:
+            dbias = dy.new_zeros(dy.shape[1], dtype=ctx.types[1])
+        elif for_bias:
+            dbias = _ops.fused_conv_bias_grad(dy, ctx.types[1])
+        return dx, dw, dbias, dy if for_addend else None, None, None, None, None
+
+
+def _wide(narrow: Tensor, dtype: torch.dtype) -> torch.dtype:
+    """The library gives a gradient in the call's type or in float32, and autograd any other."""
+    return dtype if dtype is torch.float32 and narrow.element_size() == 2 else narrow.dtype
+
+
+def fold(
+    means: Sequence[Any],
+    variances: Sequence[Any],
+    weights: Sequence[Any],
+    biases: Sequence[Any],
+    conv_biases: Sequence[Any],
+    epsilon: float,
+    double: bool,
+) -> list[Tensor]:
+    """The scale and then the bias of each convolution that is followed by a frozen batch norm."""
+
+    def joined(tensors: Sequence[Any], default: float = 0) -> Any:
+        if tensors[0] is None:
+            return default
+        whole = _ops.joined([each.detach() for each in tensors]) if tensors[1:] else tensors[0].detach()
+        return whole.to(torch.float64 if double else torch.float32)
+
+    scale = joined(weights, 1) * torch.rsqrt(joined(variances) + epsilon)
+    shift = (joined(conv_biases) - joined(means)) * scale + joined(biases)
+    sizes = [len(each) for each in means]
+    return [each for pair in zip(scale.split(sizes), shift.split(sizes), strict=True) for each in pair]
+
+
+# ---- Norms ----
+
+
+def norm(
+    *,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+    kind: str,
+    groups: int,
+    epsilon: float,
+    addend: Tensor | None = None,
+    activation: str | None = None,
+    negative_slope: float = 0.0,
+    activation_weight: Tensor | None = None,
+    moments: Tensor | None = None,
+    running: Sequence[Tensor] = (),
+    momentum: float = 0.0,
+    channels_last: bool | None = None,
+    into: Tensor | None = None,
+    place: Place | None = None,
+) -> Any:
+    last = has_channels_innermost(x) if channels_last is None else channels_last
+    x, addend = in_layout(x, last), addend if addend is None else in_layout(addend, last)
+    operands = x, kind, weight, bias, addend, activation_weight, moments
+    options = groups, epsilon, activation, negative_slope
+    if place:
+        into = _buffer(x, x.shape, dtype, last, place) if into is None else into
+        _ops.norm_into(into, place, *operands, *options)
+        return into
+    if addend is not None and is_known_by_result(activation, negative_slope):
+        y, statistics = _ResidualNorm.apply(*operands, options, dtype, last)
+    else:
+        y, statistics = _ops.norm(*operands, None, None, *options, dtype, last)
+    if running:
+        _update(running, statistics.detach(), momentum, x.numel() // statistics[0].numel())
+    return y
+
+
+class _ResidualNorm(torch.autograd.Function):
+    """Takes the activation's derivative from the result, which the next layer keeps anyway.
+
+    So the addend is not saved, and Inductor applies the derivative where it adds up `dy`.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+        *operands, options, dtype, ctx.last = inputs
+        y, statistics = _ops.norm(*operands, None, None, *options, dtype, ctx.last)
+        x, ctx.kind, weight, bias = operands[:4]
+        ctx.options = options
+        ctx.save_for_backward(x, weight, bias, statistics, y if options[2] else None)
+        ctx.mark_non_differentiable(statistics)
+        return y, statistics
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+        x, weight, bias, statistics, y = ctx.saved_tensors
+        for_x, _, for_weight, for_bias, for_addend = ctx.needs_input_grad[:5]
+        dy = in_layout(_before_activation(dy, y, *ctx.options[2:]), ctx.last)
+        wanted = [for_x, for_weight, for_bias, False, False]
+        operands = x, ctx.kind, weight, bias, None, None, statistics, None, None
+        found = _ops.norm_backward(dy, *operands, *ctx.options[:2], None, 0.0, wanted)
+        dx, dweight, dbias = (each if w else None for each, w in zip(found[:3], wanted, strict=False))
+        return dx, None, dweight, dbias, dy if for_addend else None, *[None] * 5
+
+
+def _update(running: Sequence[Tensor], statistics: Tensor, momentum: float, count: int) -> None:
+    """An instance norm's are averaged over the batch. The variance becomes unbiased."""
+    mean, variance = statistics.mean(1) if statistics.dim() == 3 else statistics
+    for old, new in zip(running, (mean, variance + variance / (count - 1)), strict=True):
+        old.detach().copy_(old.detach().to(new.dtype) * (1 - momentum) + new * momentum)
+
+
+# ---- Buffers ----
+
+
+def part(buffer: Tensor, place: Place) -> Tensor:
+    return operators.part(buffer, place)
+
+
+def copy_into(x: Tensor, into: Tensor, place: Place, channels_last: bool) -> Tensor:
+    x = in_layout(x.to(into.dtype), channels_last)
+    _ops.norm_into(into, place, x, None, None, None, None, None, None, 1, 0.0, None, 0.0)
+    return into
+
+
+ALL = conv, norm, fold, copy_into, part, laid_out, in_order
