@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from unittest import mock
 
+import networks
 import torch
 from torch import nn
 
@@ -22,21 +23,6 @@ import faltung.torch
 ROUNDS = 40
 STEPS = 2  # in a round
 CHAIN = 16
-
-
-def resnet50() -> nn.Module:
-    import torchvision
-
-    model: nn.Module = torchvision.models.resnet50()
-    return model
-
-
-def hifigan() -> nn.Module:
-    from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
-
-    sizes = {"upsample_rates": (8, 8, 2, 2), "upsample_kernel_sizes": (16, 16, 4, 4)}
-    model: nn.Module = SpeechT5HifiGan(SpeechT5HifiGanConfig(**sizes))
-    return model
 
 
 class Subclass(nn.Conv2d):
@@ -74,8 +60,8 @@ JOBS = {
     "layer_reflect": Job(lambda: chain(partial(nn.Conv2d, padding_mode="reflect")), TINY),
     "layer_train": Job(chain, TINY, trains=True),
     "layer_autocast": Job(chain, TINY, trains=True, autocast=True),
-    "resnet50_one": Job(resnet50, (1, 3, 224, 224), parts=1),
-    "hifigan": Job(hifigan, (1, 400, 80), parts=1),
+    "resnet50_one": Job(networks.resnet50, networks.IMAGE, parts=1),
+    "hifigan": Job(networks.hifigan, (1, 400, 80), parts=1),
 }
 
 

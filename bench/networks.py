@@ -1,138 +1,120 @@
-"""Networks of well-known shapes, with random weights, for whole_models.py."""
+"""Other people's networks, with random weights, at the sizes that their users run.
 
-import itertools
+They need dynamic_network_architectures, monai, diffusers, torchvision and transformers.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+if not hasattr(torch.jit, "interface"):  # MONAI still uses it
+    torch.jit.interface = lambda kind: kind
 
-class Residual(nn.Module):
-    def __init__(self, *body: nn.Module, shortcut: nn.Module | None = None) -> None:
+
+@dataclass(frozen=True)
+class Job:
+    """On a GPU, training and float16 jobs run under autocast; the others are cast to `dtype`."""
+
+    title: str
+    module: str  # what `build` imports
+    build: Callable[[], nn.Module]
+    shape: tuple[int, ...]
+    small: tuple[int, ...]  # for the CPU, in float32
+    trains: bool = True  # forward, the mean square as the loss, and backward
+    dtype: torch.dtype = torch.bfloat16
+
+
+class Decoding(nn.Module):
+    def __init__(self, autoencoder: Any) -> None:
         super().__init__()
-        self.body, self.shortcut = nn.Sequential(*body), shortcut or nn.Identity()
+        self.autoencoder = autoencoder
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.body(x) + self.shortcut(x)
-
-
-class UNet(nn.Module):
-    """nnU-Net's: two convolutions at each level, strided on the way down and transposed up."""
-
-    def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256, 320, 320)) -> None:
-        super().__init__()
-        pairs = list(itertools.pairwise(widths))
-        downs = [self.level(1, widths[0], 1), *(self.level(a, b, 2) for a, b in pairs)]
-        self.downs = nn.ModuleList(downs)
-        self.ups = nn.ModuleList(nn.ConvTranspose3d(b, a, 2, 2) for a, b in pairs[::-1])
-        self.joins = nn.ModuleList(self.level(2 * a, a, 1) for a, _ in pairs[::-1])
-        self.head = nn.Conv3d(widths[0], 3, 1)
-
-    @staticmethod
-    def level(before: int, width: int, stride: int) -> nn.Module:
-        layers: list[nn.Module] = []
-        for conv in nn.Conv3d(before, width, 3, stride, 1), nn.Conv3d(width, width, 3, 1, 1):
-            layers += conv, nn.InstanceNorm3d(width, affine=True), nn.LeakyReLU(inplace=True)
-        return nn.Sequential(*layers)
-
-    def forward(self, x: Tensor) -> Tensor:
-        skips = []
-        for down in self.downs:
-            skips.append(x := down(x))
-        for up, join, skip in zip(self.ups, self.joins, skips[-2::-1], strict=True):
-            x = join(torch.cat([up(x), skip], 1))
-        return self.head(x)
+    def forward(self, latents: Tensor) -> Tensor:
+        return self.autoencoder.decode(latents, return_dict=False)[0]
 
 
-def mednext_stage(width: int = 64, blocks: int = 2) -> nn.Module:
-    def block() -> nn.Module:
-        depthwise = nn.Conv3d(width, width, 5, padding=2, groups=width)
-        mixer = nn.Conv3d(width, 2 * width, 1), nn.GELU(), nn.Conv3d(2 * width, width, 1)
-        return Residual(depthwise, nn.GroupNorm(width, width), *mixer)
+def nnunet() -> nn.Module:
+    from dynamic_network_architectures.architectures.unet import PlainConvUNet
 
-    return nn.Sequential(*(block() for _ in range(blocks)))
+    return PlainConvUNet(
+        input_channels=1,
+        n_stages=6,
+        features_per_stage=(32, 64, 128, 256, 320, 320),
+        conv_op=nn.Conv3d,
+        kernel_sizes=3,
+        strides=(1, 2, 2, 2, 2, 2),
+        n_conv_per_stage=2,
+        num_classes=3,
+        n_conv_per_stage_decoder=2,
+        conv_bias=True,
+        norm_op=nn.InstanceNorm3d,
+        norm_op_kwargs={"eps": 1e-5, "affine": True},
+        nonlin=nn.LeakyReLU,
+        nonlin_kwargs={"inplace": True},
+    )
 
 
-def classifier(width: int) -> list[nn.Module]:
-    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000)]
+def segresnet() -> nn.Module:
+    from monai.networks.nets import SegResNet
+
+    return SegResNet(spatial_dims=3, init_filters=32, in_channels=1, out_channels=3)
+
+
+def mednext() -> nn.Module:
+    from monai.networks.nets import MedNeXt
+
+    return MedNeXt(init_filters=32, kernel_size=5, use_residual_connection=True)
+
+
+def sd_vae() -> nn.Module:
+    from diffusers import AutoencoderKL
+
+    return AutoencoderKL(
+        down_block_types=("DownEncoderBlock2D",) * 4,
+        up_block_types=("UpDecoderBlock2D",) * 4,
+        block_out_channels=(128, 256, 512, 512),
+        layers_per_block=2,
+    ).decoder
+
+
+def wan_vae() -> nn.Module:
+    from diffusers import AutoencoderKLWan
+
+    return Decoding(AutoencoderKLWan())
 
 
 def resnet50() -> nn.Module:
-    def normed(before: int, after: int, taps: int, stride: int = 1) -> nn.Module:
-        conv = nn.Conv2d(before, after, taps, stride, taps // 2, bias=False)
-        return nn.Sequential(conv, nn.BatchNorm2d(after))
+    import torchvision
 
-    layers, before = [normed(3, 64, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)], 64
-    for width, blocks in (64, 3), (128, 4), (256, 6), (512, 3):
-        for index in range(blocks):
-            stride = 2 if index == 0 and width > 64 else 1
-            body = normed(before, width, 1), nn.ReLU(True), normed(width, width, 3, stride)
-            shortcut = None if index else normed(before, 4 * width, 1, stride)
-            layers += [
-                Residual(*body, nn.ReLU(True), normed(width, 4 * width, 1), shortcut=shortcut)
-            ]
-            layers += [nn.ReLU(True)]
-            before = 4 * width
-    return nn.Sequential(*layers, *classifier(before))
+    return torchvision.models.resnet50()
 
 
-class PerPixel(nn.Sequential):
-    """Its layers see the channels as the last axis."""
+def hifigan() -> nn.Module:
+    from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
 
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
-
-
-def convnext_tiny() -> nn.Module:
-    layers: list[nn.Module] = [nn.Conv2d(3, 96, 4, 4), PerPixel(nn.LayerNorm(96))]
-    for width, blocks in (96, 3), (192, 3), (384, 9), (768, 3):
-        if width > 96:
-            layers += PerPixel(nn.LayerNorm(width // 2)), nn.Conv2d(width // 2, width, 2, 2)
-        for _ in range(blocks):
-            mixer = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-            depthwise = nn.Conv2d(width, width, 7, padding=3, groups=width)
-            layers += [Residual(depthwise, PerPixel(nn.LayerNorm(width), *mixer))]
-    return nn.Sequential(*layers, *classifier(768))
+    sizes = {"upsample_rates": (8, 8, 2, 2), "upsample_kernel_sizes": (16, 16, 4, 4)}
+    return SpeechT5HifiGan(SpeechT5HifiGanConfig(**sizes))
 
 
-class CausalConv3d(nn.Conv3d):
-    def __init__(self, before: int, after: int) -> None:
-        super().__init__(before, after, 3)
+NNUNET, MONAI = "dynamic_network_architectures.architectures.unet", "monai.networks.nets"
+DIFFUSERS, VISION = "diffusers.models.autoencoders", "torchvision"
+SPEECH = "transformers.models.speecht5.modeling_speecht5"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return super().forward(nn.functional.pad(x, (1, 1, 1, 1, 2, 0)))
+VOLUMES, VOLUME, SMALL = (2, 1, 128, 128, 128), (1, 1, 128, 128, 128), (2, 1, 64, 32, 32)
+IMAGES, IMAGE, FEW = (128, 3, 224, 224), (1, 3, 224, 224), (2, 3, 64, 64)
+LATENTS, FRAMES = (1, 4, 128, 128), (1, 16, 3, 60, 104)
 
-
-def video_decoder() -> nn.Module:
-    """The widths of Wan's autoencoder, from 16 latent channels to 8 times the height and width."""
-    layers: list[nn.Module] = []
-    before = 16
-    for level, width in enumerate((384, 384, 192, 96)):
-        layers += [nn.Upsample(scale_factor=(1, 2, 2))] if level else []
-        layers += [CausalConv3d(before, width)]
-        for _ in range(2):
-            halves = [(nn.SiLU(), CausalConv3d(width, width)) for _ in range(2)]
-            layers += [Residual(*itertools.chain(*halves))]
-        before = width
-    return nn.Sequential(*layers, nn.SiLU(), CausalConv3d(before, 3))
-
-
-class Mean(nn.ModuleList):
-    def forward(self, x: Tensor) -> Tensor:
-        return sum(branch(x) for branch in self) / len(self)
-
-
-def vocoder() -> nn.Module:
-    """HiFi-GAN's first generator, from 80 mel bands to 256 samples a frame."""
-
-    def branch(width: int, taps: int) -> nn.Module:
-        def half(dilation: int) -> tuple[nn.Module, nn.Module]:
-            padding = dilation * (taps // 2)
-            return nn.LeakyReLU(0.1), nn.Conv1d(width, width, taps, 1, padding, dilation)
-
-        return nn.Sequential(*(Residual(*half(dilation), *half(1)) for dilation in (1, 3, 5)))
-
-    layers: list[nn.Module] = [nn.Conv1d(80, 512, 7, padding=3)]
-    for width, stride in (256, 8), (128, 8), (64, 2), (32, 2):
-        up = nn.ConvTranspose1d(2 * width, width, 2 * stride, stride, stride // 2)
-        layers += nn.LeakyReLU(0.1), up, Mean(branch(width, taps) for taps in (3, 7, 11))
-    return nn.Sequential(*layers, nn.LeakyReLU(), nn.Conv1d(32, 1, 7, padding=3), nn.Tanh())
+JOBS = {
+    "nnunet": Job("nnU-Net, training", NNUNET, nnunet, VOLUMES, SMALL, True, torch.float16),
+    "nnunet_infer": Job("nnU-Net, inference", NNUNET, nnunet, VOLUME, SMALL, False, torch.float16),
+    "segresnet": Job("SegResNet, training", MONAI, segresnet, VOLUMES, SMALL),
+    "mednext": Job("MedNeXt, training", MONAI, mednext, VOLUME, SMALL),
+    "sd_vae": Job("Stable Diffusion's decoder", DIFFUSERS, sd_vae, LATENTS, (1, 4, 8, 8), False),
+    "wan_vae": Job("Wan's video decoder", DIFFUSERS, wan_vae, FRAMES, (1, 16, 2, 4, 4), False),
+    "resnet50": Job("ResNet-50, training", VISION, resnet50, IMAGES, FEW),
+    "resnet50_one": Job("ResNet-50, one image", VISION, resnet50, IMAGE, FEW, False),
+    "hifigan": Job("HiFi-GAN vocoder", SPEECH, hifigan, (1, 400, 80), (1, 8, 80), False),
+}

@@ -1,99 +1,188 @@
-"""Times whole steps of networks on a GPU, with and without faltung.torch.convert.
+"""Times whole steps of the networks in networks.py, in PyTorch and converted.
 
-Training is under autocast with cudnn.benchmark on, which tunes both sides. Inference is untuned,
-in bfloat16. A time is the median by the host's clock, so it includes the host's work.
+All sides of all jobs compile side by side. A step is timed by the host's clock while every other
+process is stopped: the median on a GPU, and the best on the CPU. PyTorch trains with
+cudnn.benchmark on, and searches with the GPU to itself. Faltung is untuned.
+
+"busy" is the sum of a step's kernels, or on the CPU its processor time. "first" is the processor
+time of the first step, which depends on what the caches hold. An error is relative, in the L2 norm,
+against float64; or against float32 without TF32 until that is known.
 """
 
-import argparse
-import copy
-import random
-import statistics
+# ruff: noqa: E402
+import os
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 
-import networks
+STARTED = time.monotonic()
+
+# Asking the driver whether there is a GPU would keep forked processes from using it.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
+import argparse
+import contextlib
+import importlib
+import json
+import math
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import network_report
+import numpy as np
 import torch
-from torch import Tensor, nn
+from network_step import SIDES, Cell, measure
+from networks import JOBS
+from turns import Pool, Task
 
-import faltung.torch
+from faltung._files import replacing
 
-WARM_STEPS, TIMED_STEPS = 3, 10
+RANKS = "eager,float32,convert,convert_compiled", "compiled_last", "eager_last,float64,compiled"
 
-
-@dataclass(frozen=True)
-class Job:
-    network: Callable[[], nn.Module]
-    shape: tuple[int, ...]
-    layout: torch.memory_format = torch.contiguous_format
-    dtype: torch.dtype = torch.bfloat16
-    trains: bool = True
-    compiles: bool = False
-    varies: bool = False  # each step has a new length, of up to that in the shape
-
-
-VOLUMES, IMAGES = (2, 1, 128, 128, 128), (128, 3, 224, 224)
-JOBS = {
-    "unet": Job(networks.UNet, VOLUMES),
-    "mednext": Job(networks.mednext_stage, (2, 64, 64, 64, 64)),
-    "resnet50": Job(networks.resnet50, IMAGES),
-    "resnet50_last": Job(networks.resnet50, IMAGES, torch.channels_last),
-    "convnext": Job(networks.convnext_tiny, IMAGES),
-    "convnext_last": Job(networks.convnext_tiny, IMAGES, torch.channels_last),
-    "video_decoder": Job(networks.video_decoder, (1, 16, 4, 60, 104), trains=False),
-    "vocoder": Job(networks.vocoder, (1, 80, 800), trains=False, varies=True),
-    "unet_compiled": Job(networks.UNet, VOLUMES, dtype=torch.float16, compiles=True),
+# Sides that follow each other in one process. In training, those of a layout share cuDNN's search.
+# In inference the host's time counts, which suffers once a process has been profiled.
+TOGETHER = {
+    True: [("eager", "float32", "compiled"), ("compiled_last", "eager_last")],
+    False: [("eager", "float32")],
 }
 
+# The networks' packages import these if they can. That takes long, and some open the GPU.
+UNWANTED = (
+    *("accelerate", "cupy", "cv2", "flax", "h5py", "jax", "kernels", "matplotlib", "numba"),
+    *("onnxruntime", "pandas", "peft", "skimage", "sklearn", "tensorboard", "timm", "torchaudio"),
+)
 
-def measure(job: Job, network: nn.Module) -> tuple[float, int]:
-    """Seconds for a step, and the most bytes that one holds."""
-    model = network.to("cuda", None if job.trains else job.dtype, memory_format=job.layout)
-    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
-    run = torch.compile(model) if job.compiles else model
 
-    def step(x: Tensor) -> None:
-        with torch.autocast("cuda", job.dtype, job.trains), torch.set_grad_enabled(job.trains):
-            loss = run(x).float().square().mean()
-        if job.trains:
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
+def preload(job: str) -> None:
+    for name in UNWANTED:
+        sys.modules.setdefault(name, None)
+    with contextlib.suppress(Exception):  # its cells report it
+        importlib.import_module(JOBS[job].module)
 
-    *outer, longest = job.shape
-    count, times = WARM_STEPS + TIMED_STEPS, []
-    varied = random.Random(0).sample(range(longest // 2, longest), count)
-    for index, length in enumerate(varied if job.varies else [longest] * count):
-        x = torch.randn(*outer, length, device="cuda", dtype=next(model.parameters()).dtype)
-        x = x.contiguous(memory_format=job.layout)
-        if index == WARM_STEPS:
-            torch.cuda.reset_peak_memory_stats()
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        step(x)
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[WARM_STEPS:]), torch.cuda.max_memory_allocated()
+
+def cells_of(job: str, ranks: list[list[str]], device: str) -> Iterator[Cell]:
+    """A job without a channels-last layout has its plain sides in the better rank of the two."""
+    seen = {"float32"} if device == "cpu" else set()
+    for rank, sides in enumerate(ranks):
+        for side in sides:
+            name = side.removesuffix("_last") if len(JOBS[job].shape) < 4 else side
+            if name not in seen:
+                seen.add(name)
+                yield Cell(job, name, rank)
+
+
+def share_processes(cells: list[Cell], device: str) -> list[list[Cell]]:
+    """The cells of each process, with the most important processes first."""
+    processes: dict[Any, list[Cell]] = {}
+    for cell in cells:
+        groups = TOGETHER[JOBS[cell.job].trains] if device == "cuda" else []
+        group = next((group for group in groups if cell.side in group), cell.side)
+        processes.setdefault((cell.job, group), []).append(cell)
+    return sorted(processes.values(), key=lambda process: process[0].rank)
+
+
+class Record:
+    """The results so far."""
+
+    def __init__(self, cells: list[Cell], device: str, threads: int) -> None:
+        self.samples: dict[tuple[str, str], dict[str, np.ndarray]] = {}
+        self.results: dict[str, Any] = {"machine": describe(device, threads), "jobs": {}}
+        for cell in cells:
+            job = {"title": JOBS[cell.job].title, "sides": {}}
+            self.results["jobs"].setdefault(cell.job, job)["sides"][cell.side] = {}
+
+    def fields(self, cell: Cell) -> dict[str, Any]:
+        return self.results["jobs"][cell.job]["sides"][cell.side]
+
+    def add(self, cell: Cell, news: dict[str, Any]) -> None:
+        fields, now = self.fields(cell), round(time.monotonic() - STARTED, 1)
+        if "samples" in news:
+            self.samples[cell.job, cell.side] = news.pop("samples")
+            fields["is_ready"] = True
+            self.compare(cell.job)
+        if "stage" in news:
+            fields.setdefault("reached", {})[news["stage"]] = now
+        fields.update(news)
+        if "seconds" in news or "failure" in news:
+            print(f"{network_report.row(cell.job, cell.side, fields)}  ({now:.0f} s)", flush=True)
+
+    def compare(self, job: str) -> None:
+        exact = self.samples.get((job, "float64")) or self.samples.get((job, "float32"))
+        for side, fields in self.results["jobs"][job]["sides"].items():
+            if exact and (found := self.samples.get((job, side))):
+                fields["errors"] = {
+                    kind: float(np.linalg.norm(found[kind] - values) / np.linalg.norm(values))
+                    for kind, values in exact.items()
+                }
+
+
+def describe(device: str, threads: int) -> str:
+    hardware = f"CPU, threads: {threads}"
+    if device == "cuda":
+        query = "nvidia-smi --query-gpu=name --format=csv,noheader"
+        hardware = subprocess.getoutput(query).splitlines()[0]
+    return f"{hardware}, PyTorch {torch.__version__}"
+
+
+def run(options: argparse.Namespace) -> dict[str, Any]:
+    device, cores = options.device, len(os.sched_getaffinity(0))
+    threads = options.threads or (cores if device == "cpu" else 1)
+    ranks = [rank.split(",") for rank in options.sides]
+    cells = [cell for job in options.jobs or JOBS for cell in cells_of(job, ranks, device)]
+    tasks = {}
+    for process in share_processes(cells, device):
+        job = process[0].job
+        name = f"{job} {' and '.join(cell.side for cell in process)}"
+        work = partial(measure, process, device, threads)
+        tasks[Task(name, work, partial(preload, job))] = process
+
+    record = Record(cells, device, threads)
+    limits_turns = device == "cuda" and options.seconds < math.inf
+    pool = Pool(options.processes or cores * 9 // 4, STARTED + options.seconds, limits_turns)
+    print(f"{record.results['machine']}\n{network_report.HEAD}", flush=True)
+    for task, message in pool.run(tasks):
+        if isinstance(message, str):
+            for cell in tasks[task]:
+                if record.fields(cell).get("stage") != "done":
+                    record.add(cell, {"failure": record.fields(cell).get("failure", message)})
+        else:
+            record.add(*message)
+        if options.output:
+            with replacing(options.output) as file:
+                file.write(json.dumps(record.results).encode())
+    return record.results
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
-    names = parser.parse_args().jobs
-    if unknown := set(names) - set(JOBS):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("jobs", nargs="*", help=f"started in the order given: {', '.join(JOBS)}")
+    add("--device", choices=["cpu", "cuda"], default="cuda", help="the CPU runs small sizes")
+    add("--sides", nargs="+", default=RANKS, help=f"by rank; the default is {' '.join(RANKS)}")
+    add("--seconds", type=float, default=math.inf, help="when to give up what is unfinished")
+    add("--processes", type=int, help="at a time; each may take 3 GB")
+    add("--threads", type=int, help="of the CPU")
+    add("--kernels", type=int, default=0, metavar="N", help="list the converted sides' N slowest")
+    add("-o", "--output", type=Path, help="a JSON file, which is rewritten as results come")
+    add("--saved", type=Path, help="report on such a file, and measure nothing")
+    add("--chart", type=Path, help="an SVG file to draw")
+    options = parser.parse_args()
+    if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"there is no job {unknown.pop()}")
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    print(f"{'':14} PyTorch ms  Faltung ms  speed-up  PyTorch MB  Faltung MB")
-    for name in names:
-        job, network = JOBS[name], JOBS[name].network()
-        torch.backends.cudnn.benchmark = job.trains
-        theirs, their_bytes = measure(job, copy.deepcopy(network))
-        ours, our_bytes = measure(job, faltung.torch.convert(copy.deepcopy(network)))
-        print(
-            f"{name:14} {theirs * 1e3:10.2f}  {ours * 1e3:10.2f}  {theirs / ours:8.2f}  "
-            f"{their_bytes / 1e6:10.0f}  {our_bytes / 1e6:10.0f}",
-            flush=True,
-        )
+    if unknown := set(",".join(options.sides).split(",")) - set(SIDES):
+        parser.error(f"there is no side {unknown.pop()}")
+    if options.device == "cuda" and not options.saved and not shutil.which("nvidia-smi"):
+        parser.error("there is no NVIDIA driver; try --device cpu")
+
+    results = json.loads(options.saved.read_text()) if options.saved else run(options)
+    print(*network_report.tables(results, options.kernels), sep="\n")
+    if options.chart:
+        options.chart.write_text("\n".join(network_report.chart(results)) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,267 @@
+"""Measures one side of one job for whole_models.py, in a process that runs beside others."""
+
+import contextlib
+import gc
+import os
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import torch._functorch.config
+import torch._inductor.compile_fx
+from networks import JOBS, Job
+from torch import Tensor
+from torch._inductor.output_code import CompiledFxGraph
+from torch.profiler import ProfilerActivity, profile
+from turns import Link, Turn
+
+import faltung.torch
+from faltung import _C
+from faltung._frameworks.torch import FRAMEWORK
+
+LOSS_SCALE = 1024  # or float16 would flush the gradients of a mean over millions to zero
+WARM_SECONDS, TIMED_SECONDS, FEWEST_STEPS = 0.1, 0.3, {"cuda": 3, "cpu": 5}
+OUTPUT_SAMPLES, GRADIENT_SAMPLES = 1 << 16, 1 << 10  # elements of each tensor that are checked
+MEMORY_SHARE = 0.6  # or cuDNN's search may take all, while other processes load their weights
+NICENESS = 0, 2, 19  # by rank
+LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+@dataclass(frozen=True)
+class Side:
+    converted: bool = False
+    compiled: bool = False
+    last: bool = False
+    reference: torch.dtype | None = None  # PyTorch in this type, which is not timed
+
+
+SIDES = {
+    "eager": Side(),
+    "eager_last": Side(last=True),
+    "compiled": Side(compiled=True),
+    "compiled_last": Side(compiled=True, last=True),
+    "convert": Side(converted=True),
+    "convert_compiled": Side(converted=True, compiled=True),
+    "float32": Side(reference=torch.float32),
+    "float64": Side(reference=torch.float64),
+}
+
+
+class Step:
+    """A job's network and input, which are the same in every process."""
+
+    def __init__(self, job: Job, side: Side, device: str) -> None:
+        torch.default_generator.manual_seed(0)
+        model = job.build().train(job.trains)
+        x = torch.randn(job.shape if device == "cuda" else job.small)
+        autocasts = job.trains or job.dtype is torch.float16
+        if device == "cuda" and not autocasts:
+            model, x = model.to(job.dtype), x.to(job.dtype)
+        if side.reference:
+            model, x = model.to(side.reference), x.to(side.reference)
+        if side.last:
+            x = x.to(memory_format=LAST[x.dim()])
+            for weight in model.parameters():
+                weight.data = weight.data.to(memory_format=LAST.get(weight.dim()))
+        self.job, self.device = job, device
+        self.model, self.x = model.to(device), x.to(device)
+        self.parameters = list(model.parameters()) if job.trains else []
+        self.autocast = contextlib.nullcontext()
+        if device == "cuda" and autocasts and not side.reference:
+            self.autocast = torch.autocast(device, job.dtype)
+        if side.converted:
+            faltung.torch.convert(model)
+        self.forward = torch.compile(model) if side.compiled else model
+        self.synchronize = torch.get_device_module(device).synchronize
+
+    def __call__(self) -> Tensor:
+        for parameter in self.parameters:
+            parameter.grad = None
+        with self.autocast, torch.set_grad_enabled(self.job.trains):
+            y = self.forward(self.x)
+        if self.job.trains:
+            wide = y.to(torch.promote_types(y.dtype, torch.float32))
+            (wide.square().mean() * LOSS_SCALE).backward()
+        self.synchronize()
+        return y
+
+    def samples(self) -> dict[str, np.ndarray]:
+        """Evenly spaced elements of a step's results."""
+
+        def some(tensor: Tensor, count: int) -> np.ndarray:
+            stride = tensor.numel() // count | 1
+            return tensor.detach().flatten()[::stride].cpu().double().numpy()
+
+        found = {"output": some(self(), OUTPUT_SAMPLES)}
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+        if gradients:
+            found["gradients"] = np.concatenate([some(g, GRADIENT_SAMPLES) for g in gradients])
+        return found
+
+
+@dataclass(frozen=True)
+class Cell:
+    job: str
+    side: str
+    rank: int  # 0 is the most important
+
+
+class Measurement:
+    def __init__(self, link: Link, cell: Cell, device: str) -> None:
+        self.link, self.cell, self.device = link, cell, device
+        self.job, self.side, self.on_gpu = JOBS[cell.job], SIDES[cell.side], device == "cuda"
+
+    def report(self, **fields: Any) -> None:
+        self.link.send((self.cell, fields))
+
+    @contextlib.contextmanager
+    def turn(self, turn: Turn) -> Iterator[None]:
+        """Leaves the GPU idle, and its memory to the others."""
+        with self.link.turn(turn):
+            yield
+            if self.on_gpu:
+                torch.cuda.synchronize()
+                torch.cuda.empty_cache()
+
+    def run(self) -> None:
+        side = self.side
+        searches = self.job.trains and not side.converted and not side.reference
+        torch.backends.cudnn.benchmark = searches
+        torch.backends.cudnn.allow_tf32 = not side.reference
+        self.report(stage="building")
+        self.held_before = torch.cuda.memory_allocated() if self.on_gpu else 0
+        self.step = Step(self.job, side, self.device)
+        if side.reference:
+            self.report(stage="computing")
+            with self.turn(Turn.SEARCH if side.reference is torch.float64 else Turn.SHARE):
+                samples = self.step.samples()
+            self.report(stage="done", samples=samples)
+            return
+        self.report(stage="first step")
+        start = _processor_seconds()
+        self.prepare(Turn.SEARCH if searches else Turn.SHARE)
+        self.report(stage="checking", first_step=_processor_seconds() - start)
+        with self.turn(Turn.SHARE):
+            samples = self.step.samples()
+        self.report(stage="timing", samples=samples)
+        self.time()
+        if self.on_gpu:
+            self.trace()
+        self.report(stage="done")
+
+    def prepare(self, first_turn: Turn) -> None:
+        """The second step is for the graphs that the first one's side effects make stale."""
+        turns = [first_turn, Turn.SHARE] if self.side.compiled else [first_turn]
+        with self.rehearsal() if self.side.converted else contextlib.nullcontext():
+            for turn in turns:
+                with self.turn_for_each_graph(turn) if self.side.compiled else self.turn(turn):
+                    self.step()
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Faltung computes nothing inside. Afterwards it compiles those calls side by side."""
+        context = FRAMEWORK.context("cuda:0" if self.on_gpu else "cpu")
+        _C.rehearse(context, True)
+        yield
+        self.report(stage="Faltung's kernels")
+        with self.link.turn(Turn.BUILD):
+            try:
+                _C.rehearse(context, False)
+            except (RuntimeError, ValueError, MemoryError):
+                traceback.print_exc()  # the real step shows whether it matters
+
+    @contextlib.contextmanager
+    def turn_for_each_graph(self, turn: Turn) -> Iterator[None]:
+        """So that nobody waits while Inductor compiles."""
+        call = CompiledFxGraph.__call__
+
+        def in_turn(graph: CompiledFxGraph, inputs: Sequence[Any]) -> Any:
+            with self.turn(turn):
+                return call(graph, inputs)
+
+        with mock.patch.object(CompiledFxGraph, "__call__", in_turn):
+            yield
+
+    def time(self) -> None:
+        def steps(seconds: float, fewest: int) -> list[tuple[float, float]]:
+            times, end = [], time.perf_counter() + seconds
+            while len(times) < fewest or time.perf_counter() < end:
+                start, busy = time.perf_counter(), time.process_time()
+                self.step()
+                times.append((time.perf_counter() - start, time.process_time() - busy))
+            return times
+
+        gc.collect()
+        with self.turn(Turn.TIME):
+            steps(WARM_SECONDS, 1)
+            if self.on_gpu:
+                torch.cuda.reset_peak_memory_stats()
+            clock, busy = zip(*steps(TIMED_SECONDS, FEWEST_STEPS[self.device]), strict=True)
+        if self.on_gpu:
+            peak = torch.cuda.max_memory_allocated() - self.held_before
+            self.report(stage="tracing", seconds=median(clock), fastest=min(clock), peak=peak)
+        else:
+            self.report(seconds=min(clock), busy=min(busy))
+
+    def trace(self) -> None:
+        """Comes last, since a process launches more slowly once the profiler has been on."""
+        with profile(activities=[ProfilerActivity.CUDA]):
+            pass  # its first start takes seconds
+        with self.turn(Turn.TRACE):
+            self.step()
+            with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+                self.step()
+        seconds: Counter[str] = Counter()
+        launches: Counter[str] = Counter()
+        for event in profiler.events():
+            if event.device_type == torch.autograd.DeviceType.CUDA:
+                seconds[event.name] += event.time_range.elapsed_us() / 1e6
+                launches[event.name] += 1
+        kernels = [(name, launches[name], each) for name, each in seconds.most_common()]
+        self.report(busy=seconds.total(), kernels=kernels)
+
+
+def _processor_seconds() -> float:
+    return sum(os.times()[:4])
+
+
+def _open_gpu() -> None:
+    """cuDNN and cuBLAS take seconds to load, which should not be part of a turn."""
+    torch.cuda.set_per_process_memory_fraction(MEMORY_SHARE)
+    x = torch.ones(1, 8, 4, 4, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    y = torch.nn.functional.conv2d(x, x.transpose(2, 3), padding=1)
+    (y @ y).sum().backward()
+    torch._C._cuda_clearCublasWorkspaces()  # they count towards the peak of a step that needs them
+
+
+def measure(cells: Sequence[Cell], device: str, threads: int, link: Link) -> None:
+    """Cells in one process share what cuDNN's search has found."""
+    torch.set_num_threads(threads)
+    # Or the first step would hold its activations while the backward graph compiles.
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+    for cell in cells:
+        link.rank = cell.rank
+        niceness = NICENESS[min(cell.rank, len(NICENESS) - 1)]
+        os.nice(max(0, niceness - os.nice(0)))
+        # Each pool of compilers imports PyTorch again, which only PyTorch's many kernels repay.
+        pooled = device == "cuda" and cell.rank < 2 and not SIDES[cell.side].converted
+        torch._inductor.config.compile_threads = 4 if pooled else 1
+        try:
+            if device == "cuda":
+                _open_gpu()
+            Measurement(link, cell, device).run()
+        except Exception as error:
+            print(f"{cell.job} {cell.side} failed:\n{traceback.format_exc()}", file=sys.stderr)
+            link.send((cell, {"failure": f"{type(error).__name__}: {error}".splitlines()[0]}))
+        torch.compiler.reset()
+        gc.collect()
+        if device == "cuda":
+            torch.cuda.empty_cache()
