@@ -200,7 +200,7 @@ class Measurement:
             return times
 
         gc.collect()
-        with self.turn(Turn.TIME):
+        with self.turn(Turn.TIME), mock.patch.dict(os.environ, FALTUNG_LOG="0"):
             steps(WARM_SECONDS, 1)
             if self.on_gpu:
                 torch.cuda.reset_peak_memory_stats()
