@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import faltung.torch
+from faltung.torch._norm.layer import Norm
 
 NORMS = {
     None: lambda x: x,
@@ -108,3 +109,16 @@ def test_compiles_whole():
 def test_bad_calls(options):
     with pytest.raises(ValueError, match=r"must|only|give"):
         faltung.torch.norm(**{"x": torch.ones(2, 4, 3), "kind": "group"} | options)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_the_layer_loads_pytorchs_state(training, device):
+    plain = torch.nn.BatchNorm1d(4, device=device).train(training)
+    layer = Norm("batch", 4, activation="relu", device=device).train(training)
+    torch.testing.assert_close(layer.state_dict(), plain.state_dict())
+    plain.bias.data.normal_()
+    layer.load_state_dict(plain.state_dict())
+    x, addend = torch.randn(2, 2, 4, 8, device=device)
+    for each in x, torch.cat([x, x], 2)[..., ::2]:  # the second goes through the operator
+        torch.testing.assert_close(layer(each, addend), (plain(each) + addend).relu())
+    torch.testing.assert_close(layer.state_dict(), plain.state_dict())

@@ -11,11 +11,11 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from faltung.torch import convert, record, revert
-from faltung.torch._fusion import convolution
-from faltung.torch._norm import probe, route
+from faltung.torch import convert, disable, enable, record, revert
+from faltung.torch._fusion import convolution, sequence
+from faltung.torch._norm import probe, reorder, route
 
-from .support import channels_last
+from .support import channels_last, integers, step
 
 SHAPE = 2, 4, 6, 6
 
@@ -23,8 +23,10 @@ SHAPE = 2, 4, 6, 6
 @pytest.fixture(autouse=True)
 def small_counts_as_large(monkeypatch):
     monkeypatch.setattr(convolution, "FEWEST_FOR_MOMENTS", 0)
+    monkeypatch.setattr(sequence, "FEWEST_TO_FUSE", 0)
     monkeypatch.setattr(convolution, "FEWEST_TO_FOLD", 0)
     monkeypatch.setattr(route, "FEWEST_IN_ROWS", 0)
+    monkeypatch.setattr(reorder, "FEWEST_TO_TRANSPOSE", 0)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
 
@@ -279,6 +281,11 @@ def test_rarer_runs(name, layout):
     check_run(MORE_RUNS[name], layout, "cpu")
 
 
+def test_a_small_run_fuses_only_the_norm(monkeypatch):
+    monkeypatch.undo()
+    assert fusions(agree(*twins(block()), torch.randn(SHAPE))) == ["norm+silu"]
+
+
 def test_a_run_under_autocast(device, autocast_of_a_gpu):
     children = [conv(), nn.InstanceNorm2d(4, affine=True), nn.SiLU(), nn.GroupNorm(2, 4), nn.SiLU()]
     plain, ours = twins(nn.Sequential(*children, conv(), nn.GroupNorm(2, 4)).to(device))
@@ -383,15 +390,14 @@ def test_nothing_more_is_saved_than_pytorch_saves():
     assert ours < theirs
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
-def test_copies_scripts_and_traces():
+def test_copies_and_traces():
     plain, ours = twins(block().eval())
     x = torch.randn(SHAPE)
     for twin in copy.deepcopy(ours), pickle.loads(pickle.dumps(ours)):
         assert fusions(agree(plain, twin, x)) == ["conv+norm+silu"]
     exported = torch.export.export(ours, (x,))
     assert "aten.batch_norm" in str(exported.graph)
-    for twin in exported.module(), torch.fx.symbolic_trace(ours), torch.jit.script(ours):
+    for twin in exported.module(), torch.fx.symbolic_trace(ours):
         assert_close(twin(x), plain(x))
     assert not agree(plain, revert(ours), x)
 
@@ -422,3 +428,63 @@ def test_a_padding_mode_makes_no_padded_copy(mode, layout):
     with torch.profiler.profile() as profile, torch.no_grad():
         ours(x)
     assert [event.name for event in profile.events()] == ["faltung::conv"]
+
+
+@pytest.mark.parametrize("last", [False, True])
+def test_a_transposition_is_exact(last, device):
+    x = torch.randn(2, 16, 5, 8, device=device).bfloat16()
+    x[0, 1, 2, 3:5] = torch.tensor([torch.nan, torch.inf])
+    given, expected = (x, channels_last(x)) if last else (channels_last(x), x)
+    found = reorder.Transposition.apply(given, last)
+    assert_close(found, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
+
+
+@pytest.mark.parametrize("channels", [1, 16])
+def test_a_gradient_in_the_other_layout(channels, device):
+    x = integers((2, channels, 8, 8), device=device, dtype=torch.float16)
+    dy = channels_last(integers((2, 16, 8, 8)).to(x))
+    plain = nn.Conv2d(channels, 16, 3, padding=1).to(x)
+    plain.weight.data.copy_(integers(plain.weight.shape))
+    ours = convert(copy.deepcopy(plain))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        found = step(ours, x, dy)
+    copies = any(event.name == "aten::clone" for event in profile.events())
+    assert copies == (device == "cpu" and channels > 1)
+    assert_close(found[1:], step(plain.double(), x.double(), dy.double())[1:], check_dtype=False)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_enable_takes_the_same_norms(name, device):
+    plain, ours = twins(LAYERS[name]().to(device))
+    x = torch.randn(SHAPE, device=device)
+    expected = outcome(plain, x), plain(x)
+    probe._run.cache_clear(), route._known.clear()
+    enable()
+    with record(revert(ours)) as made:
+        found = outcome(ours, x)
+        with torch.inference_mode():
+            assert_close((found, ours(x)), expected, rtol=2e-4, atol=2e-4)
+        disable()
+        ours(x)
+    done = [(call.operation, call.left) for call in made.calls]
+    assert done == [("norm", None), ("norm_backward", None), ("norm", None)]
+
+
+def test_tracers_and_transforms_under_enable():
+    model = nn.Sequential(*(make() for make in LAYERS.values())).eval()
+    x = torch.randn(SHAPE)
+
+    def results():
+        exported = torch.export.export(model, (x,))
+        compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+        graphs = str(exported.graph), str(exported.run_decompositions().graph)
+        with torch.inference_mode():
+            left = model(x.mT)  # not dense in either layout
+        return graphs, (outcome(compiled, x), torch.func.jvp(model, (x,), (x.sin(),)), left)
+
+    enable()
+    found = results()
+    disable()
+    expected = results()
+    assert found[0] == expected[0]
+    assert_close(found[1], expected[1])

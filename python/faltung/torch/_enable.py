@@ -1,7 +1,10 @@
-"""Takes every convolution of the process, by standing in for the kernels of PyTorch's operators.
+"""Takes every convolution and norm of the process, by standing in for PyTorch's kernels.
 
 All above a kernel stays PyTorch's own: autograd, autocast, torch.func, tensor subclasses and the
 compiler. That holds for all threads, and costs other operators nothing.
+
+A norm is taken one level up, where PyTorch would split it into its native operators. The backward
+pass then gets Faltung's own statistics, and an instance norm is not yet a batch norm of copies.
 """
 
 import contextlib
@@ -19,6 +22,7 @@ from ._binding import RefusedError
 from ._eager import never_compiled
 from ._layer import FORWARD, INPUT_GRAD, WEIGHT_GRAD, Layer
 from ._layout import with_known_layout
+from ._norm import calls, probe
 from ._watchers import declines
 
 _lock = threading.Lock()
@@ -27,7 +31,7 @@ _fast_transforms = False
 
 
 def enable(*, fast_transforms: bool = False) -> None:
-    """Makes Faltung compute the convolutions of the whole process, until `disable`.
+    """Makes Faltung compute the convolutions and norms of the whole process, until `disable`.
 
     Args:
         fast_transforms: As for `convert`. Converted models and Faltung's layers keep their own.
@@ -39,12 +43,10 @@ def enable(*, fast_transforms: bool = False) -> None:
         if _overrides:
             return
         library: Any = torch.library.Library("aten", "IMPL")
-        for name, kernel in _KERNELS.items():
-            for key in "CPU", "CUDA":
-                if torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{name}", key):
-                    original = torch.library.get_kernel(f"aten::{name}", key)
-                    ours = functools.partial(_ours_or, original, kernel)
-                    library.impl(name, ours, key, with_keyset=True)
+        for name, key, kernel in _kernels():
+            if original := _original(name, key):
+                ours = functools.partial(_ours_or, original, kernel)
+                library.impl(name, ours, key, with_keyset=True)
         _overrides.append(library)
 
 
@@ -76,13 +78,13 @@ _thread = _Thread()
 @never_compiled
 def _ours_or(original: Any, kernel: Callable[..., Any], keys: Any, *args: Any) -> Any:
     if _thread.in_original:
-        return original.call_boxed(keys, *args)
+        return original(keys, *args)
     result = kernel(*args)
     if result is not None:
         return result
     try:
         _thread.in_original = True
-        return original.call_boxed(keys, *args)
+        return original(keys, *args)
     finally:
         _thread.in_original = False
 
@@ -130,3 +132,44 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     "cudnn_convolution": functools.partial(_forward, _intercept.cudnn),
     "cudnn_convolution_transpose": functools.partial(_forward, _intercept.cudnn_transpose),
 }
+
+
+def _normalise(function: Any, *args: Any) -> Tensor | None:
+    if probe.thread.is_asking:
+        return None
+    outcome = calls.offer(function, args, None)
+    if isinstance(outcome, str):
+        _record.note("norm", outcome)
+        return None
+    return outcome
+
+
+def _normalise_below_autograd(function: Any, *args: Any) -> Tensor | None:
+    with torch.no_grad():
+        return _normalise(function, *args)
+
+
+_NORMS = "batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm"
+
+
+def _kernels() -> Iterator[tuple[str, str, Callable[..., Any]]]:
+    """Inference mode skips autograd's keys. A device's key would not do there: tracers no longer
+    decompose an operator that has such a kernel."""
+    for device in "CPU", "CUDA":
+        for name, kernel in _KERNELS.items():
+            yield name, device, kernel
+        for name in _NORMS:
+            yield name, f"Autograd{device}", functools.partial(_normalise, getattr(torch, name))
+    for name in _NORMS:
+        below = functools.partial(_normalise_below_autograd, getattr(torch, name))
+        yield name, "BackendSelect", below
+
+
+def _original(name: str, key: str) -> Callable[..., Any] | None:
+    """What PyTorch does at that key, if anything, as a function of the keys and the arguments."""
+    if key == "BackendSelect":  # it passes the call on
+        operator, here = getattr(torch.ops.aten, name).default, torch._C.DispatchKey.BackendSelect
+        return lambda keys, *args: operator.redispatch(keys.remove(here), *args)
+    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{name}", key):
+        return None
+    return torch.library.get_kernel(f"aten::{name}", key).call_boxed

@@ -38,8 +38,8 @@ def run(
     launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
     last = layer.channels_last
     try:
-        one = in_layout(first, last) if last or not first.is_contiguous() else first
-        other = in_layout(second, last) if compute is WEIGHT_GRAD else second
+        one = _readable(first, layer) if last or not first.is_contiguous() else first
+        other = _readable(second, layer) if compute is WEIGHT_GRAD else second
         return launch(settings_for(first), compute, one, other, extra, layer, False)
     except RefusedError as error:
         report(compute.name, first, error)
@@ -53,7 +53,7 @@ def run_fused(
 ) -> Tensor:
     """A forward pass with an epilogue. It raises RefusedError."""
     launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
-    x = in_layout(x, layer.channels_last)
+    x = _readable(x, layer)
     return launch(settings_for(x), FORWARD, x, w, bias, layer, False, epilogue)
 
 
@@ -69,11 +69,12 @@ def gradients(
     last = layer.channels_last
     try:
         settings = settings_for(dy)
-        dy = in_layout(dy, last) if last or not dy.is_contiguous() else dy
+        if last or not dy.is_contiguous():  # a single channel is in both layouts
+            dy = _readable(dy, layer, x.shape[1] == 1)
         if needed[0]:
             dx = launch(settings, INPUT_GRAD, dy, w, x.shape, layer, wide)
         if needed[1]:
-            x = in_layout(x, last) if last or not x.is_contiguous() else x
+            x = _readable(x, layer) if last or not x.is_contiguous() else x
             dw = launch(settings, WEIGHT_GRAD, x, dy, w.shape, layer, wide)
         if needed[2]:
             dbias = launch(settings, BIAS_GRAD, dy, None, None, layer, wide)
@@ -81,6 +82,16 @@ def gradients(
         report((INPUT_GRAD if needed[0] else WEIGHT_GRAD).name, dy, error)
         return None
     return dx, dw, dbias
+
+
+def _readable(tensor: Tensor, layer: Layer, in_either: bool = False) -> Tensor:
+    """The tensor, or a copy in the layer's layout. On a GPU, the engines of a layer without groups
+    read the other layout in place, or else copy it several times as fast as PyTorch."""
+    if in_either or (tensor.is_cuda and layer.groups == 1):
+        strides = tensor.stride()
+        if strides[1] == 1 or strides[-1] == 1:
+            return tensor
+    return in_layout(tensor, layer.channels_last)
 
 
 def as_plain(*tensors: Any) -> tuple[bytes | None, Sequence[Any]]:

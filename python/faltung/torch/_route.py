@@ -237,5 +237,5 @@ differentiate: Callable[..., Tensor] = cast(Any, Convolution).apply
 # The engine calls this. PyTorch's own would look for `backward` anew in each call.
 cast(Any, Convolution)._backward_cls.apply = Convolution.backward
 
-# A fusion sets this on the node, where the result's only use is a norm that subtracts the bias again.
+# A fusion sets this on the node, where only a norm gets the result, and subtracts the bias again.
 cast(Any, Convolution)._backward_cls.cancels_bias = False

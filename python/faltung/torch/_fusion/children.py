@@ -46,6 +46,7 @@ _STOCK = {
     for kind, name in _FUNCTIONS.items()
     if _is_original(kind.forward) and _is_original(_FUNCTIONAL[name])
 }
+_AT_WORK = {*_ACTIVATIONS, *norms.OVER_PIXELS, *_stock.LAYERS}
 _call = nn.Module._wrapped_call_impl
 _sequence = nn.Sequential.forward, nn.Sequential.__iter__
 _own_hooks = _stock.own_hooks
@@ -123,6 +124,8 @@ def next_at_work(children: list[Any], index: int, rank: int) -> int:
     """
     while index < len(children):
         child = children[index]
+        if type(child) in _AT_WORK:
+            break
         if _is_idle(child, rank):
             index += 1
         elif is_plain_sequence(child) and _holds_pointwise(child) and is_quiet(child):

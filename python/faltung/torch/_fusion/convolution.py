@@ -14,7 +14,7 @@ from .._norm.description import accumulator_type
 from .._norm.stock import Call
 from .children import Activation
 
-# Elements of the result. A smaller norm is one launch, which finds its input in the cache.
+# Elements of the result. Below that, merging the moments takes longer than reading it again.
 FEWEST_FOR_MOMENTS = 1 << 20
 
 # Folding takes five tiny launches, about 15 us, to save reading and writing the result once.

@@ -25,6 +25,9 @@ from .convolution import Fused, channels_of
 
 _native: Any = torch._C
 
+# Elements of a convolution's result. A smaller one stays in the cache for the next layer.
+FEWEST_TO_FUSE = 1 << 19
+
 _STARTERS = nn.modules.conv._ConvNd, nn.Upsample, *norms.OVER_PIXELS
 
 # The result of a run, and the place of the first child that it has not covered.
@@ -48,7 +51,7 @@ def forward(sequence: nn.Module, x: Any) -> Any:
 
 def _run(children: list[Any], index: int, x: Tensor) -> _Step | None:
     """None if the child at `index` starts no run."""
-    if not nobody_watches():
+    if not nobody_watches() or _is_small(children[index], x):
         return None
     if forward_ad._current_level >= 0 or _stock.has_global_hooks() or not signature(x, x):
         return None
@@ -61,6 +64,14 @@ def _run(children: list[Any], index: int, x: Tensor) -> _Step | None:
     if child.is_convolution(children[index + bool(upsample)]):
         return _convolve(children, index, upsample, x)
     return None
+
+
+def _is_small(module: nn.Module, x: Tensor) -> bool:
+    """Whether it is a convolution whose fusion would cost the host more than it saves."""
+    own = module.__dict__
+    if own.get("transposed", True):
+        return False
+    return bool(x.numel() * own["out_channels"] < FEWEST_TO_FUSE * own["in_channels"])
 
 
 def _activation_at(children: list[Any], index: int, rank: int) -> tuple[Activation | None, int]:

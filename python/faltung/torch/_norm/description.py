@@ -58,7 +58,7 @@ def accumulator_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def has_channels_innermost(x: Tensor) -> bool:
-    """Unlike PyTorch's rule, this heeds no stride of an axis of size 1: a compiler changes those."""
+    """Unlike PyTorch's rule, it heeds no stride of an axis of size 1: compilers change those."""
     return bool(x.dim() > 2 and x.shape[1] != 1 and x.stride(1) == 1)
 
 

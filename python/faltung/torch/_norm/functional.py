@@ -5,10 +5,12 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from .._binding import RefusedError, signature
 from .._layout import dense
-from .._watchers import needs_plain_steps
-from . import plain
-from .description import Norm, Operands, has_channels_innermost
+from .._watchers import needs_plain_steps, nobody_watches
+from . import kernel, plain
+from .derivative import differentiate
+from .description import Norm, Operands, dense_strides, has_channels_innermost
 
 KINDS = None, "batch", "group", "instance", "layer", "rms"
 
@@ -33,12 +35,16 @@ def norm(
 ) -> Tensor:
     """Returns activation(normalised x * weight + bias + addend), as faltung.norm does.
 
-    The result has the layout of `x`, and its type unless `dtype` is given. Autocast changes nothing.
+    The result has the layout of `x`, and its type unless `dtype` is given, also under autocast.
     """
     operands = x, weight, bias, addend, activation_weight, running_mean, running_variance
     options = groups, epsilon, activation, negative_slope
-    described = Norm(kind, *options, frozen, momentum, dtype or x.dtype, (), False)
+    described = Norm(kind, *options, bool(frozen), momentum, dtype or x.dtype, (), False)
     _check(operands, described)
+    if nobody_watches() and forward_ad._current_level < 0 and signature(x, *operands):
+        y = _directly(operands, described)
+        if y is not None:
+            return y
     if needs_plain_steps(operands) or (
         not is_dynamo_compiling() and forward_ad._current_level >= 0
     ):
@@ -53,13 +59,31 @@ def norm(
     return y
 
 
+def _directly(operands: Operands, norm: Norm) -> Tensor | None:
+    """Skips the dispatcher, and has the kernel update the running statistics."""
+    x, addend = operands[0], operands[3]
+    last = has_channels_innermost(x)
+    strides = dense_strides(x.shape, last)
+    if x.stride() != strides or (addend is not None and addend.stride() != strides):
+        return None
+    rest = *operands[5:], norm._replace(strides=strides, channels_last=last), None, kernel.forward
+    try:
+        return differentiate(*operands[:5], rest)
+    except RefusedError:
+        return None
+
+
+def check_names(kind: str | None, activation: str | None) -> None:
+    if kind not in KINDS:
+        raise ValueError(f"kind is {kind!r}; it must be one of {KINDS}")
+    if activation not in plain.ACTIVATIONS:
+        raise ValueError(f"activation is {activation!r}; it must be one of {plain.ACTIVATIONS}")
+
+
 def _check(operands: Operands, norm: Norm) -> None:
     """The plain steps would broadcast or ignore what the library refuses."""
     x, weight, bias, addend, activation_weight, mean, variance = operands
-    if norm.kind not in KINDS:
-        raise ValueError(f"kind is {norm.kind!r}; it must be one of {KINDS}")
-    if norm.activation not in plain.ACTIVATIONS:
-        raise ValueError(f"activation is {norm.activation!r}; it must be in {plain.ACTIVATIONS}")
+    check_names(norm.kind, norm.activation)
     if not 2 <= x.dim() <= 5 or not x.is_floating_point() or not norm.dtype.is_floating_point:
         raise ValueError("x must be (batch, channels) with 0 to 3 spatial axes, and hold floats")
     channels = x.shape[1]

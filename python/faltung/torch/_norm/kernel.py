@@ -8,8 +8,8 @@ from torch.autograd import profiler
 
 from .. import _binding, _record
 from .._kernel import settings_for, watching
-from .._layout import in_layout
 from .description import Gradients, Norm, Operands, accumulator_type
+from .reorder import reordered
 
 
 def forward(
@@ -39,8 +39,8 @@ def backward(
     x, weight, bias, _, activation_weight, _, _ = operands
     settings = settings_for(x)
     empty, shape = settings[1], tuple(x.shape)
-    if dy.stride() != norm.strides:
-        dy = in_layout(dy, norm.channels_last)
+    if dy.stride() != norm.strides and dy.stride(1 if norm.channels_last else -1) != 1:
+        dy = reordered(dy, norm.channels_last)
     gradients: Gradients = [None] * 5
     if needed[0]:
         gradients[0] = empty(shape, norm.strides, x.dtype)

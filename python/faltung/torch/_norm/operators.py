@@ -104,9 +104,10 @@ def _forward(*args: Any) -> tuple[Tensor, Tensor]:
 
 @never_compiled
 def _backward(dy: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    *args, wanted = args  # type: ignore[assignment]
-    operands, norm, statistics = _parse(*args, dy.dtype)
-    statistics = statistics.contiguous() if norm.statistics_shape(dy.shape) else None  # type: ignore[union-attr]
+    operands, norm, statistics = _parse(*args[:-1])
+    norm, wanted = norm._replace(dtype=dy.dtype), args[-1]
+    if statistics is not None:
+        statistics = statistics.contiguous() if norm.statistics_shape(dy.shape) else None
     tensors = _for_kernel(operands, norm, statistics, dy)
     if tensors and any(wanted):
         try:

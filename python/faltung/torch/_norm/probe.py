@@ -6,13 +6,20 @@ on cuDNN and on the version. They do not depend on the sizes, apart from which o
 
 import functools
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from .description import Operands, Request
+
+
+class _Thread(threading.local):
+    is_asking = False  # so `enable` must leave the call alone
+
+
+thread = _Thread()
 
 
 class Outcome(NamedTuple):
@@ -56,6 +63,7 @@ def _run(
     )
     cudnn = torch._C._get_cudnn_enabled()
     try:
+        thread.is_asking = True
         if kind in ("batch", "instance"):
             function = torch.batch_norm if kind == "batch" else torch.instance_norm
             y = function(x, weight, bias, mean, variance, not frozen, 0.1, 1e-5, cudnn)
@@ -72,4 +80,6 @@ def _run(
         raise
     except RuntimeError:
         return None
+    finally:
+        thread.is_asking = False
     return Outcome(y.dtype, y.stride(), casts)

@@ -8,7 +8,6 @@ from torch.autograd import forward_ad
 
 from .._binding import RefusedError, signature
 from .._kernel import warn_of_device
-from .._layout import dense
 from .._watchers import (
     declines,
     has_handler,
@@ -19,12 +18,14 @@ from .._watchers import (
 from . import kernel, probe
 from .derivative import differentiate
 from .description import Norm, Operands, Request, dense_strides, has_channels_innermost
+from .reorder import reordered
 
 _native: Any = torch._C
 
 # PyTorch's layer norm gives each row a block of threads, which long rows keep busy. And on a small
 # tensor, the views that make it rows would cost the host more than the kernel saves.
 LONGEST_ROW = 512
+_LONGEST_LAYER_NORM_ON_CPU = 64  # measured
 FEWEST_IN_ROWS = 1 << 16
 _AS_FAST = "PyTorch is as fast"
 
@@ -75,11 +76,11 @@ def normalise(
             return "the running statistics require gradients"
         if reorders and norm.kind == "batch":
             return "PyTorch needs no copy of this layout"
-    # Where PyTorch saves a copy, a program may overwrite x before the backward pass.
-    if reorders or (differentiated and casts and not private):
-        x, private = dense(x, norm.channels_last) if reorders else x.clone(), True
-        operands = x, *operands[1:]
     try:
+        # Where PyTorch saves a copy, a program may overwrite x before the backward pass.
+        if reorders or (differentiated and casts and not private):
+            x, private = reordered(x, norm.channels_last) if reorders else x.clone(), True
+            operands = x, *operands[1:]
         if differentiated:
             rest = mean, variance, norm, moments, kernel.forward
             return differentiate(x, weight, bias, None, slope, rest)
@@ -102,10 +103,12 @@ def normalise_rows(operands: Operands, request: Request, shape: Any) -> Tensor |
         return "it is not over the last axis alone"
     if type(shape[0]) is not int or not 1 < shape[0] <= LONGEST_ROW or x.numel() < FEWEST_IN_ROWS:
         return _AS_FAST
-    if not x.is_contiguous() or (
-        weight is not None and request.kind == "rms" and weight.dtype is not x.dtype
-    ):
+    if request.kind == "layer" and x.is_cpu and shape[0] > _LONGEST_LAYER_NORM_ON_CPU:
         return _AS_FAST
+    if not x.is_contiguous():
+        return "the input is not contiguous"
+    if request.kind == "rms" and weight is not None and weight.dtype is not x.dtype:
+        return "PyTorch warns of these types"
     y = normalise((x.view(-1, shape[0]), *operands[1:]), request)
     return y if isinstance(y, str) else _unsafe_view(y, x.shape)
 
