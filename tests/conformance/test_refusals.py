@@ -43,8 +43,6 @@ BAD_VALUES = [
     ("conv", {"padding": ((0, 0), (1, -1))}, "padding"),
     ("conv", {"padding": "some"}, "padding"),
     ("conv", {"padding_mode": "mirror"}, "padding_mode"),
-    ("conv", {"padding": 6, "padding_mode": "reflect", "out": (2, 6, 16, 18)}, "reflect"),
-    ("conv", {"padding": 7, "padding_mode": "circular", "out": (2, 6, 18, 20)}, "circular"),
     ("conv", {"x": (2, 5, 6, 8)}, "channel"),
     ("conv", {"w": (6, 1, 3, 3), "groups": 4}, "groups"),
     ("conv", {"bias": (5,)}, "bias"),

@@ -137,7 +137,7 @@ def test_an_outlier_stays_in_its_windows():
 def test_fast_transforms_reach_every_pass(integers, transposed):
     """Sevenths are rounded, and differently by an FFT and by plain sums."""
     name = "conv_transpose" if transposed else "conv"
-    x, w = integers(1, 1, 20_000) / 7, integers(1, 1, 4095) / 7
+    x, w = integers(1, 1, 200_000) / 7, integers(1, 1, 8191) / 7
     fast = {"fast_transforms": True}
     y, backward = jax.vjp(partial(getattr(ours, name), **fast), x, w)
     calls = [

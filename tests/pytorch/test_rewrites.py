@@ -156,7 +156,9 @@ def test_a_bias_keeps_its_gradient_where_the_norm_does_not_cancel_it():
         y = m.conv1(x)
         return m.norm(F.relu(m.conv2(m.norm(y) + y)))
 
-    assert "relu + moments" in check(Net(how, conv1=conv(), conv2=conv(), norm=nn.InstanceNorm2d(4)))
+    assert "relu + moments" in check(
+        Net(how, conv1=conv(), conv2=conv(), norm=nn.InstanceNorm2d(4))
+    )
 
 
 # ---- A convolution's epilogue ----
@@ -329,7 +331,9 @@ def test_cached_frames_share_a_buffer_with_the_new_ones():
         cache, outputs = "empty", []
         for frames in x[:, :, :1], x[:, :, 1:]:
             y = F.silu(m.norm(frames))
-            whole = F.pad(y, (0, 0, 0, 0, 1, 0)) if isinstance(cache, str) else torch.cat([cache, y], 2)
+            whole = (
+                F.pad(y, (0, 0, 0, 0, 1, 0)) if isinstance(cache, str) else torch.cat([cache, y], 2)
+            )
             cache = y[:, :, -1:].clone()
             outputs.append(m.conv(F.pad(whole, (1, 1, 1, 1))))
         return torch.cat(outputs, 2), cache
