@@ -109,11 +109,16 @@ static inline double line_cycles(int64_t pitch)
 }
 
 /* The time of two things that overlap, though never perfectly. */
-static inline double overlapped(double a, double b)
+static inline double overlapped_with_loss(double a, double b, double loss)
 {
     const double longer = a > b ? a : b;
     const double ratio = (a + b - longer) / longer;
-    return longer * (1 + OVERLAP_LOSS * ratio * ratio);
+    return longer * (1 + loss * ratio * ratio);
+}
+
+static inline double overlapped(double a, double b)
+{
+    return overlapped_with_loss(a, b, OVERLAP_LOSS);
 }
 
 #endif

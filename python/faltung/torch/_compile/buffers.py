@@ -31,7 +31,9 @@ def _join(graph: Graph, pinned: set[object], cat: Node, pieces: Any, axis: Any) 
         return "it has a gradient"
     if not is_constant(axis) or not isinstance(pieces, list | tuple):
         return "its axis is dynamic"
-    if not all(is_plain_image(each) and is_concrete_int(value(each).shape[axis]) for each in pieces):
+    if not all(
+        is_plain_image(each) and is_concrete_int(value(each).shape[axis]) for each in pieces
+    ):
         return "a piece is empty, or its size is dynamic"
     dtype, last = cast_of(graph, cat), next(iter(cat.users)).kwargs["channels_last"]
     placed = sorted(

@@ -37,7 +37,12 @@ CONCATENATIONS = "cat", "concat", "concatenate"
 # Below this, a GPU's norm finds its input in L2, and the launch that merges moments costs more.
 _LEAST_BYTES_FOR_MOMENTS = 4 << 20
 
-_MODES = {"constant": "zeros", "reflect": "reflect", "replicate": "replicate", "circular": "circular"}
+_MODES = {
+    "constant": "zeros",
+    "reflect": "reflect",
+    "replicate": "replicate",
+    "circular": "circular",
+}
 
 
 class _RefusedError(Exception):
@@ -149,7 +154,11 @@ def _upsampling(conv: Node, resize: Node) -> tuple[str, Keywords] | None:
         factors = _shapes.per_axis("scale_factor", given["scale_factor"], len(small))
     if not all(factor in (1, 2) for factor in factors) or not value(resize).is_floating_point():
         raise _RefusedError("upsampling", "its factor is not 2")
-    steps_ = [n for name in ("stride", "dilation") for n in _shapes.per_axis(name, layer[name], len(small))]
+    steps_ = [
+        n
+        for name in ("stride", "dilation")
+        for n in _shapes.per_axis(name, layer[name], len(small))
+    ]
     if layer["transposed"] or layer["padding_mode"] != "zeros" or max(steps_) > 1:
         raise _RefusedError("upsampling", "the layer has a stride, a dilation or a padding mode")
     return "upsampling", {"x": given["input"], "upsample": [int(each) for each in factors]}
@@ -182,7 +191,8 @@ def _cut(graph: Graph, pinned: set[object], conv: Node, cut: Node) -> tuple[str,
     index = cut.args[1] if isinstance(cut.args[1], tuple) else (cut.args[1],)
     whole, part = value(conv).shape, value(cut).shape
     starts = (
-        each is ... or (isinstance(each, slice) and each.start in (None, 0) and each.step in (None, 1))
+        each is ...
+        or (isinstance(each, slice) and each.start in (None, 0) and each.step in (None, 1))
         for each in index
     )
     if not all(starts) or not same_sizes(whole[:2], part[:2]):
@@ -267,7 +277,9 @@ def _fold_frozen_norms(graph: Graph) -> None:
             tensors = _frozen_operands(conv)
             early = all(
                 each.op == "placeholder" and not graph.is_written(each) for each in tensors if each
-            ) and all(each < start and isinstance(value(each).numel(), int) for each in tensors if each)
+            ) and all(
+                each < start and isinstance(value(each).numel(), int) for each in tensors if each
+            )
             kinds = tuple(each and (value(each).dtype, value(each).device) for each in tensors)
             key = (kinds, conv.kwargs["frozen"][4]) if early else conv  # type: ignore[index]
             groups.setdefault(key, []).append(conv)
@@ -275,7 +287,9 @@ def _fold_frozen_norms(graph: Graph) -> None:
         place = key if isinstance(key, Node) else start
         columns = [list(column) for column in zip(*map(_frozen_operands, convs), strict=True)]
         epsilon = convs[0].kwargs["frozen"][4]  # type: ignore[index]
-        folded = graph.add(place, steps.fold, *columns, epsilon, convs[0].kwargs["dtype"] is torch.float64)
+        folded = graph.add(
+            place, steps.fold, *columns, epsilon, convs[0].kwargs["dtype"] is torch.float64
+        )
         for index, conv in enumerate(convs):
             scale, bias = (graph.add(conv, operator.getitem, folded, 2 * index + i) for i in (0, 1))
             rest = {name: each for name, each in conv.kwargs.items() if name != "frozen"}
@@ -309,7 +323,9 @@ def cast_of(graph: Graph, node: Node) -> Any:
 def share_moments(graph: Graph) -> None:
     """A convolution gives the norms of its result their moments."""
     for conv in graph.calls(steps.conv):
-        norms = [user for user in conv.users if user.target is steps.norm and user.kwargs["x"] is conv]
+        norms = [
+            user for user in conv.users if user.target is steps.norm and user.kwargs["x"] is conv
+        ]
         if not norms or graph.is_written(conv):
             continue
         y, norm = value(conv), norms[0].kwargs

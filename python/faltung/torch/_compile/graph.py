@@ -214,7 +214,9 @@ class Graph:
             between = between.next
         return True
 
-    def add(self, before: Node, target: Any, *args: Any, like: Node | None = None, **kwargs: Any) -> Node:
+    def add(
+        self, before: Node, target: Any, *args: Any, like: Node | None = None, **kwargs: Any
+    ) -> Node:
         """A new call. It takes over the value and the storage of the node that it is `like`."""
         with self.fx.inserting_before(before):
             node = self.fx.call_function(target, args, kwargs)

@@ -103,7 +103,9 @@ def restore_strides(graph: Graph) -> None:
             node.target = _RESHAPES.get(name_of(node), node.target)
         elif is_tensor(node):
             written = graph.is_written(node)
-            users = [u for u in node.users if written or _sees_strides(u) or graph.is_alias(u, node)]
+            users = [
+                u for u in node.users if written or _sees_strides(u) or graph.is_alias(u, node)
+            ]
             restored = graph.add(node.next, steps.in_order, node, _order(value(node)), like=node)
             for user in users:
                 user.replace_input_with(node, restored)

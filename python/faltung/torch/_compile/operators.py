@@ -96,7 +96,9 @@ def _run_pass(name: str, operation: int, settings: Any, call: _Call, **tensors: 
     _run(name, operation, settings, arguments)
 
 
-def _forward(settings: Any, call: _Call, operands: Sequence[Any], out: Tensor, moments: Any) -> None:
+def _forward(
+    settings: Any, call: _Call, operands: Sequence[Any], out: Tensor, moments: Any
+) -> None:
     x, w, bias, addend, scale, activation_weight = operands
     _run_pass(
         "conv",
@@ -145,7 +147,9 @@ def _input_grad(dy: Tensor, w: Tensor, shape: Sequence[int], call: str) -> Tenso
     return dx
 
 
-def _fake_weight_grad(x: Tensor, dy: Tensor, shape: Any, strides: Any, dtype: Any, call: str) -> Tensor:
+def _fake_weight_grad(
+    x: Tensor, dy: Tensor, shape: Any, strides: Any, dtype: Any, call: str
+) -> Tensor:
     return x.new_empty_strided(shape, strides, dtype=dtype)
 
 
@@ -215,6 +219,8 @@ _define(
     _weight_grad,
     _fake_weight_grad,
 )
-_define("fused_conv_bias_grad", "(Tensor dy, ScalarType dtype) -> Tensor", _bias_grad, _fake_bias_grad)
+_define(
+    "fused_conv_bias_grad", "(Tensor dy, ScalarType dtype) -> Tensor", _bias_grad, _fake_bias_grad
+)
 _define("norm_into", f"({_INTO}, {_NORM}) -> ()", _norm_into, _nothing)
 _define("joined", "(Tensor[] tensors) -> Tensor", _joined, _joined)

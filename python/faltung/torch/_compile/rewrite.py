@@ -60,7 +60,10 @@ def with_our_pass(settings: dict[str, Any]) -> dict[str, Any]:
     passes = _Passes(theirs if isinstance(theirs, list | tuple) else [theirs])
     name = "unsafe_marked_cacheable_functions"
     cacheable = {f"{step.__module__}.{step.__name__}": _digest() for step in steps.ALL}
-    ours = {"pre_grad_custom_pass": passes, name: settings.get(name, getattr(config, name)) | cacheable}
+    ours = {
+        "pre_grad_custom_pass": passes,
+        name: settings.get(name, getattr(config, name)) | cacheable,
+    }
     if hasattr(config, "pre_grad_pass_timing"):  # the caches are to see the rewritten graph
         ours["pre_grad_pass_timing"] = "early"
     return settings | ours

@@ -31,7 +31,9 @@ def _before_activation(dy: Tensor, y: Tensor, activation: str | None, slope: flo
     return _aten.leaky_relu_backward(dy, y, slope, True) if activation else dy
 
 
-def laid_out(x: Tensor, dtype: torch.dtype | None, channels_last: bool | None, copy: bool) -> Tensor:
+def laid_out(
+    x: Tensor, dtype: torch.dtype | None, channels_last: bool | None, copy: bool
+) -> Tensor:
     x = x.to(dtype or x.dtype, copy=copy)
     return x if channels_last is None else in_layout(x, channels_last)
 
@@ -45,7 +47,9 @@ def in_order(x: Tensor, order: Sequence[int]) -> Tensor:
     return copy.permute(*map(order.index, axes))
 
 
-def _buffer(like: Tensor, shape: Sequence[int], dtype: torch.dtype, last: bool, place: Place) -> Any:
+def _buffer(
+    like: Tensor, shape: Sequence[int], dtype: torch.dtype, last: bool, place: Place
+) -> Any:
     shape = list(shape)
     shape[place[0]] = place[3]
     return empty(like, shape, dtype, last)
@@ -79,7 +83,9 @@ def conv(
         if into is None:
             shape = describe_result(call, x.shape, w.shape)[0]
             into = _buffer(x, shape, dtype, keywords["channels_last"], place)
-        _ops.fused_conv_into(into, place, x, w.to(dtype), bias, addend, scale, activation_weight, call)
+        _ops.fused_conv_into(
+            into, place, x, w.to(dtype), bias, addend, scale, activation_weight, call
+        )
         return into
     results = _Conv.apply(x, w, bias, addend, scale, activation_weight, call, bias_cancels)
     return results if len(results) > 1 else results[0]
@@ -138,13 +144,17 @@ def fold(
     def joined(tensors: Sequence[Any], default: float = 0) -> Any:
         if tensors[0] is None:
             return default
-        whole = _ops.joined([each.detach() for each in tensors]) if tensors[1:] else tensors[0].detach()
+        whole = (
+            _ops.joined([each.detach() for each in tensors]) if tensors[1:] else tensors[0].detach()
+        )
         return whole.to(torch.float64 if double else torch.float32)
 
     scale = joined(weights, 1) * torch.rsqrt(joined(variances) + epsilon)
     shift = (joined(conv_biases) - joined(means)) * scale + joined(biases)
     sizes = [len(each) for each in means]
-    return [each for pair in zip(scale.split(sizes), shift.split(sizes), strict=True) for each in pair]
+    return [
+        each for pair in zip(scale.split(sizes), shift.split(sizes), strict=True) for each in pair
+    ]
 
 
 # ---- Norms ----
@@ -211,7 +221,9 @@ class _ResidualNorm(torch.autograd.Function):
         wanted = [for_x, for_weight, for_bias, False, False]
         operands = x, ctx.kind, weight, bias, None, None, statistics, None, None
         found = _ops.norm_backward(dy, *operands, *ctx.options[:2], None, 0.0, wanted)
-        dx, dweight, dbias = (each if w else None for each, w in zip(found[:3], wanted, strict=False))
+        dx, dweight, dbias = (
+            each if w else None for each, w in zip(found[:3], wanted, strict=False)
+        )
         return dx, None, dweight, dbias, dy if for_addend else None, *[None] * 5
 
 

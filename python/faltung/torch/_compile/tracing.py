@@ -22,4 +22,6 @@ def avoid_graph_breaks() -> None:
     """
     for name, outcome in ("method___eq__", False), ("method___ne__", True):
         if not hasattr(TensorVariable, name):
-            setattr(TensorVariable, name, functools.partialmethod(_compare_with_text, outcome=outcome))
+            setattr(
+                TensorVariable, name, functools.partialmethod(_compare_with_text, outcome=outcome)
+            )

@@ -22,6 +22,13 @@ FITTED(UNALIGNED_STORES, 1.5);   /* a further factor for unaligned rows, in the 
 
 FITTED(PACK_TRAFFIC, 4); /* packing takes as long as moving the packed bytes this often */
 
+FITTED(PIPELINE_LOSS, 0.07); /* less than OVERLAP_LOSS, since it is charged at several levels */
+
+static double pipelined(double a, double b)
+{
+    return overlapped_with_loss(a, b, PIPELINE_LOSS);
+}
+
 /* A stage takes as long as the busiest of the tensor cores, shared memory and its loading. */
 static double stage_cycles(const Forward *pass, const ForwardConfig *config,
                            const ForwardTiling *tiling)
@@ -37,15 +44,15 @@ static double stage_cycles(const Forward *pass, const ForwardConfig *config,
     const double shared = mmas * (operand_bytes(WGMMA_M) + operand_bytes(tiling->n)) + fetched +
                           2.0 * (double)transposed;
     const double multiplying =
-        overlapped(mmas * wgmma_cycles(tiling->n), shared / SHARED_BYTES_PER_CYCLE);
+        pipelined(mmas * wgmma_cycles(tiling->n), shared / SHARED_BYTES_PER_CYCLE);
 
     const int ahead = (tiling->boxes && config->resident ? tiling->boxes : tiling->stages) - 1;
     const double weights = config->resident ? 0 : tiling->weight_bytes / L2_BYTES_PER_CYCLE;
     const double fetching =
-        overlapped(tiling->copies * fetch_cycles(&tiling->box) + weights, FETCH_CYCLES / ahead);
+        pipelined(tiling->copies * fetch_cycles(&tiling->box) + weights, FETCH_CYCLES / ahead);
     const double transposing =
         (double)transposed / (TRANSPOSERS * SCRATCH_BYTES) * TRANSPOSE_CYCLES;
-    return overlapped(multiplying, overlapped(fetching, transposing)) + STAGE_CYCLES;
+    return pipelined(multiplying, pipelined(fetching, transposing)) + STAGE_CYCLES;
 }
 
 /* What L2 takes to accept one plane of a tile. */
@@ -78,10 +85,10 @@ double fal_halo_forward_seconds(const Forward *pass, const Chip *chip, const For
             (vector_cycles * (pass->output_width < VECTOR ? UNALIGNED_STORES : 1) +
              pass->moments * config->consumers * MOMENTS_VECTOR_CYCLES);
     const double work =
-        overlapped(working, (double)tiling->slab * store_cycles(pass, config)) + TILE_CYCLES;
+        pipelined(working, (double)tiling->slab * store_cycles(pass, config)) + TILE_CYCLES;
     const double computing =
         (double)ceil_div(tiling->work_tiles, tiling->grid) * work / chip->clock;
     const double packing =
         chip->launch_seconds + PACK_TRAFFIC * (double)tiling->packed / chip->bandwidth;
-    return packing + chip->launch_seconds + overlapped(computing, pass->bytes / chip->bandwidth);
+    return packing + chip->launch_seconds + pipelined(computing, pass->bytes / chip->bandwidth);
 }

@@ -16,8 +16,9 @@ FITTED(BLOCK_SECONDS, 2.2e-6);   /* for a block to start, and to reduce or get i
 FITTED(CLUSTER_SECONDS, 1.2e-6); /* for the blocks of a cluster to exchange their totals */
 FITTED(BATCH_SECONDS, 0.85e-6);  /* a round trip to memory, and the work on 4 items */
 FITTED(CACHE_SHARE, 0.4);        /* of L2, that keeps what the first sweep has read */
+FITTED(APART_SHARE, 0.25);       /* of that, if the second sweep is a launch of its own */
 FITTED(NARROW_BYTES, 32);        /* the cost of starting a piece of a pixel or of a row */
-FITTED(ROW_BYTES, 100);          /* the same for a row of pixels that ends */
+FITTED(ROW_BYTES, 150);          /* the same for the ends of a ragged row */
 FITTED(FUSED_SLOWDOWN, 1.06);    /* of blocks that stay, over short ones in the order of memory */
 FITTED(EXPOSED_SHARE, 0.4);      /* of the start of a later wave, that other blocks don't hide */
 FITTED(CLUSTER_FILL, 0.9);       /* the share of the GPU that large clusters can occupy */
@@ -107,7 +108,7 @@ static double step_seconds(const Sweeps *at, const Step *step, double bytes)
                          access->vector * fal_norm_bytes(access, TENSOR_X, TENSOR_X);
     const double row = (double)access->params.sizes[0] * fal_norm_bytes(access, TENSOR_X, TENSOR_X);
     const double waste = (in_pieces ? (fmax(piece, SECTOR_BYTES) + NARROW_BYTES) / piece : 1) +
-                         (access->across ? 0 : ROW_BYTES / row);
+                         (access->ragged ? ROW_BYTES / row : 0);
     const double memory = norm_elements(access) * bytes * waste * (cluster ? FUSED_SLOWDOWN : 1) /
                           at->chip->bandwidth;
 
@@ -128,7 +129,8 @@ static double step_seconds(const Sweeps *at, const Step *step, double bytes)
  * `elements` lie between the two. */
 static double missed_bytes(const Sweeps *at, double elements, int bytes)
 {
-    const double kept = CACHE_SHARE * at->chip->cache_bytes;
+    const double kept =
+        CACHE_SHARE * (at->schedule->cluster ? 1 : APART_SHARE) * at->chip->cache_bytes;
     return bytes * fmax(0, 1 - kept / (elements * bytes));
 }
 
