@@ -19,7 +19,7 @@ FITTED(CACHE_SHARE, 0.4);        /* of L2, that keeps what the first sweep has r
 FITTED(APART_SHARE, 0.25);       /* of that, if the second sweep is a launch of its own */
 FITTED(NARROW_BYTES, 32);        /* the cost of starting a piece of a pixel or of a row */
 FITTED(ROW_BYTES, 150);          /* the same for the ends of a ragged row */
-FITTED(FUSED_SLOWDOWN, 1.06);    /* of blocks that stay, over short ones in the order of memory */
+FITTED(FUSED_SLOWDOWN, 1.08);    /* of blocks that stay, over short ones in the order of memory */
 FITTED(EXPOSED_SHARE, 0.4);      /* of the start of a later wave, that other blocks don't hide */
 FITTED(CLUSTER_FILL, 0.9);       /* the share of the GPU that large clusters can occupy */
 
