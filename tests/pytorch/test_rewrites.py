@@ -167,7 +167,9 @@ def test_a_bias_keeps_its_gradient_where_the_norm_does_not_cancel_it():
 @pytest.mark.parametrize("trains", [False, True])
 def test_activations_are_taken_in_training_only_if_the_result_gives_their_derivative(trains):
     def how(m, x):
-        y = F.leaky_relu(m.conv(x) + x, 0.1)
+        y = m.conv(x)
+        y += x
+        F.leaky_relu(y, 0.1, inplace=True)
         return F.leaky_relu(m.conv(F.gelu(m.up(y))), -0.5)
 
     up = nn.ConvTranspose2d(4, 4, 3, 2, 1, output_padding=1, groups=2)

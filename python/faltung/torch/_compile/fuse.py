@@ -281,15 +281,14 @@ def _fold_frozen_norms(graph: Graph) -> None:
                 each < start and isinstance(value(each).numel(), int) for each in tensors if each
             )
             kinds = tuple(each and (value(each).dtype, value(each).device) for each in tensors)
-            key = (kinds, conv.kwargs["frozen"][4]) if early else conv  # type: ignore[index]
+            key = (kinds, conv.kwargs["dtype"], conv.kwargs["frozen"][4]) if early else conv  # type: ignore[index]
             groups.setdefault(key, []).append(conv)
     for key, convs in groups.items():
         place = key if isinstance(key, Node) else start
         columns = [list(column) for column in zip(*map(_frozen_operands, convs), strict=True)]
         epsilon = convs[0].kwargs["frozen"][4]  # type: ignore[index]
-        folded = graph.add(
-            place, steps.fold, *columns, epsilon, convs[0].kwargs["dtype"] is torch.float64
-        )
+        double = convs[0].kwargs["dtype"] is torch.float64
+        folded = graph.add(place, steps.fold, *columns, epsilon=epsilon, double=double)
         for index, conv in enumerate(convs):
             scale, bias = (graph.add(conv, operator.getitem, folded, 2 * index + i) for i in (0, 1))
             rest = {name: each for name, each in conv.kwargs.items() if name != "frozen"}

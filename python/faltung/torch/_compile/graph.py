@@ -23,6 +23,8 @@ from torch.utils._pytree import tree_leaves
 
 from . import steps
 
+CONV = torch.ops.faltung.conv.default
+
 # Their functions depend on no state that a graph changes, but for the modes, and write only where
 # their names or arguments say so.
 _KNOWN_MODULES = {

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from .._layout import is_channels_last
 from . import steps
-from .graph import Graph, is_foreign, is_tensor, name_of, value
+from .graph import CONV, Graph, is_foreign, is_tensor, name_of, value
 
 # With fewer, transposing the input and the output costs more than channels last gains.
 _LEAST_CONVOLUTIONS = 3
@@ -70,11 +70,7 @@ def _sees_strides(node: Node) -> bool:
     name = name_of(node)
     if name == "view":  # of another type
         return bool(node.kwargs) or value(node).dtype != value(node.args[0]).dtype
-    return node.op == "output" or name in _SEE_STRIDES or (is_foreign(node) and not _is_conv(node))
-
-
-def _is_conv(node: Node) -> bool:
-    return getattr(node.target, "_name", None) == "faltung::conv"
+    return node.op == "output" or name in _SEE_STRIDES or (is_foreign(node) and node.target is not CONV)
 
 
 def pinned_storages(graph: Graph) -> set[object]:

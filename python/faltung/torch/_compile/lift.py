@@ -13,6 +13,7 @@ from .._binding import DeviceError
 from .._layer import Layer
 from . import steps
 from .graph import (
+    CONV,
     Graph,
     UnsupportedGraphError,
     bound,
@@ -22,7 +23,6 @@ from .graph import (
     value,
 )
 
-CONV = torch.ops.faltung.conv.default
 HALVES = torch.float16, torch.bfloat16
 
 _KINDS = {F.batch_norm: "batch", F.instance_norm: "instance", F.group_norm: "group"}

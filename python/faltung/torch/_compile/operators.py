@@ -183,9 +183,20 @@ def _norm_into(buffer: Tensor, place: Place, *args: Any) -> None:
     _run("norm", _C.NORM, settings_for(buffer), arguments)
 
 
-def _joined(tensors: list[Tensor]) -> Tensor:
-    """PyTorch's cat takes one launch for many tensors, where Inductor's takes one for each."""
-    return torch.cat(tensors)
+def _fold(
+    tensors: list[Tensor], given: Sequence[bool], epsilon: float, double: bool
+) -> tuple[Tensor, Tensor]:
+    """A few of PyTorch's kernels serve all layers, where Inductor would launch one for each."""
+    with torch._C._DisableAutocast():  # its cat refuses the other 16-bit type
+        table = torch.cat(tensors).to(torch.float64 if double else torch.float32)
+    rows = iter(table.view(sum(given), -1).unbind())
+    mean, variance, weight, bias, conv_bias = (next(rows) if each else None for each in given)
+    assert mean is not None
+    assert variance is not None
+    scale = (variance + epsilon).rsqrt_()
+    scale = scale if weight is None else scale.mul_(weight)
+    shift = (-mean if conv_bias is None else conv_bias - mean).mul_(scale)
+    return scale, shift if bias is None else shift.add_(bias)
 
 
 def _nothing(*_: Any) -> None:
@@ -223,4 +234,9 @@ _define(
     "fused_conv_bias_grad", "(Tensor dy, ScalarType dtype) -> Tensor", _bias_grad, _fake_bias_grad
 )
 _define("norm_into", f"({_INTO}, {_NORM}) -> ()", _norm_into, _nothing)
-_define("joined", "(Tensor[] tensors) -> Tensor", _joined, _joined)
+_define(
+    "fold_batch_norms",
+    "(Tensor[] tensors, bool[] given, float epsilon, bool double) -> (Tensor scale, Tensor shift)",
+    _fold,
+    _fold,
+)

@@ -12,12 +12,12 @@ from torch._inductor import config
 
 from .. import _record
 from . import buffers, fuse, layout, lift, simplify, steps
-from .graph import Graph, UnsupportedGraphError
+from .graph import CONV, Graph, UnsupportedGraphError
 
 
 def rewrite(nodes: fx.Graph) -> list[str]:
     """Changes a graph of Dynamo's in place. Returns what was fused, and what was not and why."""
-    if not any(node.target is lift.CONV for node in nodes.nodes):
+    if not any(node.target is CONV for node in nodes.nodes):
         return []
     try:
         graph = Graph(nodes)

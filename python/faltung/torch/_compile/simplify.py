@@ -9,7 +9,7 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Node, map_arg
 
 from . import layout
-from .graph import Graph, arguments, bound, changes_modes, is_tensor, name_of, same_sizes, value
+from .graph import CONV, Graph, arguments, bound, changes_modes, is_tensor, name_of, same_sizes, value
 
 CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16"}
 
@@ -94,7 +94,8 @@ def _make_functional(graph: Graph) -> None:
         read_later = (
             places[user] > here for each in earlier if each is not target for user in each.users
         )
-        if not name_of(earlier[0]) or places[earlier[0]] < modes_since or any(read_later):
+        is_new = name_of(earlier[0]) or earlier[0].target is CONV
+        if not is_new or places[earlier[0]] < modes_since or any(read_later):
             continue
 
         later, new_key = aliases[key][len(earlier) :], object()

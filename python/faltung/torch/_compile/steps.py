@@ -130,31 +130,16 @@ def _wide(narrow: Tensor, dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype is torch.float32 and narrow.element_size() == 2 else narrow.dtype
 
 
-def fold(
-    means: Sequence[Any],
-    variances: Sequence[Any],
-    weights: Sequence[Any],
-    biases: Sequence[Any],
-    conv_biases: Sequence[Any],
-    epsilon: float,
-    double: bool,
-) -> list[Tensor]:
-    """The scale and then the bias of each convolution that is followed by a frozen batch norm."""
+def fold(*columns: Sequence[Any], epsilon: float, double: bool) -> list[Tensor]:
+    """The scale and then the bias of each convolution that is followed by a frozen batch norm.
 
-    def joined(tensors: Sequence[Any], default: float = 0) -> Any:
-        if tensors[0] is None:
-            return default
-        whole = (
-            _ops.joined([each.detach() for each in tensors]) if tensors[1:] else tensors[0].detach()
-        )
-        return whole.to(torch.float64 if double else torch.float32)
-
-    scale = joined(weights, 1) * torch.rsqrt(joined(variances) + epsilon)
-    shift = (joined(conv_biases) - joined(means)) * scale + joined(biases)
-    sizes = [len(each) for each in means]
-    return [
-        each for pair in zip(scale.split(sizes), shift.split(sizes), strict=True) for each in pair
-    ]
+    The columns are the means, the variances, the weights, the biases, and the convolutions' biases.
+    """
+    given = [column[0] is not None for column in columns]
+    tensors = [each.detach() for column in columns for each in column if each is not None]
+    scale, shift = _ops.fold_batch_norms(tensors, given, epsilon, double)
+    sizes = [len(each) for each in columns[0]]
+    return [each for pair in zip(scale.split(sizes), shift.split(sizes), strict=True) for each in pair]
 
 
 # ---- Norms ----
