@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
-from faltung.torch import _record, convert
+from faltung.torch import _record, compare, convert
 from faltung.torch._compile import rewrite as rewriting
 from faltung.torch._compile.rewrite import rewrite
 
@@ -304,6 +304,16 @@ def test_other_upsampling_stays():
     assert "upsampling +" not in check(Net(how, conv=conv()))
 
 
+def test_linear_upsampling_gets_its_gradient_from_a_convolution():
+    def how(m, x):
+        options = [{"scale_factor": 2}, {"size": (3, 8, 10)}, {"size": 6, "align_corners": True}]
+        y = m.conv(x)
+        resized = [F.interpolate(y, mode="trilinear", **each) for each in options]
+        return *resized, F.interpolate(y[:, :, 0, 0, :1], scale_factor=2, mode="linear")
+
+    assert "3 x linear upsampling" in check(Net(how, conv=conv(3)), VOLUME)
+
+
 def u_shaped(m, x):
     skip = F.leaky_relu(m.norm(m.first(x)))
     low = m.up(m.down(skip))
@@ -325,7 +335,7 @@ def unet():
 def test_the_pieces_of_a_concatenation_are_written_into_one_buffer(trains):
     shapes = [(3, 4, 6, 8)] + [(5, 4, 14, 10)] * (not trains)
     report = check(unet(), *shapes, trains=trains, dynamic=not trains)
-    assert report.count("+ cat") == (0 if trains else 2)
+    assert ("leaky_relu + cat" in report) == ("convolution + cat" in report) != trains
 
 
 def test_cached_frames_share_a_buffer_with_the_new_ones():
@@ -402,6 +412,16 @@ def test_a_float32_norm_is_narrowed_only_for_convolutions():
     for a, b in zip(tree_leaves(found), tree_leaves(expected), strict=True):
         assert a.dtype == b.dtype
         assert (a - b).norm() <= 0.02 * b.norm()
+
+
+def test_compare_tells_what_is_fused_and_leaves_the_model_as_it_was(capsys):
+    model = chain(conv(), nn.BatchNorm2d(4), nn.ReLU(), conv(), nn.GELU())
+    before = copy.deepcopy(model.state_dict())
+    comparison = compare(torch.compile(model), torch.randn(IMAGE))
+    assert [layer.name for layer in comparison.layers] == ["layers.0", "layers.3"]
+    assert "1 x batch norm by given moments + relu" in comparison.fusions
+    assert "does not take gelu: its gradient needs" in capsys.readouterr().out
+    assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
 # ---- Through Inductor ----

@@ -42,6 +42,7 @@ class LayerComparison:
 class Comparison:
     layers: tuple[LayerComparison, ...]
     unused: tuple[str, ...]  # convolution modules that made no call
+    fusions: tuple[str, ...] = ()  # of a compiled model: what is fused, and what is not and why
 
     def __str__(self) -> str:
         rows = [("layer", "input", "PyTorch ms", "Faltung ms", "speed-up", "PyTorch error", "ours")]
@@ -68,6 +69,8 @@ class Comparison:
         ]
         lines += ["", "Faster with fast_transforms=True:", *gains] if gains else []
         lines += ["", "Never reached Faltung:", *missed] if missed else []
+        fusions = [f"  {line}" for line in self.fusions]
+        lines += ["", "Under torch.compile:", *fusions] if fusions else []
         return "\n".join(lines)
 
 
@@ -85,7 +88,8 @@ def compare(
     step would need, unless the call is under torch.no_grad().
 
     Args:
-        model: A module, or any callable that uses some, such as `vae.decode`.
+        model: A module, or any callable that uses some, such as `vae.decode`. If it is a module
+            from torch.compile, it runs a second time, to tell what is fused.
         example_input: The model's argument, a tuple of them, or a dict of keyword arguments.
         fast_transforms: As for `convert`.
     """
@@ -93,19 +97,29 @@ def compare(
         raise TypeError(f"model is a {type(model).__name__}; it must be a module or a function")
     args = example_input if isinstance(example_input, tuple) else (example_input,)
     args, kwargs = ((), example_input) if isinstance(example_input, dict) else (args, {})
+    original = getattr(model, "_orig_mod", model)
+    model, compiled, fusions = original, original is not model, []
     recorder = _Recorder(model, bool(fast_transforms))
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with torch.random.fork_rng(devices=gpus), _enable.disabled():
         with recorder.following(), recorder:
             model(*args, **kwargs)
         layers = tuple(_measure(call) for call in recorder.calls.values())
+        if compiled:
+            from ._compile.rewrite import report  # it loads the compiler
+
+            try:
+                fusions = report(model, args, kwargs, bool(fast_transforms))
+            finally:
+                recorder.restore_buffers()
     called = {layer.name for layer in layers}
     unused = [
         name
         for module, name in recorder.names.items()
         if isinstance(module, nn.modules.conv._ConvNd) and not isinstance(module, FaltungLayer)
     ]
-    comparison = Comparison(layers, tuple(name for name in unused if name not in called))
+    unused = [name for name in unused if name not in called]
+    comparison = Comparison(layers, tuple(unused), tuple(fusions))
     print(comparison)
     return comparison
 
@@ -151,8 +165,11 @@ class _Recorder(TorchFunctionMode):
             with hook, _record.listening(self._hear):
                 yield
         finally:
-            for buffer, saved in self._buffers.items():
-                buffer.detach().copy_(saved)
+            self.restore_buffers()
+
+    def restore_buffers(self) -> None:
+        for buffer, saved in self._buffers.items():
+            buffer.detach().copy_(saved)
 
     def _meet(self, module: nn.Module, _: Any) -> None:
         if module in self.names or threading.get_ident() != self._thread:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import is_concrete_int, statically_known_true
+from torch.utils._pytree import tree_leaves
 
 from ... import _shapes
 from . import layout, steps
@@ -27,7 +28,7 @@ from .graph import (
     same_sizes,
     value,
 )
-from .lift import HALVES, fits_beside, is_frozen
+from .lift import HALVES, fits_beside, is_frozen, upsampling_factors
 from .simplify import CASTS
 
 Keywords = dict[str, Any]
@@ -144,24 +145,13 @@ def _upsampling(conv: Node, resize: Node) -> tuple[str, Keywords] | None:
     if not given or given["mode"] not in ("nearest", "nearest-exact"):
         return None
     layer: Keywords = conv.kwargs
-    small, large = value(given["input"]).shape[2:], value(resize).shape[2:]
-    if given["scale_factor"] is None:
-        factors = [
-            next((n for n in (1, 2) if statically_known_true(n * a == b)), 0)
-            for a, b in zip(small, large, strict=True)
-        ]
-    else:
-        factors = _shapes.per_axis("scale_factor", given["scale_factor"], len(small))
-    if not all(factor in (1, 2) for factor in factors) or not value(resize).is_floating_point():
+    factors = upsampling_factors(resize)
+    if not factors:
         raise _RefusedError("upsampling", "its factor is not 2")
-    steps_ = [
-        n
-        for name in ("stride", "dilation")
-        for n in _shapes.per_axis(name, layer[name], len(small))
-    ]
-    if layer["transposed"] or layer["padding_mode"] != "zeros" or max(steps_) > 1:
+    spacings = tree_leaves([layer["stride"], layer["dilation"]])
+    if layer["transposed"] or layer["padding_mode"] != "zeros" or max(spacings) > 1:
         raise _RefusedError("upsampling", "the layer has a stride, a dilation or a padding mode")
-    return "upsampling", {"x": given["input"], "upsample": [int(each) for each in factors]}
+    return "upsampling", {"x": given["input"], "upsample": factors}
 
 
 # ---- After a call: each of these gives a name and the new keywords, or None ----

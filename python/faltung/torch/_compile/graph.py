@@ -117,9 +117,7 @@ def written_by(node: Node) -> list[Node]:
         return []
     given = bound(node)
     operands: Any = given.get("out")
-    if name.strip("_") in _IN_PLACE_OPERATORS or given.get("inplace"):
-        operands = node.args[:1] or node.all_input_nodes
-    elif name.endswith("_") and not name.endswith("__"):
+    if name.strip("_") in _IN_PLACE_OPERATORS or given.get("inplace") or (name.endswith("_") and not name.endswith("__")):
         operands = node.args[:1] or node.all_input_nodes
     elif _is_norm(name) and "running_mean" in given and "input" in given:
         updates = given.get("training", given.get("use_input_stats", True))
@@ -182,7 +180,7 @@ class Graph:
         self.storages = {node: _storages(node) for node in nodes.nodes}
         self.written: set[object] = set()  # the storages that some node may change
         self.changed: set[Node] = set()  # their strides may differ from those of their values
-        self.notes: list[str] = []  # what was not fused, and why
+        self.notes: list[str] = []  # for the report, such as what was not fused and why
         self.find_writes()
 
     def __iter__(self) -> Iterator[Node]:

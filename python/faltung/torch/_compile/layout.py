@@ -29,8 +29,8 @@ _RESHAPES = {"view": "reshape", "view_as": "reshape_as"}
 def choose(graph: Graph) -> None:
     """A norm that no convolution reads keeps the layout that its input turns out to have."""
     convs = graph.calls(steps.conv)
-    for conv in convs:
-        whole = len(convs) >= _LEAST_CONVOLUTIONS
+    whole = len(convs) >= _LEAST_CONVOLUTIONS
+    for conv in convs + graph.calls(steps.linear_upsampling):
         conv.update_kwarg("channels_last", whole or is_channels_last(value(conv)))
     for norm in graph.calls(steps.norm):
         readers = [user for user in norm.users if user.target is steps.conv]
@@ -70,7 +70,11 @@ def _sees_strides(node: Node) -> bool:
     name = name_of(node)
     if name == "view":  # of another type
         return bool(node.kwargs) or value(node).dtype != value(node.args[0]).dtype
-    return node.op == "output" or name in _SEE_STRIDES or (is_foreign(node) and node.target is not CONV)
+    return (
+        node.op == "output"
+        or name in _SEE_STRIDES
+        or (is_foreign(node) and node.target is not CONV)
+    )
 
 
 def pinned_storages(graph: Graph) -> set[object]:

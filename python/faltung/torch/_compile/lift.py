@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ... import _shapes
 from .. import _kernel
@@ -47,6 +48,9 @@ def lift(graph: Graph) -> None:
     for node in graph.calls(*_KINDS):
         if value(node).device in devices:
             _lift_norm(graph, node)
+    for node in graph.calls(F.interpolate):
+        if value(node).device in devices:
+            _lift_linear_upsampling(graph, node)
 
 
 def fits_beside(operand: Node | None, *dtypes: torch.dtype) -> bool:
@@ -105,6 +109,30 @@ def _lift_norm(graph: Graph, node: Node) -> None:
     operands = {"x": x, "weight": given["weight"], "bias": given["bias"]}
     lifted = graph.add(node, steps.norm, like=node, **operands, dtype=value(node).dtype, **keywords)
     graph.replace(node, lifted)
+
+
+def upsampling_factors(resize: Node) -> list[int] | None:
+    """Those of a call of F.interpolate, if each is 1 or 2."""
+    given = bound(resize)
+    small, large = value(given["input"]).shape[2:], value(resize).shape[2:]
+    if given["scale_factor"] is None:
+        factors = [
+            next((n for n in (1, 2) if statically_known_true(n * a == b)), 0)
+            for a, b in zip(small, large, strict=True)
+        ]
+    else:
+        factors = _shapes.per_axis("scale_factor", given["scale_factor"], len(small))
+    fits = all(factor in (1, 2) for factor in factors) and is_plain_image(resize)
+    return [int(factor) for factor in factors] if fits else None
+
+
+def _lift_linear_upsampling(graph: Graph, node: Node) -> None:
+    given, factors = bound(node), upsampling_factors(node)
+    plain = given["mode"].endswith("linear") and not (given["align_corners"] or given["antialias"])
+    if plain and factors and value(node).requires_grad:
+        operands = given["input"], given["mode"], factors
+        graph.replace(node, graph.add(node, steps.linear_upsampling, *operands, like=node))
+        graph.notes.append("linear upsampling gets its gradient from a convolution")
 
 
 def is_frozen(node: Node) -> bool:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import fx
 from torch._inductor import config
 
 from .. import _record
+from .._intercept import intercepting
 from . import buffers, fuse, layout, lift, simplify, steps
 from .graph import CONV, Graph, UnsupportedGraphError
 
@@ -34,6 +36,25 @@ def rewrite(nodes: fx.Graph) -> list[str]:
     layout.lay_out_operands(graph)
     layout.restore_strides(graph)
     return [f"{count} x {line}" for line, count in lines.items()]
+
+
+def report(model: Callable[..., Any], args: Any, kwargs: Any, fast_transforms: bool) -> list[str]:
+    """The lines of `rewrite` for the model as if converted. It runs once, without Inductor."""
+    lines: list[str] = []
+
+    def backend(module: fx.GraphModule, _: Any) -> Any:
+        lines.extend(rewrite(module.graph))
+        module.recompile()
+        return module.forward
+
+    def call() -> None:
+        intercepting(fast_transforms, model, args, kwargs)
+
+    try:
+        torch.compile(call, backend=backend, dynamic=False)()
+    finally:
+        torch._C._dynamo.eval_frame.reset_code(call.__code__)  # or it would reach Dynamo's limit
+    return lines
 
 
 class _Passes:

@@ -9,7 +9,17 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx import Node, map_arg
 
 from . import layout
-from .graph import CONV, Graph, arguments, bound, changes_modes, is_tensor, name_of, same_sizes, value
+from .graph import (
+    CONV,
+    Graph,
+    arguments,
+    bound,
+    changes_modes,
+    is_tensor,
+    name_of,
+    same_sizes,
+    value,
+)
 
 CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16"}
 

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from .._layer import Layer
 from .._layout import in_layout
 from .._norm.description import has_channels_innermost
 from . import operators
@@ -139,7 +141,34 @@ def fold(*columns: Sequence[Any], epsilon: float, double: bool) -> list[Tensor]:
     tensors = [each.detach() for column in columns for each in column if each is not None]
     scale, shift = _ops.fold_batch_norms(tensors, given, epsilon, double)
     sizes = [len(each) for each in columns[0]]
-    return [each for pair in zip(scale.split(sizes), shift.split(sizes), strict=True) for each in pair]
+    return [
+        each for pair in zip(scale.split(sizes), shift.split(sizes), strict=True) for each in pair
+    ]
+
+
+def linear_upsampling(x: Tensor, mode: str, factors: Sequence[int], channels_last: bool) -> Any:
+    """F.interpolate by 1 or 2, whose gradient Inductor would scatter with atomic additions."""
+    return _LinearUpsampling.apply(x, mode, factors, channels_last)
+
+
+class _LinearUpsampling(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, mode: str, factors: Sequence[int], last: bool) -> Any:
+        ctx.factors, ctx.last = factors, last
+        return F.interpolate(x, scale_factor=[float(each) for each in factors], mode=mode)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        """It is a depthwise convolution with a stride, and the taps 1/4, 3/4, 3/4, 1/4."""
+        w = dy.new_ones(dy.shape[1], 1)
+        taps = 1 - (torch.arange(4, dtype=dy.dtype, device=dy.device) - 1.5).abs() / 2
+        for factor in ctx.factors:
+            w = w[..., None] * (taps if factor == 2 else 1)
+        layer = Layer(ctx.factors, "", [n - 1 for n in ctx.factors], [1], [0], len(w), False)
+        keywords = layer.keywords(len(ctx.factors)) | {"padding_mode": "replicate"}
+        x = in_layout(dy, ctx.last)
+        dx = conv(x=x, w=w, bias=None, dtype=dy.dtype, channels_last=ctx.last, **keywords)
+        return dx, None, None, None
 
 
 # ---- Norms ----
@@ -232,4 +261,4 @@ def copy_into(x: Tensor, into: Tensor, place: Place, channels_last: bool) -> Ten
     return into
 
 
-ALL = conv, norm, fold, copy_into, part, laid_out, in_order
+ALL = conv, linear_upsampling, norm, fold, copy_into, part, laid_out, in_order
