@@ -70,9 +70,10 @@ def check(model, *shapes, trains=True, dynamic=False):
     lines = []
 
     def backend(module, inputs):
-        lines.extend(rewrite(module.graph))
-        module.graph.lint()
-        module.recompile()
+        for each in reversed(list(module.modules())):  # as Inductor does
+            lines.extend(rewrite(each.graph))
+            each.graph.lint()
+            each.recompile()
         return aot_eager(module, inputs)
 
     theirs = model.double()
@@ -372,11 +373,14 @@ def test_a_channels_last_model_keeps_its_strides():
     assert "channels last" in check(resnet().to(memory_format=torch.channels_last))
 
 
-def test_a_checkpoint_is_left_whole():
+def test_a_checkpoint_is_rewritten_on_its_own():
     def how(m, x):
         return m.conv(checkpoint(m.block, m.conv(m.conv(x)).relu(), use_reentrant=False))
 
-    assert "convolution + relu" in check(Net(how, conv=conv(), block=chain(conv(), nn.GELU())))
+    block = chain(conv(), nn.GroupNorm(2, 4), nn.GELU())
+    report = check(Net(how, conv=conv(), block=block))
+    assert "convolution + relu" in report
+    assert "group norm by given moments + gelu" in report
 
 
 def test_dynamic_shapes_need_one_graph():

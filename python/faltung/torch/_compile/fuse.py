@@ -224,8 +224,6 @@ def _residual(node: Node, add: Node) -> tuple[str, Keywords] | None:
         raise _RefusedError("a sum", "it broadcasts")
     if value(other).dtype != value(node).dtype:
         raise _RefusedError("a residual", "that has another type")
-    if node.target is steps.conv and "frozen" in node.kwargs and value(add).requires_grad:
-        raise _RefusedError("a residual", "only that has a gradient")
     return "a residual", {"addend": other}
 
 
@@ -247,9 +245,9 @@ def _activation(node: Node, user: Node) -> tuple[str, Keywords] | None:
     if not is_constant(slope) or not fits_beside(weight, value(node).dtype):
         raise _RefusedError(name, "its slope is dynamic, or of another type")
     name += "_tanh" * (given.get("approximate") == "tanh")
-    if node.target is steps.conv and value(user).requires_grad:
-        if not steps.is_known_by_result(name, slope):
-            raise _RefusedError(name, "its gradient needs the tensor between them")
+    trains = node.target is steps.conv and value(user).requires_grad
+    if trains and not steps.is_known_by_result(name, slope):
+        raise _RefusedError(name, "its gradient needs the tensor between them")
     keywords = {"activation": name, "negative_slope": float(slope), "activation_weight": weight}
     return name, keywords
 
@@ -261,17 +259,18 @@ def _fold_frozen_norms(graph: Graph) -> None:
     """Each becomes a scale and a bias. Those of the graph's own inputs are worked out together,
     since two tiny kernels for each layer would cost a small network more than its convolutions."""
     start = next(node for node in graph if node.op != "placeholder")
+
+    def is_ready(tensor: Node) -> bool:
+        return tensor < start and not graph.is_written(tensor)
+
     groups: dict[Any, list[Node]] = {}
     for conv in graph.calls(steps.conv):
         if "frozen" in conv.kwargs:
             tensors = _frozen_operands(conv)
-            early = all(
-                each.op == "placeholder" and not graph.is_written(each) for each in tensors if each
-            ) and all(
-                each < start and isinstance(value(each).numel(), int) for each in tensors if each
-            )
+            given: Keywords = conv.kwargs
+            early = all(is_ready(each) for each in tensors if each)
             kinds = tuple(each and (value(each).dtype, value(each).device) for each in tensors)
-            key = (kinds, conv.kwargs["dtype"], conv.kwargs["frozen"][4]) if early else conv  # type: ignore[index]
+            key = (kinds, given["dtype"], given["frozen"][4]) if early else conv
             groups.setdefault(key, []).append(conv)
     for key, convs in groups.items():
         place = key if isinstance(key, Node) else start
@@ -293,9 +292,9 @@ def _narrow(graph: Graph, norm: Node) -> None:
     """Under autocast a norm may give float32, which each of its users then rounds to 16 bits."""
     dtype = cast_of(graph, norm)
     given: Keywords = norm.kwargs
-    if dtype in HALVES and given["dtype"] is torch.float32 and "addend" not in given:
-        if value(given["x"]).dtype in (dtype, torch.float32):
-            norm.kwargs = given | {"dtype": dtype}
+    wide = given["dtype"] is torch.float32 and "addend" not in given
+    if wide and dtype in HALVES and value(given["x"]).dtype in (dtype, torch.float32):
+        norm.kwargs = given | {"dtype": dtype}
 
 
 def cast_of(graph: Graph, node: Node) -> Any:

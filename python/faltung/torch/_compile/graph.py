@@ -117,7 +117,11 @@ def written_by(node: Node) -> list[Node]:
         return []
     given = bound(node)
     operands: Any = given.get("out")
-    if name.strip("_") in _IN_PLACE_OPERATORS or given.get("inplace") or (name.endswith("_") and not name.endswith("__")):
+    if (
+        name.strip("_") in _IN_PLACE_OPERATORS
+        or given.get("inplace")
+        or (name.endswith("_") and not name.endswith("__"))
+    ):
         operands = node.args[:1] or node.all_input_nodes
     elif _is_norm(name) and "running_mean" in given and "input" in given:
         updates = given.get("training", given.get("use_input_stats", True))
@@ -136,7 +140,8 @@ def _is_pure_checkpoint(node: Node) -> bool:
     target = node.target
     if not isinstance(target, HigherOrderOperator) or target.name() != "tag_activation_checkpoint":
         return False
-    body = getattr(node.graph.owning_module, node.args[0].target).graph  # type: ignore[union-attr]
+    attribute: Any = node.args[0]
+    body = getattr(node.graph.owning_module, attribute.target).graph
     inputs = {key for each in body.find_nodes(op="placeholder") for key in _storages(each)}
     return not any(inputs & _storages(each) for call in body.nodes for each in written_by(call))
 

@@ -92,6 +92,6 @@ def with_our_pass(settings: dict[str, Any]) -> dict[str, Any]:
 
 @functools.cache
 def _digest() -> str:
-    """Of all Python that a compiled graph may have been traced through. It is in the caches' keys."""
+    """Of all Python that a graph may have been traced through. It is in the caches' keys."""
     sources = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

@@ -140,7 +140,7 @@ def fold(*columns: Sequence[Any], epsilon: float, double: bool) -> list[Tensor]:
     given = [column[0] is not None for column in columns]
     tensors = [each.detach() for column in columns for each in column if each is not None]
     scale, shift = _ops.fold_batch_norms(tensors, given, epsilon, double)
-    sizes = [len(each) for each in columns[0]]
+    sizes = [each.shape[0] for each in columns[0]]
     return [
         each for pair in zip(scale.split(sizes), shift.split(sizes), strict=True) for each in pair
     ]
