@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from faltung.torch import convert, disable, enable, record, revert
+from faltung.torch import _record, convert, disable, enable, record, revert
 from faltung.torch._fusion import convolution, sequence
 from faltung.torch._norm import probe, reorder, route
 
@@ -488,3 +488,26 @@ def test_tracers_and_transforms_under_enable():
     expected = results()
     assert found[0] == expected[0]
     assert_close(found[1], expected[1])
+
+
+def test_a_graph_break_leaves_the_children_to_the_compiler():
+    class Broken(nn.Module):
+        def forward(self, x):
+            x = x.sin()
+            torch._dynamo.graph_break()
+            return x.cos()
+
+    plain, ours = twins(block().append(Broken()))
+    graphs, x = [], torch.randn(SHAPE)
+    compiled = torch.compile(ours, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_close(outcome(compiled, x), outcome(plain, x), rtol=2e-4, atol=2e-4)
+    assert any("cos" in graph.code for graph in graphs)
+
+
+def test_the_log_names_fusions_and_reasons(monkeypatch, capsys):
+    monkeypatch.setenv("FALTUNG_LOG", "1")
+    _record._log_once.cache_clear()
+    convert(block().append(nn.InstanceNorm2d(4, track_running_stats=True)))(torch.randn(SHAPE))
+    log = capsys.readouterr().err
+    assert "fused conv+norm+silu" in log
+    assert "norm is left to PyTorch: an instance norm has running statistics" in log

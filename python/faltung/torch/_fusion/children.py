@@ -34,7 +34,8 @@ _DROPOUTS: dict[Any, str] = {
 }
 _FUNCTIONAL = vars(F)
 # nn.Identity calls none, and gets an entry that never changes.
-_FUNCTIONS = _ACTIVATIONS | _DROPOUTS | {nn.Upsample: "interpolate", nn.Identity: "__name__"}
+_FUNCTIONS: dict[Any, str] = {nn.Upsample: "interpolate", nn.Identity: "__name__"}
+_FUNCTIONS |= _ACTIVATIONS | _DROPOUTS
 
 
 def _is_original(function: Any) -> bool:
@@ -110,7 +111,7 @@ def doubles(module: Any, axes: int) -> tuple[int, ...] | None:
         return None
     if module.size is not None or module.align_corners is not None:
         return None
-    factor = module.scale_factor
+    factor: Any = module.scale_factor
     factors = factor if isinstance(factor, tuple) else (factor,) * axes
     if len(factors) != axes or not all(each in (1, 2) for each in factors):
         return None

@@ -27,7 +27,6 @@ class Normalization(_SingleLevelFunction):
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         x, weight, bias, addend, activation_weight, (mean, variance, norm, moments, run) = inputs
         operands = x, weight, bias, addend, activation_weight, mean, variance
-        y: Tensor
         y, statistics = run(operands, norm, moments)
         if not norm.frozen:
             mean = variance = None
@@ -37,7 +36,7 @@ class Normalization(_SingleLevelFunction):
             ctx.unread_bias, bias, addend = bias, None, None
         ctx.to_save = x, weight, bias, addend, activation_weight, mean, variance, statistics
         ctx.materialize_grads = False
-        return y
+        return cast(Tensor, y)
 
     @staticmethod
     @never_compiled
