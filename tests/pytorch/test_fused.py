@@ -5,7 +5,6 @@ import torch
 import torch.nn.functional as F
 
 import faltung.torch
-from faltung.torch._norm.layer import Norm
 
 NORMS = {
     None: lambda x: x,
@@ -114,7 +113,7 @@ def test_bad_calls(options):
 @pytest.mark.parametrize("training", [True, False])
 def test_the_layer_loads_pytorchs_state(training, device):
     plain = torch.nn.BatchNorm1d(4, device=device).train(training)
-    layer = Norm("batch", 4, activation="relu", device=device).train(training)
+    layer = faltung.torch.Norm("batch", 4, activation="relu", device=device).train(training)
     torch.testing.assert_close(layer.state_dict(), plain.state_dict())
     plain.bias.data.normal_()
     layer.load_state_dict(plain.state_dict())

@@ -23,6 +23,7 @@ from ._functional import (
 from ._layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._norm import operators as _norm_operators  # noqa: F401
 from ._norm.functional import norm
+from ._norm.layer import Norm
 from ._record import Call, Record, record
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "ConvTranspose2d",
     "ConvTranspose3d",
     "LayerComparison",
+    "Norm",
     "Record",
     "compare",
     "conv1d",
