@@ -7,8 +7,9 @@
 #include "plan/planner.h"
 #include "support/testing.h"
 
-static const Gpu h100 = {.device.arch = 90,
-                         .chip = {90, 132, 227 << 10, 1.7e9, 3e12, 4e-6, {128, 64, 128, 2048}}};
+static const Gpu h100 = {
+    .device.arch = 90,
+    .chip = {90, 132, 227 << 10, 50 << 20, 1.7e9, 3e12, 4e-6, {128, 64, 128, 2048}}};
 
 static const char *declines(const Problem *problem)
 {
