@@ -384,8 +384,9 @@ def test_a_checkpoint_is_rewritten_on_its_own():
 
 
 def test_dynamic_shapes_need_one_graph():
-    report = check(resnet(), IMAGE, (3, 4, 7, 9), (5, 4, 8, 3), dynamic=True)
-    assert report.count("3 x convolution + moments") == 1
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        report = check(resnet(), (3, 4, 7, 9), (5, 4, 8, 6), dynamic=True)
+    assert "batch norm by given moments + residual + relu" in report
 
 
 def test_nothing_is_fused_under_torch_func():

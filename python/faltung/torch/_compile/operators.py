@@ -136,39 +136,34 @@ def _conv_into(buffer: Tensor, place: Place, *args: Any) -> None:
     _forward(settings_for(buffer), call, args[:6], part(buffer, place), None)
 
 
-def _fake_input_grad(dy: Tensor, w: Tensor, shape: Sequence[int], call: str) -> Tensor:
-    return empty(dy, shape, dy.dtype, _parse(call).channels_last)
+def _gradients(
+    make: Callable[..., Tensor], x: Tensor, w: Tensor, types: Sequence[Any], call: _Call
+) -> list[Any]:
+    """Room for those that have a type. The weight is dense, and its gradient has its strides."""
+    channels = w.shape[1] * call.backward["groups"] if call.transposed else w.shape[0]
+    shapes = x.shape, w.shape, (channels,)
+    strides = dense_strides(x.shape, call.channels_last), w.stride(), (1,)
+    columns = zip(shapes, strides, types, strict=True)
+    return [dtype and make(tuple(shape), steps, dtype) for shape, steps, dtype in columns]
 
 
-def _input_grad(dy: Tensor, w: Tensor, shape: Sequence[int], call: str) -> Tensor:
-    settings, parsed = settings_for(dy), _parse(call)
-    dx = settings[1](tuple(shape), dense_strides(shape, parsed.channels_last), dy.dtype)
-    _run_pass("conv_input_grad", _C.CONV_INPUT_GRAD, settings, parsed, dy=dy, w=w, out=dx)
-    return dx
+def _backward(dy: Tensor, x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
+    settings, call = settings_for(dy), _parse(args[3])
+    dx, dw, dbias = _gradients(settings[1], x, w, args[:3], call)
+    if dx is not None:
+        _run_pass("conv_input_grad", _C.CONV_INPUT_GRAD, settings, call, dy=dy, w=w, out=dx)
+    if dw is not None:
+        _run_pass("conv_weight_grad", _C.CONV_WEIGHT_GRAD, settings, call, x=x, dy=dy, out=dw)
+    if dbias is not None:
+        _run("bias_grad", _C.BIAS_GRAD, settings, {"dy": dy, "out": dbias, "batched": True})
+    return [each for each in (dx, dw, dbias) if each is not None]
 
 
-def _fake_weight_grad(
-    x: Tensor, dy: Tensor, shape: Any, strides: Any, dtype: Any, call: str
-) -> Tensor:
-    return x.new_empty_strided(shape, strides, dtype=dtype)
+def _fake_backward(dy: Tensor, x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
+    def make(shape: Any, strides: Any, dtype: torch.dtype) -> Tensor:
+        return dy.new_empty_strided(shape, strides, dtype=dtype)
 
-
-def _weight_grad(x: Tensor, dy: Tensor, shape: Any, strides: Any, dtype: Any, call: str) -> Tensor:
-    settings = settings_for(dy)
-    dw = settings[1](tuple(shape), tuple(strides), dtype)
-    _run_pass("conv_weight_grad", _C.CONV_WEIGHT_GRAD, settings, _parse(call), x=x, dy=dy, out=dw)
-    return dw
-
-
-def _fake_bias_grad(dy: Tensor, dtype: torch.dtype) -> Tensor:
-    return dy.new_empty(dy.shape[1], dtype=dtype)
-
-
-def _bias_grad(dy: Tensor, dtype: torch.dtype) -> Tensor:
-    settings = settings_for(dy)
-    dbias = settings[1]((dy.shape[1],), (1,), dtype)
-    _run("bias_grad", _C.BIAS_GRAD, settings, {"dy": dy, "out": dbias, "batched": True})
-    return dbias
+    return [each for each in _gradients(make, x, w, args[:3], _parse(args[3])) if each is not None]
 
 
 _NORM = (
@@ -219,19 +214,11 @@ _INTO = "Tensor(a!) buffer, int[] place"
 _define("fused_conv", f"({_CONV}) -> Tensor[]", _conv, _fake_conv)
 _define("fused_conv_into", f"({_INTO}, {_CONV}) -> ()", _conv_into, _nothing)
 _define(
-    "fused_conv_input_grad",
-    "(Tensor dy, Tensor w, SymInt[] shape, str call) -> Tensor",
-    _input_grad,
-    _fake_input_grad,
-)
-_define(
-    "fused_conv_weight_grad",
-    "(Tensor x, Tensor dy, SymInt[] shape, SymInt[] strides, ScalarType dtype, str call) -> Tensor",
-    _weight_grad,
-    _fake_weight_grad,
-)
-_define(
-    "fused_conv_bias_grad", "(Tensor dy, ScalarType dtype) -> Tensor", _bias_grad, _fake_bias_grad
+    "fused_conv_backward",
+    "(Tensor dy, Tensor x, Tensor w, ScalarType? dx, ScalarType? dw, ScalarType? dbias, str call) "
+    "-> Tensor[]",
+    _backward,
+    _fake_backward,
 )
 _define("norm_into", f"({_INTO}, {_NORM}) -> ()", _norm_into, _nothing)
 _define(

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 
 from .._layer import Layer
 from .._layout import in_layout
@@ -99,7 +100,7 @@ class _Conv(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Any, *others: Any) -> tuple[Tensor, ...]:
         *tensors, ctx.call, ctx.bias_cancels = others
-        narrow = w.to(x.dtype)
+        narrow = (w if is_non_overlapping_and_dense_or_false(w) else w.contiguous()).to(x.dtype)
         y, *moments = _ops.fused_conv(x, narrow, bias, *tensors, ctx.call)
         keywords = json.loads(ctx.call)
         ctx.activation = keywords.get("activation"), keywords.get("negative_slope")
@@ -114,16 +115,13 @@ class _Conv(torch.autograd.Function):
         x, w, y = ctx.saved_tensors
         for_x, for_w, for_bias, for_addend = ctx.needs_input_grad[:4]
         dy = in_layout(_before_activation(dy, y, *ctx.activation), ctx.last)
-        dx = _ops.fused_conv_input_grad(dy, w, x.shape, ctx.call) if for_x else None
-        dw = dbias = None
-        if for_w:
-            strides = torch.empty_like(w).stride()  # dense, and as autograd wants a parameter's
-            dtype = _wide(w, ctx.types[0])
-            dw = _ops.fused_conv_weight_grad(x, dy, w.shape, strides, dtype, ctx.call)
+        wanted = for_x, for_w, for_bias and not ctx.bias_cancels
+        pairs = zip((x.dtype, _wide(w, ctx.types[0]), ctx.types[1]), wanted, strict=True)
+        types = [dtype if each else None for dtype, each in pairs]
+        found = iter(_ops.fused_conv_backward(dy, x, w, *types, ctx.call) if any(wanted) else ())
+        dx, dw, dbias = (next(found) if each else None for each in wanted)
         if for_bias and ctx.bias_cancels:
             dbias = dy.new_zeros(dy.shape[1], dtype=ctx.types[1])
-        elif for_bias:
-            dbias = _ops.fused_conv_bias_grad(dy, ctx.types[1])
         return dx, dw, dbias, dy if for_addend else None, None, None, None, None
 
 
