@@ -171,7 +171,7 @@ def _conv(x: Array, w: Array, out: Array, layer: Layer, options: Arguments) -> N
 
 
 def _as_weight_grad(library: Library, x: Array, w: Array, out: Array, options: Arguments) -> None:
-    """Without padding, the weight gradient is the same sum with the filter and the result exchanged."""
+    """Without padding, the weight gradient is the same sum, with filter and result exchanged."""
     if options.get("flip"):
         w = library.dense(library.xp.flip(w, tuple(range(2, w.ndim))), library.type_of(w))
     arguments = {

@@ -184,15 +184,19 @@ static void every_config_of_filters(void **state)
     }
 }
 
-/* Those that have no gradients are for boxes and for norms. */
+/* The others are for boxes, norms and upsampling. */
+static bool is_general(const Engine *engine)
+{
+    return engine->passes[FAL_INPUT_GRAD] && strcmp(engine->name, "upsample") != 0;
+}
+
 static void every_engine_serves_every_pass(void **state)
 {
     Bench *bench = *state;
     sweep(bench, 270, FAL_PRECISION_DEFAULT, false);
     for (Isa isa = 0; isa < ISAS; isa++)
         for (int row = 0; fal_cpu_engines[row]; row++)
-            for (int pass = 0;
-                 pass < PRODUCT_PASSES && fal_cpu_engines[row]->passes[FAL_INPUT_GRAD]; pass++)
+            for (int pass = 0; pass < PRODUCT_PASSES && is_general(fal_cpu_engines[row]); pass++)
                 assert_int_equal(bench->runs[isa][row][pass] > 0, bench->present[isa][row]);
 }
 

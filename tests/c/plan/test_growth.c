@@ -13,13 +13,18 @@ enum { STEP = 2, THREADS = 8, FIXED_BYTES = THREADS * (4 << 20) };
 typedef struct {
     const char *name;
     int batch, channels, axes, size, taps, stride;
-    bool depthwise;
+    enum { DENSE, DEPTHWISE, BOX, UPSAMPLED } kind;
 } Layer;
 
 static const Layer layers[] = {
-    {"3x3", 4, 64, 2, 56, 3, 1, false},          {"3x3 with stride 2", 4, 32, 2, 64, 3, 2, false},
-    {"pointwise", 4, 128, 2, 28, 1, 1, false},   {"3x3x3", 1, 32, 3, 32, 3, 1, false},
-    {"depthwise 7x7", 4, 96, 2, 56, 7, 1, true}, {"65 taps", 2, 16, 1, 4096, 65, 1, false},
+    {"3x3", 4, 64, 2, 56, 3, 1, DENSE},
+    {"3x3 with stride 2", 4, 32, 2, 64, 3, 2, DENSE},
+    {"pointwise", 4, 128, 2, 28, 1, 1, DENSE},
+    {"3x3x3", 1, 32, 3, 32, 3, 1, DENSE},
+    {"depthwise 7x7", 4, 96, 2, 56, 7, 1, DEPTHWISE},
+    {"65 taps", 2, 16, 1, 4096, 65, 1, DENSE},
+    {"a box of 65 taps", 2, 1, 1, 65536, 65, 1, BOX},
+    {"upsampled 3x3", 1, 32, 2, 28, 3, 1, UPSAMPLED},
 };
 
 typedef enum { BATCH, IMAGE, CHANNELS, GROWTHS } Growth;
@@ -67,24 +72,27 @@ static Survey take_survey(const Trial *trial, Growth growth, int64_t scale)
 {
     const Layer *layer = trial->layer;
     const int64_t channels = layer->channels * (growth == CHANNELS ? scale : 1);
+    const bool depthwise = layer->kind == DEPTHWISE || layer->kind == BOX;
     fal_conv conv = FAL_CONV_INIT;
     conv.padding = FAL_PADDING_SAME;
-    conv.groups = layer->depthwise ? channels : 1;
+    conv.groups = depthwise ? channels : 1;
     fal_tensor input = {.type = trial->type,
                         .rank = 2 + layer->axes,
                         .shape = {layer->batch * (growth == BATCH ? scale : 1), channels}};
-    fal_tensor weight = {
-        .type = trial->type,
-        .rank = input.rank,
-        .shape = {layer->depthwise ? channels : layer->channels, channels / conv.groups}};
+    fal_tensor weight = {.type = trial->type,
+                         .rank = input.rank,
+                         .shape = {depthwise ? channels : layer->channels, channels / conv.groups}};
     for (int a = 0; a < layer->axes; a++) {
         input.shape[2 + a] = layer->size * (growth == IMAGE && a == 0 ? scale : 1);
         weight.shape[2 + a] = layer->taps;
         conv.stride[a] = layer->stride;
+        conv.upsample[a] = layer->kind == UPSAMPLED ? 2 : 1;
     }
     fal_tensor output;
     assert_ok(fal_tensor_dense(&input, NULL));
     assert_ok(fal_tensor_dense(&weight, NULL));
+    if (layer->kind == BOX)
+        weight.strides[2] = 0;
     assert_ok(fal_conv_output_shape(&conv, &input, &weight, &output));
 
     fal_options options = FAL_OPTIONS_INIT;
@@ -132,11 +140,12 @@ static void grow_layer(Trial *trial)
     }
 }
 
-/* cuDNN is off unless it is named, and two engines need Hopper. */
+/* cuDNN is off unless it is named, `norm` does not convolve, and two engines need Hopper. */
 static bool takes_nothing(const char *engine, const char *device)
 {
     const bool needs_hopper = strcmp(engine, "halo") == 0 || strcmp(engine, "implicit") == 0;
-    return strcmp(engine, "cudnn") == 0 || (needs_hopper && strcmp(device, "sm_90") != 0);
+    return strcmp(engine, "cudnn") == 0 || strcmp(engine, "norm") == 0 ||
+           (needs_hopper && strcmp(device, "sm_90") != 0);
 }
 
 /* Type decides which of a GPU's engines take a layer, but the CPU sums both as float32. */
@@ -152,7 +161,8 @@ static void check_device(void **device)
     for (trial.layer = layers; trial.layer < layers + COUNT_OF(layers); trial.layer++) {
         for (int t = 0; t < (is_cpu ? 1 : COUNT_OF(types)); t++) {
             trial.type = types[t];
-            for (trial.pass = FAL_FORWARD; trial.pass <= FAL_WEIGHT_GRAD; trial.pass++)
+            const fal_pass last = trial.layer->kind == BOX ? FAL_FORWARD : FAL_WEIGHT_GRAD;
+            for (trial.pass = FAL_FORWARD; trial.pass <= last; trial.pass++)
                 grow_layer(&trial);
         }
     }
