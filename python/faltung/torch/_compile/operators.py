@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import profiler
+from torch.autograd import forward_ad, profiler
 
 from ... import _C, _shapes
 from ..._frameworks.torch import FRAMEWORK
 from .. import _record
 from .._eager import never_compiled
 from .._kernel import settings_for, watching
+from .._norm import operators as norm_operators
 from .._norm.description import accumulator_type, dense_strides
 from .._operators import library
+from .._watchers import nobody_watches
 
 Place = Sequence[int]  # in a buffer: the axis, the start, the size, and the buffer's own size
 
@@ -88,32 +90,21 @@ def _run(name: str, operation: int, settings: Any, arguments: dict[str, Any]) ->
         raise torch.OutOfMemoryError(str(error)) from None
 
 
-def _run_pass(name: str, operation: int, settings: Any, call: _Call, **tensors: Any) -> None:
-    arguments = (call.forward if name == "conv" else call.backward) | tensors
+def _run_pass(
+    name: str, operation: int, settings: Any, call: _Call, arguments: dict[str, Any]
+) -> None:
     arguments["tune"] = settings[3]
     if settings[4] and call.allow_tf32:
         arguments["precision"] = "tf32"
     _run(name, operation, settings, arguments)
 
 
-def _forward(
-    settings: Any, call: _Call, operands: Sequence[Any], out: Tensor, moments: Any
-) -> None:
-    x, w, bias, addend, scale, activation_weight = operands
-    _run_pass(
-        "conv",
-        _C.CONV_TRANSPOSE if call.transposed else _C.CONV,
-        settings,
-        call,
-        x=x,
-        w=w,
-        bias=bias,
-        addend=addend,
-        scale=scale,
-        activation_weight=activation_weight,
-        out=out,
-        moments=moments,
-    )
+def _forward(settings: Any, call: _Call, args: Sequence[Any], out: Tensor, moments: Any) -> None:
+    """`args` are those of the operator."""
+    given = call.forward.copy()
+    given["x"], given["w"], given["bias"], given["addend"], given["scale"] = args[:5]
+    given["activation_weight"], given["out"], given["moments"] = args[5], out, moments
+    _run_pass("conv", _C.CONV_TRANSPOSE if call.transposed else _C.CONV, settings, call, given)
 
 
 def _conv(*args: Any) -> list[Tensor]:
@@ -121,7 +112,7 @@ def _conv(*args: Any) -> list[Tensor]:
     call, shape, strides, sizes = _plan(args[6], x.shape, args[1].shape)
     y = settings[1](shape, strides, x.dtype)
     moments = sizes and settings[1](sizes, dense_strides(sizes, False), accumulator_type(x.dtype))
-    _forward(settings, call, args[:6], y, moments)
+    _forward(settings, call, args, y, moments)
     return [y, moments] if sizes else [y]
 
 
@@ -133,7 +124,7 @@ def _fake_conv(x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
 
 def _conv_into(buffer: Tensor, place: Place, *args: Any) -> None:
     call = _plan(args[6], args[0].shape, args[1].shape)[0]
-    _forward(settings_for(buffer), call, args[:6], part(buffer, place), None)
+    _forward(settings_for(buffer), call, args, part(buffer, place), None)
 
 
 def _gradients(
@@ -151,9 +142,11 @@ def _backward(dy: Tensor, x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
     settings, call = settings_for(dy), _parse(args[3])
     dx, dw, dbias = _gradients(settings[1], x, w, args[:3], call)
     if dx is not None:
-        _run_pass("conv_input_grad", _C.CONV_INPUT_GRAD, settings, call, dy=dy, w=w, out=dx)
+        given = call.backward | {"dy": dy, "w": w, "out": dx}
+        _run_pass("conv_input_grad", _C.CONV_INPUT_GRAD, settings, call, given)
     if dw is not None:
-        _run_pass("conv_weight_grad", _C.CONV_WEIGHT_GRAD, settings, call, x=x, dy=dy, out=dw)
+        given = call.backward | {"x": x, "dy": dy, "out": dw}
+        _run_pass("conv_weight_grad", _C.CONV_WEIGHT_GRAD, settings, call, given)
     if dbias is not None:
         _run("bias_grad", _C.BIAS_GRAD, settings, {"dy": dy, "out": dbias, "batched": True})
     return [each for each in (dx, dw, dbias) if each is not None]
@@ -198,6 +191,26 @@ def _nothing(*_: Any) -> None:
     """An operator that only writes has no result to describe."""
 
 
+def _skip_dispatcher(name: str, kernel: Callable[..., Any]) -> None:
+    """Inductor's code calls each operator through the dispatcher, whose round trips from Python
+    take longer than a small layer. Where it would only come to the kernel, go there at once."""
+    operator = getattr(torch.ops.faltung, name).default
+    dispatch, count = operator._op, len(operator._schema.arguments)
+
+    @never_compiled
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (
+            len(args) == count
+            and type(args[0]) is Tensor
+            and not (kwargs or torch.is_grad_enabled() or forward_ad._current_level >= 0)
+            and nobody_watches()
+        ):
+            return kernel(*args)
+        return dispatch(*args, **kwargs)
+
+    operator._op = call
+
+
 def _define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
     tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
     torch.library.define(f"faltung::{name}", schema, lib=library, tags=tags)
@@ -227,3 +240,13 @@ _define(
     _fold,
     _fold,
 )
+
+for _name, _kernel in {
+    "fused_conv": _conv,
+    "fused_conv_into": _conv_into,
+    "fused_conv_backward": _backward,
+    "norm": norm_operators._forward,
+    "norm_into": _norm_into,
+    "norm_backward": norm_operators._backward,
+}.items():
+    _skip_dispatcher(_name, _kernel)
