@@ -2,12 +2,13 @@
 
 import contextlib
 import gc
+import math
 import os
 import sys
 import time
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -219,14 +220,27 @@ class Measurement:
             self.step()
             with profile(activities=[ProfilerActivity.CUDA]) as profiler:
                 self.step()
-        seconds: Counter[str] = Counter()
-        launches: Counter[str] = Counter()
-        for event in profiler.events():
-            if event.device_type == torch.autograd.DeviceType.CUDA:
-                seconds[event.name] += event.time_range.elapsed_us() / 1e6
-                launches[event.name] += 1
-        kernels = [(name, launches[name], each) for name, each in seconds.most_common()]
-        self.report(busy=seconds.total(), kernels=kernels)
+        kernels = slowest_kernels(
+            (event.time_range.start, event.time_range.end, event.name)
+            for event in profiler.events()
+            if event.device_type == torch.autograd.DeviceType.CUDA
+        )
+        self.report(busy=sum(seconds for *_, seconds in kernels), kernels=kernels)
+
+
+def slowest_kernels(spans: Iterable[tuple[float, float, str]]) -> list[tuple[str, int, float]]:
+    """Each name's launches and seconds, from starts and ends in microseconds.
+
+    A kernel may start early and wait for the one before it, so it counts only from that one's end.
+    """
+    seconds: Counter[str] = Counter()
+    launches: Counter[str] = Counter()
+    reached = -math.inf
+    for start, end, name in sorted(spans):
+        seconds[name] += max(0, end - max(start, reached)) / 1e6
+        launches[name] += 1
+        reached = max(reached, end)
+    return [(name, launches[name], each) for name, each in seconds.most_common()]
 
 
 def _processor_seconds() -> float:

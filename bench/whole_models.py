@@ -4,9 +4,9 @@ All sides of all jobs compile side by side. A step is timed by the host's clock 
 process is stopped: the median on a GPU, and the best on the CPU. PyTorch trains with
 cudnn.benchmark on, and searches with the GPU to itself. Faltung is untuned.
 
-"busy" is the sum of a step's kernels, or on the CPU its processor time. "first" is the processor
-time of the first step, which depends on what the caches hold. An error is relative, in the L2 norm,
-against float64; or against float32 without TF32 until that is known.
+"busy" is the time in which a kernel runs, or on the CPU the processor time. "first" is the
+processor time of the first step, which depends on what the caches hold. An error is relative, in
+the L2 norm, against float64; or against float32 without TF32 until that is known.
 """
 
 # ruff: noqa: E402
@@ -156,6 +156,20 @@ def run(options: argparse.Namespace) -> dict[str, Any]:
     return record.results
 
 
+def merged(paths: list[Path]) -> dict[str, Any]:
+    """A later run's side replaces an earlier one's, if it was timed and checked there."""
+    results, *later = (json.loads(path.read_text()) for path in paths)
+    for other in later:
+        if other["machine"] != results["machine"]:
+            sys.exit(f"the runs are from {results['machine']} and from {other['machine']}")
+        for name, job in other["jobs"].items():
+            sides = results["jobs"].setdefault(name, job)["sides"]
+            for side, fields in job["sides"].items():
+                if side not in sides or {"seconds", "errors"} <= fields.keys():
+                    sides[side] = fields
+    return results
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -169,7 +183,7 @@ def main() -> None:
     add("--threads", type=int, help="of the CPU")
     add("--kernels", type=int, default=0, metavar="N", help="list the converted sides' N slowest")
     add("-o", "--output", type=Path, help="a JSON file, which is rewritten as results come")
-    add("--saved", type=Path, help="report on such a file, and measure nothing")
+    add("--saved", type=Path, nargs="+", help="only report on such files; later ones count")
     add("--chart", type=Path, help="an SVG file to draw")
     options = parser.parse_args()
     if unknown := set(options.jobs) - set(JOBS):
@@ -179,7 +193,7 @@ def main() -> None:
     if options.device == "cuda" and not options.saved and not shutil.which("nvidia-smi"):
         parser.error("there is no NVIDIA driver; try --device cpu")
 
-    results = json.loads(options.saved.read_text()) if options.saved else run(options)
+    results = merged(options.saved) if options.saved else run(options)
     print(*network_report.tables(results, options.kernels), sep="\n")
     if options.chart:
         options.chart.write_text("\n".join(network_report.chart(results)) + "\n")
