@@ -25,8 +25,6 @@ from torch.profiler import ProfilerActivity, profile
 from turns import Link, Turn
 
 import faltung.torch
-from faltung import _C
-from faltung._frameworks.torch import FRAMEWORK
 
 LOSS_SCALE = 1024  # or float16 would flush the gradients of a mean over millions to zero
 WARM_SECONDS, TIMED_SECONDS, FEWEST_STEPS = 0.1, 0.3, {"cuda": 3, "cpu": 5}
@@ -161,23 +159,9 @@ class Measurement:
     def prepare(self, first_turn: Turn) -> None:
         """The second step is for the graphs that the first one's side effects make stale."""
         turns = [first_turn, Turn.SHARE] if self.side.compiled else [first_turn]
-        with self.rehearsal() if self.side.converted else contextlib.nullcontext():
-            for turn in turns:
-                with self.turn_for_each_graph(turn) if self.side.compiled else self.turn(turn):
-                    self.step()
-
-    @contextlib.contextmanager
-    def rehearsal(self) -> Iterator[None]:
-        """Faltung computes nothing inside. Afterwards it compiles those calls side by side."""
-        context = FRAMEWORK.context("cuda:0" if self.on_gpu else "cpu")
-        _C.rehearse(context, True)
-        yield
-        self.report(stage="Faltung's kernels")
-        with self.link.turn(Turn.BUILD):
-            try:
-                _C.rehearse(context, False)
-            except (RuntimeError, ValueError, MemoryError):
-                traceback.print_exc()  # the real step shows whether it matters
+        for turn in turns:
+            with self.turn_for_each_graph(turn) if self.side.compiled else self.turn(turn):
+                self.step()
 
     @contextlib.contextmanager
     def turn_for_each_graph(self, turn: Turn) -> Iterator[None]:

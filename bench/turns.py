@@ -26,14 +26,13 @@ from typing import Any
 class Turn(enum.Enum):
     """The values are the most seconds that a turn may take on a GPU."""
 
-    BUILD = math.inf  # compiles on all cores, and leaves the device alone
-    SHARE = 45  # uses the device beside others
+    SHARE = 300  # uses the device beside others; Faltung's first step compiles in it
     TRACE = 15  # has the device to itself, briefly
     TIME = 20  # the same, and all other processes are stopped
     SEARCH = 75  # has the device to itself for long, and so comes last
 
 
-SEATS = {Turn.BUILD: 3, Turn.SHARE: 6}  # which bound the memory of the host and of the device
+SEATS = 6  # shared turns at a time, which bounds the device's memory
 PATIENCE = 6  # seconds for which a brief turn lets new shared ones pass, so that these overlap
 SPARE_RANK = 2  # from this on, a search keeps a better rank waiting no longer than that
 LULL = 0.3  # seconds that a search waits, since one turn of a process often follows another
@@ -165,7 +164,6 @@ class Pool:
 
     def _grant(self, may_time: bool) -> None:
         now = time.monotonic()
-        self._fill_seats(Turn.BUILD)
         if self._holders(Turn.TRACE, Turn.TIME, Turn.SEARCH):
             return
         brief = self._waiting(Turn.TRACE, Turn.TIME) if may_time else []
@@ -173,14 +171,11 @@ class Pool:
         if brief and not self._holders(Turn.SHARE):
             self._give(brief[0])
         elif all(now - each.since < patience for each in brief):
-            self._fill_seats(Turn.SHARE)
+            for worker in self._waiting(Turn.SHARE)[: SEATS - len(self._holders(Turn.SHARE))]:
+                self._give(worker)
             searches = self._waiting(Turn.SEARCH)
             if searches and not self._holders(Turn.SHARE) and now - self.idle_since > LULL:
                 self._give(searches[0])
-
-    def _fill_seats(self, turn: Turn) -> None:
-        for worker in self._waiting(turn)[: SEATS[turn] - len(self._holders(turn))]:
-            self._give(worker)
 
     def _give(self, worker: _Worker) -> None:
         if worker.turn is Turn.TIME:
@@ -192,7 +187,7 @@ class Pool:
     def _release(self, worker: _Worker) -> None:
         if worker.granted and worker.turn is Turn.TIME:
             self._signal_others(worker, signal.SIGCONT)
-        if worker.granted and worker.turn is not Turn.BUILD:
+        if worker.granted:
             self.idle_since = time.monotonic()
         worker.turn, worker.granted = None, False
 
@@ -214,7 +209,7 @@ class Pool:
         """Without a deadline, nobody does."""
         waits = [
             now - max(each.since, searcher.since)
-            for each in self._waiting(*set(Turn) - {Turn.BUILD})
+            for each in self._waiting(*Turn)
             if each.rank < searcher.rank
         ]
         if not waits or self.deadline == math.inf:

@@ -81,8 +81,6 @@ static fal_status compute(fal_context *context, const fal_request *request)
         const Engine *named = NULL;
         return fal_planner_find_engine(context->device, call->goal.algorithm, &named);
     }
-    if (context->rehearsal)
-        return fal_rehearsal_note(context->rehearsal, call);
 
     fal_plan *plan = NULL;
     TRY(find_plan(context, call, order.tuning, &operands, &plan));

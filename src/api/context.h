@@ -4,22 +4,16 @@
 
 #include "api/plan_cache.h"
 
-typedef struct Rehearsal Rehearsal;
-
 struct fal_context {
     Device *device;
     fal_allocator allocator; /* without functions, the device's own */
     bool tuning;             /* FALTUNG_TUNE: as if every call asked for it */
     PlanCache *plans;
-    Rehearsal *rehearsal; /* NULL except during one */
 };
 
 /* Makes a context for an open device. It owns the device from then on, and closes it on failure.
  * `options` and its allocator have been read. */
 fal_status fal_context_adopt(Device *device, const fal_context_options *options,
                              fal_context **context);
-
-/* What a one-call function does in place of computing, during a rehearsal. */
-fal_status fal_rehearsal_note(Rehearsal *rehearsal, const Call *call);
 
 #endif

@@ -1,6 +1,5 @@
 #include "contexts.h"
 
-#include "api/rehearsal.h"
 #include "arrays.h"
 
 static const char context_capsule[] = "fal_context";
@@ -115,20 +114,6 @@ static PyObject *threads(PyObject *module, PyObject *capsule)
     return PyLong_FromLong(count);
 }
 
-static PyObject *rehearse(PyObject *module, PyObject *args)
-{
-    (void)module;
-    PyObject *capsule = NULL;
-    int begins = 0;
-    fal_context *context = NULL;
-    if (!PyArg_ParseTuple(args, "Op", &capsule, &begins) || !(context = fal_py_context(capsule)))
-        return NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    const fal_status status = begins ? fal_rehearsal_begin(context) : fal_rehearsal_end(context);
-    PyEval_RestoreThread(thread);
-    return fal_py_check(status) ? Py_NewRef(Py_None) : NULL;
-}
-
 PyMethodDef fal_py_context_functions[] = {
     {"open", open_context, METH_VARARGS, NULL},
     {"open_on_torch_threads", open_on_torch_threads, METH_VARARGS, NULL},
@@ -138,6 +123,5 @@ PyMethodDef fal_py_context_functions[] = {
     {"algorithms", algorithms, METH_O, NULL},
     {"set_threads", set_threads, METH_VARARGS, NULL},
     {"threads", threads, METH_O, NULL},
-    {"rehearse", rehearse, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
