@@ -37,9 +37,12 @@ def seconds(sides: Sides, side: str) -> float | None:
 
 
 def best_peer(sides: Sides) -> str | None:
-    """None until a compiled one has been timed."""
     times = {side: time for side in PEERS if (time := seconds(sides, side))}
-    return min(times, key=times.__getitem__) if any("compiled" in s for s in times) else None
+    return min(times, key=times.__getitem__, default=None)
+
+
+def lacks_compiled_peer(sides: Sides) -> bool:
+    return not any(seconds(sides, side) for side in SAME_MODE["convert_compiled"])
 
 
 def speedup(sides: Sides, side: str | None, over: str | None) -> float | None:
@@ -79,6 +82,7 @@ def _summary(job: str, sides: Sides) -> str:
     ratios = [error_ratio(sides, side) for side in SAME_MODE]
     cells += [_number(ratio, ".2f", 8) for ratio in ratios]
     note = "  less accurate" if any(ratio and ratio > MOST_ERROR for ratio in ratios) else ""
+    note += "  no compiled peer" if best and lacks_compiled_peer(sides) else ""
     references = [name for name in ("float64", "float32") if sides.get(name, {}).get("is_ready")]
     return f"{job:13} {' '.join(cells)}  {references[0] if references else '-'}{note}"
 
@@ -120,6 +124,9 @@ def _text(x: float, y: float, text: str, anchor: str = "start", colour: str = "#
 
 def chart(results: Results) -> Iterator[str]:
     """Two bars for each job. They start at 1 on a logarithmic axis, so a loss points left."""
+    marks = {
+        job["title"]: "*" * lacks_compiled_peer(job["sides"]) for job in results["jobs"].values()
+    }
     rows = {
         job["title"]: (
             speedup(job["sides"], "convert", "eager"),
@@ -134,7 +141,7 @@ def chart(results: Results) -> Iterator[str]:
     def place(value: float) -> float:
         return LEFT + (WIDTH - LEFT - RIGHT) * (math.log2(value) - low) / (high - low)
 
-    size = f'width="{WIDTH}" height="{bottom + 28}"'
+    size = f'width="{WIDTH}" height="{bottom + 28 + 22 * any(marks.values())}"'
     yield f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     yield f'<rect {size} fill="white"/>'
     yield _text(12, 22, f"Speed-up of a whole step: {results['machine']}")
@@ -147,10 +154,13 @@ def chart(results: Results) -> Iterator[str]:
     for index, (title, pair) in enumerate(rows.items()):
         top = TOP + index * (2 * BAR + GAP)
         yield _text(LEFT - 12, top + BAR + 4, title, "end")
-        for y, value, colour in zip((top, top + BAR), pair, BARS.values(), strict=True):
+        columns = (top, top + BAR), pair, BARS.values(), ("", marks[title])
+        for y, value, colour, mark in zip(*columns, strict=True):
             start, end = sorted((place(1), place(value or 1)))
             shape = f'x="{start:.0f}" y="{y}" width="{end - start:.0f}" height="{BAR - 1}"'
             yield f'<rect {shape} fill="{colour}"/>'
-            label = f"{value:.2f}x" if value else "not measured"
+            label = f"{value:.2f}x{mark}" if value else "not measured"
             yield _text(end + 5, y + BAR - 2, label, colour=colour)
+    if any(marks.values()):
+        yield _text(12, bottom + 40, "* Over eager PyTorch: its compiled step was not measured.")
     yield "</svg>"

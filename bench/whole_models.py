@@ -41,6 +41,7 @@ from turns import Pool, Task
 from faltung._files import replacing
 
 RANKS = "eager,float32,convert,convert_compiled", "compiled_last", "eager_last,float64,compiled"
+SIDES_HELP = f"by rank, each for all jobs or as SIDE@JOB; the default is {' '.join(RANKS)}"
 
 # Sides that follow each other in one process. In training, those of a layout share cuDNN's search.
 # In inference the host's time counts, which suffers once a process has been profiled.
@@ -67,9 +68,9 @@ def cells_of(job: str, ranks: list[list[str]], device: str) -> Iterator[Cell]:
     """A job without a channels-last layout has its plain sides in the better rank of the two."""
     seen = {"float32"} if device == "cpu" else set()
     for rank, sides in enumerate(ranks):
-        for side in sides:
+        for side, _, only in (each.partition("@") for each in sides):
             name = side.removesuffix("_last") if len(JOBS[job].shape) < 4 else side
-            if name not in seen:
+            if name not in seen and only in ("", job):
                 seen.add(name)
                 yield Cell(job, name, rank)
 
@@ -177,7 +178,7 @@ def main() -> None:
     add = parser.add_argument
     add("jobs", nargs="*", help=f"started in the order given: {', '.join(JOBS)}")
     add("--device", choices=["cpu", "cuda"], default="cuda", help="the CPU runs small sizes")
-    add("--sides", nargs="+", default=RANKS, help=f"by rank; the default is {' '.join(RANKS)}")
+    add("--sides", nargs="+", default=RANKS, help=SIDES_HELP)
     add("--seconds", type=float, default=math.inf, help="when to give up what is unfinished")
     add("--processes", type=int, help="at a time; each may take 3 GB")
     add("--threads", type=int, help="of the CPU")
@@ -186,9 +187,10 @@ def main() -> None:
     add("--saved", type=Path, nargs="+", help="only report on such files; later ones count")
     add("--chart", type=Path, help="an SVG file to draw")
     options = parser.parse_args()
-    if unknown := set(options.jobs) - set(JOBS):
+    sides = [each.partition("@") for each in ",".join(options.sides).split(",")]
+    if unknown := {*options.jobs, *(job for *_, job in sides if job)} - set(JOBS):
         parser.error(f"there is no job {unknown.pop()}")
-    if unknown := set(",".join(options.sides).split(",")) - set(SIDES):
+    if unknown := {side for side, *_ in sides} - set(SIDES):
         parser.error(f"there is no side {unknown.pop()}")
     if options.device == "cuda" and not options.saved and not shutil.which("nvidia-smi"):
         parser.error("there is no NVIDIA driver; try --device cpu")

@@ -152,7 +152,7 @@ JOBS = BENCH["JOBS"]
 
 
 def build(name):
-    """A network and its input. No per-channel tensor keeps its neutral value, which hides faults."""
+    """A network and its input. Biases and scales lose their neutral values, which hide faults."""
     make, shape = NETWORKS.get(name) or (JOBS[name].build, JOBS[name].small)
     model = make()
     with torch.no_grad():
