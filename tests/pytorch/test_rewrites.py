@@ -492,12 +492,14 @@ def test_comparing_a_tensor_with_text_breaks_no_graph(inductor):
 
 
 def whole(m, x):
-    return m.unet(m.resnet(m.decoder(x)))
+    y = m.block(x)
+    nearest = m.conv(F.interpolate(F.silu(m.norm(y)), scale_factor=2))
+    return m.last(torch.cat([nearest, F.interpolate(y, scale_factor=2, mode="bilinear")], 1))
 
 
 def network():
-    decoder = chain(conv(), nn.GroupNorm(2, 4), nn.SiLU(), nn.Upsample(scale_factor=2), conv())
-    return Net(whole, unet=unet(), resnet=resnet(), decoder=decoder)
+    last = conv(channels=(8, 4))
+    return Net(whole, block=resnet(), norm=nn.GroupNorm(2, 4), conv=conv(), last=last)
 
 
 @pytest.mark.parametrize("trains", [False, True])

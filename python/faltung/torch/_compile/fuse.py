@@ -285,7 +285,8 @@ def _fold_frozen_norms(graph: Graph) -> None:
 
 
 def _frozen_operands(conv: Node) -> list[Any]:
-    return [*conv.kwargs["frozen"][:4], conv.kwargs["bias"]]  # type: ignore[index]
+    given: Keywords = conv.kwargs
+    return [*given["frozen"][:4], given["bias"]]
 
 
 def _narrow(graph: Graph, norm: Node) -> None:

@@ -91,7 +91,8 @@ def make_views_reshapes(graph: Graph, node: Node) -> None:
 
 
 def restore_strides(graph: Graph) -> None:
-    pinned, loose = pinned_storages(graph), set()
+    pinned = pinned_storages(graph)
+    loose: set[Node] = set()  # their strides may differ from those of their values
     for node in graph:
         if node not in graph.changed and loose.isdisjoint(node.all_input_nodes):
             continue

@@ -26,7 +26,7 @@ from .graph import (
 
 HALVES = torch.float16, torch.bfloat16
 
-_KINDS = {F.batch_norm: "batch", F.instance_norm: "instance", F.group_norm: "group"}
+_KINDS: dict[Any, str] = {F.batch_norm: "batch", F.instance_norm: "instance", F.group_norm: "group"}
 
 
 def check_devices(graph: Graph) -> None:
@@ -84,7 +84,7 @@ def _lift_conv(graph: Graph, node: Node, may_cast: bool) -> None:
 
 def _lift_norm(graph: Graph, node: Node) -> None:
     """A frozen norm stays: it is pointwise, and so Inductor's unless a convolution takes it."""
-    given, kind = bound(node), _KINDS[node.target]  # type: ignore[index]
+    given, kind = bound(node), _KINDS[node.target]
     x = given["input"]
     if is_frozen(node) or not is_plain_image(x):
         return

@@ -241,12 +241,9 @@ _define(
     _fold,
 )
 
-for _name, _kernel in {
-    "fused_conv": _conv,
-    "fused_conv_into": _conv_into,
-    "fused_conv_backward": _backward,
-    "norm": norm_operators._forward,
-    "norm_into": _norm_into,
-    "norm_backward": norm_operators._backward,
-}.items():
-    _skip_dispatcher(_name, _kernel)
+_skip_dispatcher("fused_conv", _conv)
+_skip_dispatcher("fused_conv_into", _conv_into)
+_skip_dispatcher("fused_conv_backward", _backward)
+_skip_dispatcher("norm", norm_operators._forward)
+_skip_dispatcher("norm_into", _norm_into)
+_skip_dispatcher("norm_backward", norm_operators._backward)

@@ -78,7 +78,7 @@ def _does_nothing(node: Node) -> bool:
         given = bound(node)
         return given.get("training") is False or given.get("p") == 0
     if name in _NEUTRAL:
-        return len(node.args) == 2 and not node.kwargs and node.args[1] == _NEUTRAL[name]
+        return node.args[1:] == (_NEUTRAL[name],) and not node.kwargs
     if name == "pad":
         sides = arguments(node, "input", "pad", mode=None, value=None).get("pad")
         return isinstance(sides, list | tuple) and all(side == 0 for side in sides)

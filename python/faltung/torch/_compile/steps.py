@@ -163,7 +163,7 @@ class _LinearUpsampling(torch.autograd.Function):
         for factor in ctx.factors:
             w = w[..., None] * (taps if factor == 2 else 1)
         layer = Layer(ctx.factors, "", [n - 1 for n in ctx.factors], [1], [0], len(w), False)
-        keywords = layer.keywords(len(ctx.factors)) | {"padding_mode": "replicate"}
+        keywords = layer._replace(padding_mode="replicate").keywords(len(ctx.factors))
         x = in_layout(dy, ctx.last)
         dx = conv(x=x, w=w, bias=None, dtype=dy.dtype, channels_last=ctx.last, **keywords)
         return dx, None, None, None
