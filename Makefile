@@ -6,7 +6,7 @@
 # make test-sanitize  runs every GPU engine under compute-sanitizer's memcheck and racecheck
 # make test-threads   runs the C tests that use threads under ThreadSanitizer
 # make test-arm       builds the CPU's C tests for 64-bit Arm, and runs them under qemu-user
-# make test-models    converts pretrained models, which it downloads, and trains MONAI's U-Net
+# make test-models    checks other people's networks, and pretrained ones, which it downloads
 # make test-install   builds, installs and uses the wheel, the sdist and the CMake package
 # make lint           checks all C, CUDA and Python; `make format` repairs what it can
 #
@@ -56,7 +56,7 @@ cd $(1) && ctest --output-on-failure --no-tests=error --parallel $(JOBS) \
     -R "^($$(echo $(call test_names,$(2)) | tr ' ' '|'))$$"
 endef
 
-.PHONY: demo test test-c test-python test-threads test-arm test-models test-install
+.PHONY: demo test test-c test-python test-threads test-arm test-models run-models test-install
 .PHONY: test-fuzz test-large test-soak test-sanitize
 .PHONY: lint format package clean configure-c test-tools lint-tools
 # The targets share one environment and one package manager. The builds are parallel inside.
@@ -114,9 +114,13 @@ test-sanitize: test-tools package
 	$(call sanitize,--tool memcheck --padding 256)
 	$(call sanitize,--tool racecheck) --without gemm cudnn
 
-test-models: package
+# In an environment of its own, since torchvision asks for one version of PyTorch.
+test-models:
+	@$(MAKE) --no-print-directory run-models VENV="$(VENV)-models"
+
+run-models: package
 	@$(call provide,build,models)
-	$(with_package) $(PYTHON) -m pytest -m separate tests/pytorch/test_real_models.py
+	$(with_package) $(PYTHON) -m pytest -m separate tests/pytorch/test_real_*.py
 
 test-install:
 	@$(call provide,build install,install)

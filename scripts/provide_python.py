@@ -20,7 +20,10 @@ JOBS = {
         *("pytest", "pytest-xdist", "ml_dtypes", "imagecodecs", "scipy-openblas32"),
         *("onnxruntime", "onnxscript", "scipy", "hypothesis", *FRAMEWORKS),
     ],
-    "models": ["pytest", "torch", "monai", "transformers", "scikit-image"],
+    "models": [
+        *("pytest", "torch", "torchvision", "monai", "transformers", "diffusers"),
+        *("dynamic_network_architectures", "scikit-image", "nibabel"),
+    ],
     "install": ["pytest", "build"],
     # Another release of a linter has other findings. Linters read the frameworks' files.
     "lint": ["ruff~=0.17.8", "mypy~=2.5.0", *FRAMEWORKS],
