@@ -339,6 +339,18 @@ def test_the_pieces_of_a_concatenation_are_written_into_one_buffer(trains):
     assert ("leaky_relu + cat" in report) == ("convolution + cat" in report) != trains
 
 
+def test_a_buffer_may_be_filled_after_a_trained_layer_has_saved_a_piece():
+    def how(m, x):
+        with torch.no_grad():
+            first = m.conv(x)
+        early = m.conv(first)
+        with torch.no_grad():
+            second = m.conv(x * 2)
+        return early, m.last(torch.cat([first, second], 1))
+
+    assert "2 x convolution + cat" in check(Net(how, conv=conv(), last=conv(channels=(8, 2))))
+
+
 def test_cached_frames_share_a_buffer_with_the_new_ones():
     def how(m, x):
         cache, outputs = "empty", []

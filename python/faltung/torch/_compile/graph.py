@@ -158,10 +158,18 @@ def _short_name(node: Node) -> Any:
     return node.op.startswith("call") and getattr(node.target, "__name__", node.target)
 
 
+def _reads(user: Node) -> bool:
+    """As a tensor. A higher-order operator's attribute is its body."""
+    return not isinstance(user.target, HigherOrderOperator)
+
+
 def _check(node: Node) -> None:
     name = _short_name(node)
     if name in _CHANGE_METADATA | _DIFFERENTIATE:
         raise UnsupportedGraphError(f"the graph calls {name}")
+    is_input = node.op == "placeholder" or (node.op == "get_attr" and any(map(_reads, node.users)))
+    if is_input and node.users and value(node) is None:
+        raise UnsupportedGraphError(f"the value of {node.name} is unknown")
     if value(node) is None and node.users and any(map(is_tensor, node.all_input_nodes)):
         if is_foreign(node) or any(value(each) is None for each in node.all_input_nodes):
             raise UnsupportedGraphError(f"the result of {name} is unknown")
