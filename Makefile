@@ -120,7 +120,7 @@ test-models:
 
 run-models: package
 	@$(call provide,build,models)
-	$(with_package) $(PYTHON) -m pytest -m separate tests/pytorch/test_real_*.py
+	$(with_package) $(PYTHON) -m pytest -m separate tests/pytorch/test_real_*.py tests/pytorch/test_rewrites.py
 
 test-install:
 	@$(call provide,build install,install)

@@ -297,6 +297,13 @@ def test_nearest_upsampling_goes_into_the_call():
     assert report == "1 x upsampling + convolution\n1 x upsampling + padding + convolution"
 
 
+def test_a_cast_that_rounds_stays():
+    def how(m, x):
+        return m.conv(F.interpolate(x.float(), scale_factor=2).type_as(x))
+
+    assert "upsampling + convolution" in check(Net(how, conv=conv()), trains=False)
+
+
 def test_other_upsampling_stays():
     def how(m, x):
         options = [{"scale_factor": 3}, {"size": 9}, {"scale_factor": 2, "mode": "bilinear"}]

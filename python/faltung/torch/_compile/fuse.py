@@ -116,7 +116,9 @@ def _cast(conv: Node, cast: Node) -> tuple[str, Keywords] | None:
     if name_of(cast) not in CASTS or not cast.args or not is_tensor(cast.args[0]):
         return None
     x, y, dtype = value(cast.args[0]), value(cast), conv.kwargs["dtype"]
-    exact = y.dtype == dtype or (x.dtype == dtype and y.dtype in (torch.float32, torch.float64))
+    exact = y.dtype == dtype or (
+        x.dtype == dtype and torch.promote_types(dtype, y.dtype) == y.dtype
+    )
     same = x.device == y.device and x.requires_grad == y.requires_grad and x.is_floating_point()
     return ("a cast", {"x": cast.args[0]}) if exact and same else None
 
