@@ -137,8 +137,10 @@ class Pool:
         self.workers.append(_Worker(task, process, ours))
 
     def _listen(self, seconds: float) -> Iterator[tuple[Task, Any]]:
-        wait([worker.pipe for worker in self.workers], seconds)
-        for worker in list(self.workers):
+        """Not to stopped processes: one may have sent half of a message, which would never end."""
+        running = self._holders(Turn.TIME) or list(self.workers)
+        wait([worker.pipe for worker in running], seconds)
+        for worker in running:
             while worker in self.workers and worker.pipe.poll():
                 try:
                     kind, content = worker.pipe.recv()

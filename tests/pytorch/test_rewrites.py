@@ -547,7 +547,7 @@ def test_a_whole_network(where, mode, trains, inductor):
 @pytest.mark.gpu
 def test_a_whole_network_under_autocast(inductor):
     """The images are large enough for the convolutions to give moments."""
-    theirs, x = network().cuda(), torch.randn(2, 4, 384, 384, device="cuda")
+    theirs, x = network().cuda(), torch.randn(2, 4, 576, 576, device="cuda")
     exact, ours = copy.deepcopy(theirs).double(), convert(copy.deepcopy(theirs))
     expected = run(exact, exact, x.double(), True)
     errors = []
