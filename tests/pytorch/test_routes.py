@@ -382,7 +382,7 @@ print(record.calls[0].left, "torch._dynamo" in sys.modules)
 
 
 needs_torchscript = pytest.mark.skipif(
-    not hasattr(torch.jit, "interface"), reason="this PyTorch has no TorchScript"
+    not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript"
 )
 
 

@@ -115,7 +115,8 @@ def _cast(conv: Node, cast: Node) -> tuple[str, Keywords] | None:
     """The convolution casts its input itself, so one to its type, or a widening from it, can go."""
     if name_of(cast) not in CASTS or not cast.args or not is_tensor(cast.args[0]):
         return None
-    x, y, dtype = value(cast.args[0]), value(cast), conv.kwargs["dtype"]
+    x, y = value(cast.args[0]), value(cast)
+    dtype: Any = conv.kwargs["dtype"]
     exact = y.dtype == dtype or (
         x.dtype == dtype and torch.promote_types(dtype, y.dtype) == y.dtype
     )
