@@ -131,3 +131,20 @@ def test_the_shape_rules_are_the_librarys():
         assert _shapes.output_shape(layer, x.shape, w.shape) == list(y.shape)
         by_sides = function(x, w, padding=_shapes.sides(layer, x.shape[2:], taps), **options)
         assert torch.equal(y[..., : by_sides.shape[2], : by_sides.shape[3]], by_sides)
+
+
+def test_the_compiler_keeps_gradients_across_enable_and_disable():
+    norms = nn.BatchNorm2d(4), nn.InstanceNorm2d(4), nn.GroupNorm(2, 4), nn.LayerNorm(5)
+    layers = nn.ModuleList([*norms, nn.RMSNorm(5), nn.Conv2d(4, 4, 3, padding=1)]).double()
+    x = torch.randn(2, 4, 5, 5, dtype=torch.float64, requires_grad=True)
+
+    def loss():
+        return sum(layer(x).cos().sum() for layer in layers)
+
+    expected = torch.autograd.grad(loss(), x)
+    torch.ops.aten.batch_norm.default._dispatch_cache.clear()  # as in a new process
+    for switch in faltung.torch.enable, faltung.torch.disable:
+        switch()
+        torch.compiler.reset()
+        found = torch.compile(loss, fullgraph=True, backend="aot_eager")()
+        assert_close(torch.autograd.grad(found, x), expected)

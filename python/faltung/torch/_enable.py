@@ -48,6 +48,7 @@ def enable(*, fast_transforms: bool = False) -> None:
                 ours = functools.partial(_ours_or, original, kernel)
                 library.impl(name, ours, key, with_keyset=True)
         _overrides.append(library)
+        _forget_routes()
 
 
 def disable() -> None:
@@ -55,6 +56,14 @@ def disable() -> None:
     with _lock:
         if _overrides:
             _overrides.pop()._destroy()
+            _forget_routes()
+
+
+def _forget_routes() -> None:
+    """The compiler's Python dispatcher remembers at which key it found an operator's kernel. With
+    ours gone from there, it would trace autograd's fallback, which drops the gradient."""
+    for name in *_KERNELS, *_NORMS:
+        getattr(torch.ops.aten, name).default._dispatch_cache.clear()
 
 
 @contextlib.contextmanager
