@@ -187,6 +187,12 @@ static inline bool axis_is_padded(const Axis *axis)
     return axis->before > 0 || axis_span(axis) > axis->input;
 }
 
+/* Whether each output has just the input at its own position. */
+static inline bool axis_is_pointwise(const Axis *axis)
+{
+    return axis->taps == 1 && axis->stride == 1 && axis->before == 0 && axis->input == axis->output;
+}
+
 /* Whether the axis does nothing, like one that the layer lacks. */
 static inline bool axis_is_unit(const Axis *axis)
 {

@@ -23,11 +23,6 @@ static Axis pointwise(int64_t size)
     return (Axis){size, size, .taps = 1, .stride = 1, .dilation = 1};
 }
 
-static bool is_pointwise(const Axis *axis)
-{
-    return axis->taps == 1 && axis->stride == 1 && axis->before == 0 && axis->input == axis->output;
-}
-
 static bool has_dimension(Role role, int dim)
 {
     return role == INPUT || role == OUTPUT || role == ADDEND || (role == WEIGHT && dim >= SPATIAL);
@@ -76,7 +71,7 @@ static void merge_neighbours(Dimensions *list)
     for (int i = list->count - 1; i > 0; i--) {
         Dimension *inner = &list->each[i - 1];
         const Dimension *outer = &list->each[i];
-        bool nested = is_pointwise(&inner->axis) && is_pointwise(&outer->axis);
+        bool nested = axis_is_pointwise(&inner->axis) && axis_is_pointwise(&outer->axis);
         for (Role role = 0; role < ROLES; role++)
             nested &= outer->strides[role] == (__int128)inner->strides[role] * inner->axis.input;
         if (nested) {
@@ -125,7 +120,7 @@ Problem fal_arrange_filter(const Problem *problem)
     }
 
     int batch = list.count > AXES ? AXES : -1;
-    while (batch > 0 && !is_pointwise(&list.each[batch].axis))
+    while (batch > 0 && !axis_is_pointwise(&list.each[batch].axis))
         batch--;
     place(&arranged, BATCH, extract(&list, batch));
 
@@ -146,7 +141,7 @@ int fal_interleave_pixels(Problem *problem)
     for (int a = DEPTH; a < WIDTH; a++) {
         const Dimension inner = dimension_of(problem, SPATIAL + a, problem->axes[a]);
         const int64_t pixel = inner.axis.input;
-        bool nested = is_pointwise(&inner.axis) && pixel > 1 && pixel < SHORTEST_ROW &&
+        bool nested = axis_is_pointwise(&inner.axis) && pixel > 1 && pixel < SHORTEST_ROW &&
                       width.axis.stride == 1 && axis_span(&width.axis) < INT64_MAX / 64;
         for (Role role = 0; role < ROLES && nested; role++)
             nested = role == WEIGHT || width.strides[role] == inner.strides[role] * pixel;
@@ -176,6 +171,6 @@ const char *fal_why_no_box(const Problem *problem)
     bool box =
         problem->axes[along].taps > 1 && problem->layouts[WEIGHT].strides[SPATIAL + along] == 0;
     for (int a = 0; a < AXES; a++)
-        box &= a == along || is_pointwise(&problem->axes[a]);
+        box &= a == along || axis_is_pointwise(&problem->axes[a]);
     return box ? NULL : "the taps are not one broadcast value along one axis";
 }

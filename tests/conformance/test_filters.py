@@ -6,10 +6,10 @@ import faltung
 from faltung._frameworks.sketch import Sketch
 
 from .case import Case
-from .families import filters, fused, repadded, varied, viewed
+from .families import REPEATING_MODES, filters, fused, repadded, varied, viewed
 from .harness import check
 
-ENGINES = ["depthwise", "filter", "box"]
+ENGINES = ["depthwise", "filter", "box", "fir"]
 
 BOXES = [
     Case.parse(f"forward {line} w=first+uniform")
@@ -29,6 +29,22 @@ PHOTOS = [
         "size=20x30x3 taps=2x2x1 padding_value=2",
     ]
 ]
+# Few taps, few outputs, and several blocks of taps, of which some meet only padding.
+SIGNALS = [
+    Case.parse(f"forward {line}")
+    for line in [
+        "size=2200 taps=1 padding=3",
+        "n=2 size=2125 taps=3 padding=full flip=True",
+        "size=17000 taps=17000 padding=valid",
+        "size=1303 taps=1297 padding=valid flip=True",
+        "size=1100 taps=1100 padding=full",
+        "size=40 taps=3 padding=1200",
+        "size=7 taps=1500 padding=same padding_mode=reflect",
+        "size=1030 taps=70 padding=same padding_value=-3",
+        "size=400x3 taps=500x1 padding=same padding_mode=replicate",
+        "size=5x22 taps=1x100 padding=same padding_mode=symmetric w=first+uniform",
+    ]
+]
 # A block of the GPU takes their taps in several stages.
 LARGE = [
     Case.parse(f"forward {line} padding_mode=symmetric")
@@ -43,6 +59,27 @@ LARGE = [
 def test_filters(device):
     cases = repadded(filters(90, seed=1))
     check([*cases, *PHOTOS, *BOXES, *LARGE], device, configs=3, engines=ENGINES)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_signals_on_the_cpu(dtype):
+    cases = varied(SIGNALS, dtype=dtype)
+    cases = [
+        *varied(cases, data="integers"),
+        *varied(cases, skip_zero_taps=True, data="non_finite"),
+        *viewed(cases, "reversed", "xy"),
+    ]
+    check(cases, "cpu", configs=8, engines=["fir", "box"])
+
+
+@pytest.mark.parametrize("mode", REPEATING_MODES)
+def test_boxes_from_any_place_in_the_padding(mode):
+    cases = [
+        Case.parse(f"forward size={size} taps=23 padding={padding} w=first+uniform")
+        for size in (1, 2, 3, 4, 6)
+        for padding in range(11, 11 + 2 * size)
+    ]
+    check(varied(cases, padding_mode=mode, data="integers"), "cpu", engines=["box", "fir"])
 
 
 @pytest.mark.parametrize("data", ["non_finite", "fill", "silence", "counts"])

@@ -36,7 +36,7 @@ NONLOCAL = {"fft", "winograd", "cudnn"}
 VENDORS = {"cudnn", "fft", "gemm"}
 
 # The engines that serve only the forward pass of filters.
-FOR_FILTERS = {"filter", "box"}
+FOR_FILTERS = {"filter", "box", "fir"}
 
 # The engine of norms and moments, which have their own cases in norms/.
 NORM = "norm"

@@ -7,6 +7,7 @@
 extern const Engine fal_cpu_box;
 extern const Engine fal_cpu_depthwise;
 extern const Engine fal_cpu_fft;
+extern const Engine fal_cpu_fir;
 extern const Engine fal_cpu_gemm;
 extern const Engine fal_cpu_winograd;
 extern const Engine fal_cpu_direct;

@@ -27,8 +27,21 @@ void fal_load_reals(const Strip *strip, void *values)
         fal_load_doubles(strip, values);
     else if (strip->stride == 1) /* a constant stride gets loops of its own, with vector loads */
         load_floats(strip, 1, values);
+    else if (strip->stride == -1)
+        load_floats(strip, -1, values);
     else
         load_floats(strip, strip->stride, values);
+}
+
+void fal_store_reals(const Strip *strip, const void *values)
+{
+    const Strip s = *strip;
+    if (s.type == FAL_FLOAT64) {
+        fal_store_doubles(strip, values);
+        return;
+    }
+    for (int i = 0; i < s.count; i++)
+        ((float *)s.data)[s.offset + i * s.stride] = ((const float *)values)[i];
 }
 
 void fal_load_doubles(const Strip *strip, double *values)

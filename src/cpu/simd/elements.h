@@ -16,6 +16,9 @@ typedef struct {
 void fal_load_reals(const Strip *strip, void *values);
 void fal_load_doubles(const Strip *strip, double *values);
 
+/* Exact too, for a strip of float32 or float64. */
+void fal_store_reals(const Strip *strip, const void *values);
+
 /* Rounds once, to the nearest and on a tie to the even. Too large a value becomes infinite. */
 void fal_store_doubles(const Strip *strip, const double *values);
 

@@ -20,6 +20,14 @@ typedef struct {
     bool blank;
 } PaddingRun;
 
+/* The length after which a padded axis repeats, or 0 if it does not. */
+static inline int64_t padding_period(int64_t size, fal_padding_mode mode)
+{
+    if (mode == FAL_PAD_ZEROS || mode == FAL_PAD_REPLICATE)
+        return 0;
+    return mode == FAL_PAD_CIRCULAR ? size : 2 * (size - (mode == FAL_PAD_REFLECT));
+}
+
 /* The run that starts at `index`. It lies wholly before, inside or after the input. */
 static inline PaddingRun padding_run(int64_t index, int64_t size, fal_padding_mode mode)
 {
@@ -30,7 +38,7 @@ static inline PaddingRun padding_run(int64_t index, int64_t size, fal_padding_mo
         return (PaddingRun){index < 0 ? 0 : size - 1, most, 0, mode == FAL_PAD_ZEROS};
 
     const int64_t rising = size - (mode == FAL_PAD_REFLECT); /* indices of a period */
-    const int64_t at = modulo(index, mode == FAL_PAD_CIRCULAR ? size : 2 * rising);
+    const int64_t at = modulo(index, padding_period(size, mode));
     if (at < rising)
         return (PaddingRun){at, size - at, 1, false};
     const int64_t original = size - 1 - (at - rising);

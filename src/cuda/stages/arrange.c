@@ -19,14 +19,9 @@ static Line line_of(const Problem *problem, int dim)
     return line;
 }
 
-static bool is_pointwise(const Axis *axis)
-{
-    return axis->taps == 1 && axis->stride == 1 && axis->before == 0 && axis->input == axis->output;
-}
-
 static bool can_merge(const Line *outer, const Line *inner)
 {
-    bool nested = is_pointwise(&outer->axis) && is_pointwise(&inner->axis);
+    bool nested = axis_is_pointwise(&outer->axis) && axis_is_pointwise(&inner->axis);
     for (Role role = 0; role < ROLES; role++)
         nested = nested && outer->strides[role] == inner->strides[role] * inner->axis.input;
     return nested;

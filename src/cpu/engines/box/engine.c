@@ -19,9 +19,10 @@ enum {
 /* Nanoseconds on one core. */
 FITTED(COPY_NS, 0.015);    /* a byte between a tensor and the scratch */
 FITTED(COLD_NS, 0.085);    /* more for one that L3 is unlikely to hold */
-FITTED(ELEMENT_NS, 1.0);   /* an element that is converted, or has no neighbour */
+FITTED(CONVERT_NS, 1.0);   /* an element that is converted */
+FITTED(ELEMENT_NS, 0.4);   /* one that is copied, but has no neighbour */
 FITTED(ROW_NS, 20);        /* starting a row's copy */
-FITTED(ROW_ENDS_NS, 30);   /* padding a row, and starting its sums */
+FITTED(ROW_ENDS_NS, 25);   /* padding a row, and starting its sums */
 FITTED(ACROSS_NS, 1.3);    /* a vector's two scans */
 FITTED(ALONG_NS, 0.4);     /* a lane's share of the sums within a row */
 FITTED(FAR_BYTE_NS, 0.02); /* more for a byte of a scratch that outgrows the cache */
@@ -31,13 +32,13 @@ static const double L3_BYTES = 24 << 20; /* that the fit takes a run to have */
 static double copy_ns(const BoxTiling *tiling, Role role, bool converts)
 {
     const Layout *layout = &tiling->problem.layouts[role];
-    const bool plain = !converts && layout->type == sum_type(&tiling->problem) &&
-                       layout->strides[SPATIAL + WIDTH] == 1;
+    const double element_ns = converts || layout->type != sum_type(&tiling->problem) ? CONVERT_NS
+                              : layout->strides[SPATIAL + WIDTH] != 1                ? ELEMENT_NS
+                                                                                     : 0;
     const double apart =
         fmin(fabs((double)layout->strides[SPATIAL + WIDTH]) * tiling->real_bytes, LINE_BYTES);
     const double cold = fmax(1 - L3_BYTES / fal_problem_bytes(&tiling->problem), 0);
-    return (COPY_NS + COLD_NS * cold) * apart + (plain ? 0 : ELEMENT_NS) +
-           ROW_NS / (double)tiling->tile[SPATIAL + WIDTH];
+    return (COPY_NS + COLD_NS * cold) * apart + element_ns;
 }
 
 static double estimate(const BoxTiling *tiling, const Cpu *cpu)
@@ -45,13 +46,14 @@ static double estimate(const BoxTiling *tiling, const Cpu *cpu)
     const int along = SPATIAL + tiling->along;
     const double halo = (double)(tiling->problem.axes[tiling->along].taps - 1);
     const double loads = 1 + halo * (double)tiling->tiles[along] / (double)tiling->shape[along];
-    double sums = tiling->along == WIDTH ? ALONG_NS + ROW_ENDS_NS / (double)tiling->tile[along]
-                                         : ACROSS_NS / tiling->lanes * (double)tiling->pitch /
-                                               (double)tiling->tile[SPATIAL + WIDTH];
+    const double width = (double)tiling->tile[SPATIAL + WIDTH];
+    const bool along_rows = tiling->along == WIDTH;
+    double sums = along_rows ? ALONG_NS : ACROSS_NS / tiling->lanes * (double)tiling->pitch / width;
+    const double row_ns = along_rows ? 2 * ROW_NS + ROW_ENDS_NS : (loads + 1) * ROW_NS;
     if (tiling->scratch_bytes > cpu->cache_bytes)
         sums += FAR_BYTE_NS * tiling->real_bytes;
     double ns = loads * (copy_ns(tiling, INPUT, false) + sums) +
-                copy_ns(tiling, OUTPUT, has_epilogue(&tiling->problem));
+                copy_ns(tiling, OUTPUT, has_epilogue(&tiling->problem)) + row_ns / width;
     for (int dim = 0; dim < DIMS; dim++)
         ns *= (double)tiling->shape[dim];
     return ns * 1e-9;
@@ -81,7 +83,7 @@ static bool make_tiling(const Problem *given, const Device *device, const Config
     if (tiling->along == WIDTH) {
         *width = min64(max64(windows, LEAST_OUTPUTS), problem->axes[WIDTH].output);
         *height = ceil_div(LEAST_OUTPUTS, *width);
-        tiling->pitch = round_up(*width + taps + 2 * (int64_t)tiling->lanes, line);
+        tiling->pitch = round_up(*width + taps + BOX_SLACK * (int64_t)tiling->lanes, line);
     } else {
         *height =
             min64(max64(windows, round_up(LEAST_WINDOWS, taps)), problem->axes[HEIGHT].output);

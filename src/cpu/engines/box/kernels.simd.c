@@ -47,6 +47,26 @@ static void across_rows(void *rows, int64_t pitch, int64_t width, Windows window
     }
 }
 
+/* For `vectors` vectors or a few more: adds up `taps` neighbours, to replace or join the sums. */
+INLINE void add_taps(const Real *from, Real *to, int64_t vectors, int64_t taps, Vector weight,
+                     bool adds)
+{
+    for (int64_t at = 0; at < vectors * LANES; at += (int64_t)BOX_VECTORS * LANES) {
+        Vector sums[BOX_VECTORS];
+        UNROLL
+        for (int64_t v = 0; v < BOX_VECTORS; v++)
+            sums[v] = adds ? vec_load(to + at + v * LANES) : vec_zero();
+        for (int64_t tap = 0; tap < taps; tap++) {
+            UNROLL
+            for (int64_t v = 0; v < BOX_VECTORS; v++)
+                sums[v] = vec_fma(weight, vec_load(from + at + v * LANES + tap), sums[v]);
+        }
+        UNROLL
+        for (int64_t v = 0; v < BOX_VECTORS; v++)
+            vec_store(to + at + v * LANES, sums[v]);
+    }
+}
+
 /* The row counts as rows of one vector. A window is then some whole such rows, whose lanes are
  * added first, and fewer than LANES further taps. */
 static void along_row(const void *row, void *sums, Windows windows)
@@ -56,21 +76,15 @@ static void along_row(const void *row, void *sums, Windows windows)
     const Vector weight = vec_broadcast((Real)windows.weight);
     const int64_t vectors = ceil_div(windows.count, LANES);
     const int64_t whole = windows.taps / LANES;
-    for (int64_t at = 0; whole > 0 && at < (vectors + whole - 1) * LANES; at += LANES) {
-        Vector sum = weight * vec_load(from + at);
-        UNROLL
-        for (int tap = 1; tap < LANES; tap++)
-            sum = vec_fma(weight, vec_load(from + at + tap), sum);
-        vec_store(to + at, sum);
+    if (whole < 2) {
+        add_taps(from, to, vectors, windows.taps, weight, false);
+        return;
     }
-    for (int64_t done = 0; whole > 1 && done < vectors; done += whole)
+    add_taps(from, to, vectors + whole - 1, LANES, weight, false);
+    for (int64_t done = 0; done < vectors; done += whole)
         sum_block(to + done * LANES, LANES, (Windows){vectors - done, whole, 1}, 1);
-    for (int64_t at = 0; at < vectors * LANES; at += LANES) {
-        Vector sum = whole > 0 ? vec_load(to + at) : vec_zero();
-        for (int64_t tap = whole * LANES; tap < windows.taps; tap++)
-            sum = vec_fma(weight, vec_load(from + at + tap), sum);
-        vec_store(to + at, sum);
-    }
+    if (windows.taps > whole * LANES)
+        add_taps(from + whole * LANES, to, vectors, windows.taps - whole * LANES, weight, true);
 }
 
 const BoxKernels SIMD_NAME(fal_box_kernels) = {across_rows, along_row};

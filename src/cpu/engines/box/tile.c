@@ -9,6 +9,7 @@
 enum {
     PIECE = 256,    /* elements that are converted together */
     ROWS_AHEAD = 4, /* of a tile, to prefetch */
+    MAX_RUNS = 4,   /* in a period of the padding, or in a padded row that has none */
 };
 
 typedef struct {
@@ -68,22 +69,28 @@ static Line line_at(const Task *task, int64_t row, int64_t column, int64_t count
                   (int)count};
 }
 
-static void load_run(const Task *task, int64_t row, PaddingRun run, char *reals)
+/* Where a run of a row lies in the input. It has no data if the run is blank. */
+static Strip input_strip(const Task *task, int64_t row, PaddingRun run)
 {
-    if (run.blank) {
-        fill(task, reals, run.count, task->padding_value);
-        return;
-    }
+    if (run.blank)
+        return (Strip){.count = (int)run.count};
     Line line = line_at(task, row, run.original, run.count);
     line.index[CHANNEL] /= task->problem->out_channels;
     line.step = run.direction;
-    const Strip strip = line_strip(task->problem, task->operands, INPUT, &line);
-    const char *plain = as_reals(task, &strip);
-    if (plain) {
-        prefetch_ahead(task, INPUT, plain, run.count * task->tiling->real_bytes);
-        memcpy(reals, plain, (size_t)(run.count * task->tiling->real_bytes));
+    return line_strip(task->problem, task->operands, INPUT, &line);
+}
+
+static void load_strip(const Task *task, const Strip *strip, char *reals)
+{
+    const char *plain = as_reals(task, strip);
+    const int64_t bytes = (int64_t)strip->count * task->tiling->real_bytes;
+    if (!strip->data) {
+        fill(task, reals, strip->count, task->padding_value);
+    } else if (plain) {
+        prefetch_ahead(task, INPUT, plain, bytes);
+        memcpy(reals, plain, (size_t)bytes);
     } else {
-        fal_load_reals(&strip, reals);
+        fal_load_reals(strip, reals);
     }
 }
 
@@ -97,6 +104,10 @@ static void store_row(const Task *task, int64_t row, char *reals)
     if (plain && !has_epilogue(task->problem)) {
         prefetch_ahead(task, OUTPUT, plain, count * task->tiling->real_bytes);
         memcpy(plain, reals, (size_t)(count * task->tiling->real_bytes));
+        return;
+    }
+    if (strip.type == sum_type(task->problem) && !has_epilogue(task->problem)) {
+        fal_store_reals(&strip, reals);
         return;
     }
     for (int64_t done = 0; done < count; done += PIECE) {
@@ -127,9 +138,9 @@ static void filter_across_rows(const Task *task)
     const int64_t width = round_up(count, (int64_t)BOX_VECTORS * tiling->lanes);
     for (int64_t row = 0; row < task->windows.count + task->windows.taps - 1; row++) {
         const PaddingRun rows = run_at(task, row);
-        load_run(task, rows.original,
-                 (PaddingRun){task->first[SPATIAL + WIDTH], count, 1, rows.blank},
-                 reals_at(task, row, 0));
+        const Strip strip = input_strip(
+            task, rows.original, (PaddingRun){task->first[SPATIAL + WIDTH], count, 1, rows.blank});
+        load_strip(task, &strip, reals_at(task, row, 0));
         fill(task, reals_at(task, row, count), width - count, 0);
     }
     tiling->kernels->across_rows(task->scratch, tiling->pitch, width, task->windows);
@@ -141,13 +152,25 @@ static void filter_along_rows(const Task *task)
 {
     const int64_t span = task->windows.count + task->windows.taps - 1;
     const int64_t first = task->first[SPATIAL + HEIGHT];
-    fill(task, reals_at(task, 0, span), 2 * (int64_t)task->tiling->lanes, 0);
+    const int64_t period =
+        padding_period(task->problem->axes[WIDTH].input, task->problem->padding_mode);
+    const int64_t loaded = period > 0 ? min64(period, span) : span;
+    fill(task, reals_at(task, 0, span), BOX_SLACK * (int64_t)task->tiling->lanes, 0);
+    Strip strips[MAX_RUNS];
+    int runs = 0;
+    for (int64_t at = 0; at < loaded; at += strips[runs++].count) {
+        PaddingRun run = run_at(task, at);
+        run.count = min64(run.count, loaded - at);
+        strips[runs] = input_strip(task, first, run);
+    }
     for (int64_t row = first; row < first + task->count[SPATIAL + HEIGHT]; row++) {
-        for (int64_t at = 0; at < span;) {
-            const PaddingRun run = run_at(task, at);
-            load_run(task, row, run, reals_at(task, 0, at));
-            at += run.count;
+        for (int64_t i = 0, at = 0; i < runs; at += strips[i++].count) {
+            load_strip(task, &strips[i], reals_at(task, 0, at));
+            strips[i].offset += task->problem->layouts[INPUT].strides[SPATIAL + HEIGHT];
         }
+        for (int64_t at = loaded; at < span; at *= 2) /* further periods are copies */
+            memcpy(reals_at(task, 0, at), task->scratch,
+                   (size_t)(min64(at, span - at) * task->tiling->real_bytes));
         task->tiling->kernels->along_row(task->scratch, reals_at(task, 1, 0), task->windows);
         store_row(task, row, reals_at(task, 1, 0));
     }

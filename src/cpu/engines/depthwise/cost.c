@@ -167,6 +167,14 @@ static void count_tasks(const Tiling *tiling, Cost *cost)
         count_image(tiling, cost, tiling->source, filled(&spans[HEIGHT]), filled(&spans[WIDTH]),
                     planes);
 
+    const fal_padding_mode mode = problem->padding_mode;
+    if (tiling->columns && (mode == FAL_PAD_REFLECT || mode == FAL_PAD_SYMMETRIC)) {
+        const Span *width = &spans[WIDTH];
+        const int64_t mirrored = max64(span_extent(width, width->positions) - width->source, 0);
+        cost->ns +=
+            ELEMENT_NS * planes * filled(&spans[HEIGHT]) * (double)mirrored / (double)width->tiles;
+    }
+
     const double filters = tiling->columns ? (double)tiling->filters : 1;
     const double rows = (double)spans[HEIGHT].target / (double)spans[HEIGHT].tiles;
     const double columns = (double)spans[WIDTH].target / (double)spans[WIDTH].tiles;
