@@ -51,6 +51,19 @@ FILTERS = (
     },
 )
 
+# The small size also has the calls that cost SciPy least: few taps, few outputs, and short rows.
+EXTREMES = {
+    ((10_000,), "signal.convolve", ("full", "direct")): (1, 2, 5, 10_000),
+    ((10_000,), "signal.correlate", ("valid", "direct")): (1, 3, 9900, 9998, 10_000),
+    ((10_000,), "signal.convolve", ("valid",)): (2, 9998, 10_000),
+    ((10_000,), "signal.oaconvolve", ()): (1,),
+    ((10_000,), "ndimage.uniform_filter", ()): (31,),
+    ((100, 100), "signal.convolve2d", ("valid",)): (100,),
+    ((100, 100), "ndimage.uniform_filter1d", ()): (31,),
+    ((2500, 4), "ndimage.uniform_filter1d", (0,)): (3, 100),
+    ((22, 22, 22), "ndimage.uniform_filter1d", ()): (31, 100),
+}
+
 TOLERANCES = {"float32": 2e-5, "float64": 1e-11}  # of the largest result; for integers it is 1
 SECONDS = 0.1  # spent on repeating a call
 COMPILE_SECONDS = 20  # after which the rest is compiled as it is needed
@@ -61,9 +74,14 @@ class Cell(NamedTuple):
     function: str
     size: int
     dtype: str
+    more: tuple[Any, ...] = ()  # further arguments
 
     def __str__(self) -> str:
-        return f"{'x'.join(map(str, self.shape)):12} {self.function:23} {self.size:4} {self.dtype}"
+        shape, call = (
+            "x".join(map(str, self.shape)),
+            " ".join(map(str, (self.function, *self.more))),
+        )
+        return f"{shape:12} {call:29} {self.size:5} {self.dtype}"
 
 
 @cache
@@ -74,7 +92,7 @@ def random(xp: Any, shape: tuple[int, ...], dtype: str) -> Any:
 
 def arguments(cell: Cell, xp: Any) -> tuple[Any, Any]:
     x = random(xp, cell.shape, cell.dtype)
-    if cell.function.endswith("_filter"):
+    if "_filter" in cell.function:
         return x, cell.size
     return x, random(xp, (cell.size,) * len(cell.shape), cell.dtype)
 
@@ -82,7 +100,7 @@ def arguments(cell: Cell, xp: Any) -> tuple[Any, Any]:
 def call_in(package: str, cell: Cell, xp: Any) -> Call:
     module, name = cell.function.split(".")
     function = getattr(importlib.import_module(f"{package}.{module}"), name)
-    return partial(function, *arguments(cell, xp))
+    return partial(function, *arguments(cell, xp), *cell.more)
 
 
 def call_in_opencv(cell: Cell) -> Call | None:
@@ -157,13 +175,13 @@ def measure(cells: list[Cell], gpu: bool) -> bool:
     rival, timed = ("cupyx.scipy", on_gpu) if gpu else ("scipy", on_cpu)
     if gpu:
         compile_kernels(cells)
-    print(f"{'':49} {'faltung':>9} {rival:>11} {'ratio':>6}" + ("" if gpu else "    OpenCV  ratio"))
+    print(f"{'':56} {'faltung':>9} {rival:>11} {'ratio':>6}" + ("" if gpu else "    OpenCV  ratio"))
     ratios, right = [], True
     for cell in cells:
         got, ours = timed(call_in("faltung.scipy", cell, xp))
         expected, theirs = timed(call_in(rival, cell, xp))
         ratios.append(theirs / ours)
-        line = f"{cell!s:49} {ours * 1e3:9.3f} {theirs * 1e3:11.3f} {ratios[-1]:6.2f}"
+        line = f"{cell!s:56} {ours * 1e3:9.4f} {theirs * 1e3:11.4f} {ratios[-1]:6.2f}"
         if not gpu and (call := call_in_opencv(cell)):
             other, seconds = timed(call)
             line += f" {seconds * 1e3:9.3f} {seconds / ours:6.2f}"
@@ -193,6 +211,13 @@ def main() -> int:
             for each in filter_sizes
             for dtype in options.types
         ]
+        if size == "small":
+            cells += [
+                Cell(shape, function, each, dtype, more)
+                for (shape, function, more), filter_sizes in EXTREMES.items()
+                for each in filter_sizes
+                for dtype in options.types
+            ]
         if chosen := [cell for cell in cells if re.search(options.only, str(cell))]:
             right &= measure(chosen, options.gpu)
     return 0 if right else 1

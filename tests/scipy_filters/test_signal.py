@@ -1,4 +1,5 @@
 import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -34,13 +35,29 @@ def test_random_convolutions(place, rng):
         assert_same(got, expected, case=f"{name} {a.dtype}{a.shape} {b.dtype}{b.shape} {mode}")
 
 
-@pytest.mark.parametrize("shapes", [((5005,), (5000,)), ((70, 71), (73, 75))])
-@pytest.mark.parametrize("dtype", ["f8", "c16", "i2"])
+@pytest.mark.parametrize("shapes", [((5005,), (5000,)), ((70, 71), (73, 75)), ((70, 71), (70, 71))])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16", "i2"])
 def test_few_outputs_of_many_taps(place, rng, shapes, dtype):
     a, b = (sample(rng, shape, dtype) for shape in shapes)
     for name in "convolve", "correlate":
         got = place.call(getattr(signal, name), a, b, "valid", "direct")
         assert_same(got, getattr(scipy.signal, name)(a, b, "valid", "direct").copy(), case=name)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_arrays_of_one_shape_in_other_layouts(rng, dtype):
+    """What is remembered for a shape must not take for granted how its elements lie."""
+
+    def layouts(array):
+        unaligned = np.frombuffer(b" " + array.tobytes(), dtype, offset=1).reshape(array.shape)
+        others = np.asfortranarray(array), array[::-1], np.broadcast_to(array[0], array.shape)
+        return array, unaligned, array.astype(f">{dtype}"), *others
+
+    for shapes in ((40,), (7,)), ((7,), (40,)), ((6, 5), (3, 2)):
+        operands = (layouts(sample(rng, shape, dtype)) for shape in shapes)
+        for a, b, mode, name in itertools.product(*operands, MODES, ("convolve", "correlate")):
+            expected = getattr(scipy.signal, name)(a.astype(dtype), b.astype(dtype), mode)
+            assert_same(getattr(signal, name)(a, b, mode), expected.copy(), case=f"{name} {mode}")
 
 
 def test_random_boundaries(place, rng):
@@ -129,9 +146,13 @@ def test_what_faltung_cannot_do(place, falls_back, case):
             place.call(getattr(signal, name), *arguments)
 
 
-def test_a_nan_in_the_smaller_operand(falls_back):
-    a, b = np.array([1.0, 2, 3, 4]), np.array([1, 1, np.nan])
-    assert_same(signal.convolve(a, b), np.convolve(a, b))
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_nan_in_the_smaller_operand(falls_back, dtype, value):
+    for tap in range(3):
+        a, b = np.arange(1, 5, dtype=dtype), np.ones(3, dtype)
+        b[tap] = value
+        assert_same(signal.convolve(a, b), np.convolve(a, b))
 
 
 def test_bad_arguments(place, falls_back):

@@ -4,7 +4,9 @@
  * The GIL is released around whatever may take one of the library's locks, because a thread that
  * holds one may be waiting for the GIL in a framework's allocator.
  */
+#include "bound.h"
 #include "contexts.h"
+#include "filters.h"
 #include "norm.h"
 #include "product.h"
 #include "run.h"
@@ -170,6 +172,8 @@ PyMODINIT_FUNC PyInit__C(void)
     PyObject *module = PyModule_Create(&definition);
     if (module && !(fal_py_intern_names() && fal_py_add_errors(module) && add_constants(module) &&
                     PyModule_AddFunctions(module, fal_py_context_functions) == 0 &&
+                    PyModule_AddFunctions(module, fal_py_bound_functions) == 0 &&
+                    PyModule_AddFunctions(module, fal_py_filter_functions) == 0 &&
                     PyModule_AddFunctions(module, fal_py_cache_functions) == 0))
         Py_CLEAR(module);
     return module;

@@ -45,7 +45,7 @@ bool fal_py_call_lend(Call *call, fal_context *context, PyObject *stream)
            fal_py_workspace_open(&call->workspace, &call->framework, call->first, context);
 }
 
-static fal_status compute(fal_context *context, const fal_request *request)
+fal_status fal_py_compute(fal_context *context, const fal_request *request)
 {
     switch (request->pass) {
     case FAL_FORWARD:
@@ -98,7 +98,7 @@ PyObject *fal_py_call_run(Call *call, fal_context *context, PyObject *stream)
             return NULL;
 
     PyThreadState *thread = PyEval_SaveThread();
-    fal_status status = compute(context, &call->request);
+    fal_status status = fal_py_compute(context, &call->request);
     if (status == FAL_OK && call->workspace.waits)
         status = fal_stream_synchronize(context, call->options.stream);
     PyEval_RestoreThread(thread);

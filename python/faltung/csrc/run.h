@@ -8,6 +8,9 @@
  * fal_py_workspace_close. */
 bool fal_py_call_lend(Call *call, fal_context *context, PyObject *stream);
 
+/* Makes the library's call for the request's pass. The GIL must have been released. */
+fal_status fal_py_compute(fal_context *context, const fal_request *request);
+
 /* Returns the result, or a tuple of a norm's gradients. `stream` is a handle, or None for the
  * framework's current one. */
 PyObject *fal_py_call_run(Call *call, fal_context *context, PyObject *stream);

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._C import UnsupportedError
+from ._arguments import remember
 
 Array: TypeAlias = Any
 Type: TypeAlias = np.dtype[Any]
@@ -19,6 +20,11 @@ Shape: TypeAlias = tuple[int, ...]
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 INT64 = np.dtype(np.int64)
+
+
+@remember
+def _constant(value: float, shape: Shape, dtype: Type) -> Array:
+    return np.broadcast_to(np.array(value, dtype), shape)
 
 
 class NumPy:
@@ -46,7 +52,7 @@ class NumPy:
 
     def constant(self, value: float, shape: Shape, dtype: Type) -> Array:
         """One element, broadcast."""
-        return np.ndarray(shape, dtype, np.array(value, dtype), 0, (0,) * len(shape))
+        return _constant(value, shape, dtype)
 
     def is_dense(self, array: Array, dtype: Type) -> bool:
         """Whether it has this type and lies in row-major order, aligned and without gaps."""

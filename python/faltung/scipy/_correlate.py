@@ -1,17 +1,20 @@
 """Presents arrays of any rank, real or complex, to `faltung.conv`."""
 
+import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .. import _C
 from .._C import CONV, CONV_WEIGHT_GRAD, UnsupportedError
-from .._frameworks import Arguments, framework_of
+from .._devices import context_of
+from .._frameworks import Arguments, framework_of, sketch
 from ._arguments import remember
-from ._arrays import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, Array, Library, Shape, Type
+from ._arrays import COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, NUMPY, Array, Library, Shape, Type
 
 # For each axis of an array: the padding before and after it, or None if it is not filtered.
 Padding: TypeAlias = tuple[tuple[int, int] | None, ...]
@@ -53,7 +56,9 @@ def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
     others = [axis for axis, pair in enumerate(padding) if pair is None and out[axis] > 1]
     channels = [axis for axis in others if w[axis] > 1]
     batch = [axis for axis in others if w[axis] == 1]
-    spatial = [[axis] for axis in filtered]
+    is_bare = not others and all(padding[axis] == (0, 0) for axis in filtered)
+    is_dot_product = is_bare and x == w
+    spatial = [filtered] if is_dot_product else [[axis] for axis in filtered]
     given = x, w, out, padding
     x = tuple(out[axis] if axis in channels else n for axis, n in enumerate(x))
 
@@ -91,10 +96,7 @@ def layer_of(x: Shape, w: Shape, out: Shape, padding: Padding) -> Layer:
         channels_last,
         tuple((axes and padding[axes[0]]) or (0, 0) for axes in spatial),
         size(out, channels),
-        math.prod(out) <= FEW_OUTPUTS
-        and math.prod(w) >= MANY_TAPS
-        and not others
-        and all(padding[axis] == (0, 0) for axis in filtered),
+        is_bare and math.prod(out) <= FEW_OUTPUTS and math.prod(w) >= MANY_TAPS,
     )
 
 
@@ -104,6 +106,10 @@ def correlate(
     """Writes `faltung.conv(x, w, **options)` to `out`. All are dense, and of one real type."""
     if options.get("skip_zero_taps"):
         w = library.xp.where(abs(w) > NEGLIGIBLE, w, 0)
+    if library is NUMPY and "addend" not in options:
+        bound = bind(layer, x.dtype, w.strides == (0,), **options)
+        if bound and _C.run_bound(bound, context_of("cpu"), x, w, out):
+            return
     if not (layer.order or layer.groups > 1 or "addend" in options):
         x, w, out = x.reshape(layer.x), w.reshape(layer.w), out.reshape(layer.out)
         if layer.has_long_sums and not options.get("skip_zero_taps"):
@@ -124,6 +130,44 @@ def correlate(
             target = library.xp.moveaxis(target, 1, -1)
         out = library.permute(out, layer.order)
         out[...] = target.reshape(out.shape)
+
+
+@remember
+def bind(
+    layer: Layer, dtype: Type, is_box: bool, *, backward: bool = False, **options: Any
+) -> "_C.Bound | None":
+    """The call of `correlate` for NumPy's arrays, unless their axes must be moved or broadcast.
+
+    A box has one broadcast weight. With `backward`, a signal's result is that of both operands
+    reversed, which needs no copy: it is the same sums, in the opposite order.
+    """
+    if layer.order or layer.broadcast:
+        return None
+    x, w, out = (_sketch(layer, dtype, shape) for shape in (layer.x, layer.w, layer.out))
+    # On the CPU, the forward pass of a signal takes dot products by itself.
+    if layer.has_long_sums and len(layer.padding) > 1 and not options.get("skip_zero_taps"):
+        dy = _backward(w) if options.get("flip") else w
+        arguments = {"x": x, "dy": dy, "out": out, "alpha": options.get("alpha", 1)}
+        return _C.bind(CONV_WEIGHT_GRAD, arguments | {"precision": "strict"}, sketch.FRAMEWORK)
+    strides = (w.strides[1] if w.shape[1] > 1 else 0, 0, *w.strides[2:])
+    shape = (layer.groups, 1, *w.shape[2:])
+    w = sketch.Sketch("cpu", dtype.name, shape, (0,) * len(shape) if is_box else strides)
+    arguments = {"x": x, "w": w, "out": out, "padding": layer.padding, "groups": layer.groups}
+    if backward:
+        options |= {"out": _backward(out), "padding": [layer.padding[0][::-1]], "flip": False}
+    return _C.bind(CONV, arguments | options, sketch.FRAMEWORK)
+
+
+def _sketch(layer: Layer, dtype: Type, shape: Shape) -> sketch.Sketch:
+    """A dense array of one of the layer's shapes, as (batch, channels, spatial...)."""
+    axes = [(size, math.prod(shape[axis + 1 :])) for axis, size in enumerate(shape)]
+    if layer.channels_last:
+        axes.insert(1, axes.pop())
+    return sketch.Sketch("cpu", dtype.name, *zip(*axes, strict=True))
+
+
+def _backward(array: sketch.Sketch) -> sketch.Sketch:
+    return dataclasses.replace(array, strides=tuple(-stride for stride in array.strides))
 
 
 def correlate_complex(

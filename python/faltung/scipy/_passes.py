@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._C import UnsupportedError
+from .._C import UnsupportedError, break_ties
 from ._arguments import ArgumentError
 from ._arrays import COMPLEX64, FLOAT64, INT64, Array, Library, Shape, Type, library_of
 from ._correlate import Layer, Work, correlate, is_supported, work_of
@@ -199,13 +199,9 @@ def _tie_breakers(each: Pass, low: int, high: int) -> Array | None:
 
     Over flat areas and even slopes, a sum is the central value but for rounding. So SciPy stores
     either that or the next one towards 0, and the loss adds up over the passes. Which of them it
-    stores depends on the value alone.
+    stores depends on the value alone, and on the last bits of SciPy's weights, so SciPy is asked.
     """
     if each.smooth is None or each.weights is None or high - low >= MAX_TIES:
         return None
-    noise = 4 * len(each.weights) * np.finfo(np.float64).eps * max(high, -low)
-    if noise >= each.weights.min():
-        return None
-    values = np.arange(low, high + 1, dtype=np.float64)
-    keeps = abs(each.smooth(values[:, None])[:, 0]) >= abs(values)
-    return np.where(keeps == (values >= 0), noise, -noise)
+    table = each.smooth(np.arange(low, high + 1, dtype=FLOAT64)[:, None]).reshape(-1)
+    return table if break_ties(table, low, each.weights) else None

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import scipy.ndimage
-from numpy.polynomial.hermite_e import hermeval
 
+from .._C import fill_gaussian
 from ._arguments import ArgumentError, axes_of, choice, integer, plain, remember
 from ._arrays import NUMPY, Array, Library, Shape, library_of
 from ._correlate import Layer, layer_of
@@ -303,7 +303,6 @@ def _gaussian(
 
 @remember
 def _gaussian_weights(sigma: float, order: int, radius: int) -> Array:
-    """A derivative of the normalized bell curve, mirrored for correlation."""
-    t = np.arange(-radius, radius + 1) / sigma
-    bell = np.exp(-t * t / 2)
-    return hermeval(t, [0] * order + [sigma**-order]) * bell / bell.sum()
+    weights = np.empty(2 * radius + 1)
+    fill_gaussian(weights, sigma, order)
+    return weights

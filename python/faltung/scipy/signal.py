@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.signal
 
-from .._C import UnsupportedError
+from .. import _C
+from .._C import UnsupportedError, is_finite, run_bound
+from .._devices import context_of
 from ._arguments import ArgumentError, axes_of, choice, plain, remember
 from ._arrays import FLOAT32, FLOAT64, NUMPY, Array, Shape, Type, library_of
-from ._correlate import Work, is_supported, work_of
+from ._correlate import Work, bind, is_supported, work_of
 from ._fallback import stands_in
 from ._geometry import Geometry, geometry_of
 
@@ -168,8 +170,50 @@ def _prepare(
     return recipe, work_of(types[swapped], types[not swapped], recipe.dtype.char in "efF")
 
 
+class _Shortcut(NamedTuple):
+    """A call on NumPy's arrays that needs no conversion, if both of them are dense."""
+
+    bound: "_C.Bound"
+    shape: Shape
+    swapped: bool
+    padded: bool
+    warns: bool
+
+
+@remember
+def _shortcut(
+    read: Callable[..., _Recipe],
+    first: Shape,
+    second: Shape,
+    dtype: Type,
+    flip: bool,
+    *arguments: Any,
+) -> _Shortcut | None:
+    if dtype not in (FLOAT32, FLOAT64):
+        return None
+    recipe, _ = _prepare(read, first, second, (dtype, dtype), flip, *arguments)
+    swapped, crops, layer, shape = recipe.geometry
+    backward = swapped and not flip
+    if crops or (backward and len(shape) > 1):
+        return None
+    bound = bind(layer, dtype, False, backward=backward, **recipe.options)
+    return bound and _Shortcut(bound, shape, swapped, any(map(any, layer.padding)), recipe.warns)
+
+
 def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *arguments: Any) -> Array:
     """Convolves, or without `flip` correlates. `read` makes the recipe from the `arguments`."""
+    if type(in1) is type(in2) is np.ndarray and (dtype := in1.dtype) == in2.dtype:
+        shortcut = _shortcut(read, in1.shape, in2.shape, dtype, flip, *arguments)
+        if shortcut:
+            bound, shape, swapped, padded, warns = shortcut
+            x, w = (in2, in1) if swapped else (in1, in2)
+            out = np.empty(shape, dtype)
+            is_safe = not padded or (w.flags.c_contiguous and is_finite(w))
+            if is_safe and run_bound(bound, context_of("cpu"), x, w, out):
+                if warns:
+                    _warn_unless_finite(out)
+                return out
+
     library = library_of(in1)
     a, b = library.asarray("in1", in1), library.asarray("in2", in2)
     types = library.type_of(a), library.type_of(b)
@@ -190,7 +234,7 @@ def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *argument
         largest = max(map(abs, (*library.bounds(x), options.get("padding_value", 0))))
         if largest * float(abs(w).sum()) >= limit:
             raise UnsupportedError(f"sums of integers could pass 2^{math.log2(limit):.0f}")
-    elif library is NUMPY and not _is_finite(w) and any(map(any, geometry.layer.padding)):
+    elif library is NUMPY and any(map(any, geometry.layer.padding)) and not is_finite(w):
         raise UnsupportedError("SciPy may not multiply the padding by a NaN or an infinity")
 
     sums = library.empty(geometry.shape, work.out)
@@ -199,15 +243,16 @@ def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *argument
         out = library.empty(geometry.shape, dtype)
         library.truncate(sums.round() if options.get("fast_transforms") else sums, out)
         return out
-    if warns and library is NUMPY and not _is_finite(sums):
+    if warns and library is NUMPY:
+        _warn_unless_finite(sums)
+    return sums if dtype == work.out else library.dense(sums, dtype)
+
+
+def _warn_unless_finite(result: Array) -> None:
+    if not is_finite(result):
         warnings.warn(
             "Use of fft convolution may have spread a NaN or an infinity beyond its windows; "
             "method='direct' keeps it there",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
-    return sums if dtype == work.out else library.dense(sums, dtype)
-
-
-def _is_finite(array: Array) -> bool:
-    return bool(np.count_nonzero(np.isfinite(array)) == array.size)  # quicker than all()
