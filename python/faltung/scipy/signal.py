@@ -171,9 +171,10 @@ def _prepare(
 
 
 class _Shortcut(NamedTuple):
-    """A call on NumPy's arrays that needs no conversion, if both of them are dense."""
+    """A call on NumPy's real arrays that is one call of the library."""
 
     bound: "_C.Bound"
+    dtype: Type
     shape: Shape
     swapped: bool
     padded: bool
@@ -185,31 +186,32 @@ def _shortcut(
     read: Callable[..., _Recipe],
     first: Shape,
     second: Shape,
-    dtype: Type,
+    types: tuple[Type, Type],
     flip: bool,
     *arguments: Any,
 ) -> _Shortcut | None:
-    if dtype not in (FLOAT32, FLOAT64):
+    if not all(each in (FLOAT32, FLOAT64) for each in types):
         return None
-    recipe, _ = _prepare(read, first, second, (dtype, dtype), flip, *arguments)
+    recipe, _ = _prepare(read, first, second, types, flip, *arguments)
     swapped, crops, layer, shape = recipe.geometry
     backward = swapped and not flip
     if crops or (backward and len(shape) > 1):
         return None
-    bound = bind(layer, dtype, False, backward=backward, **recipe.options)
-    return bound and _Shortcut(bound, shape, swapped, any(map(any, layer.padding)), recipe.warns)
+    bound = bind(layer, recipe.dtype, False, backward=backward, **recipe.options)
+    padded = any(map(any, layer.padding))
+    return bound and _Shortcut(bound, recipe.dtype, shape, swapped, padded, recipe.warns)
 
 
 def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *arguments: Any) -> Array:
     """Convolves, or without `flip` correlates. `read` makes the recipe from the `arguments`."""
-    if type(in1) is type(in2) is np.ndarray and (dtype := in1.dtype) == in2.dtype:
-        shortcut = _shortcut(read, in1.shape, in2.shape, dtype, flip, *arguments)
+    if type(in1) is type(in2) is np.ndarray:
+        shortcut = _shortcut(read, in1.shape, in2.shape, (in1.dtype, in2.dtype), flip, *arguments)
         if shortcut:
-            bound, shape, swapped, padded, warns = shortcut
-            x, w = (in2, in1) if swapped else (in1, in2)
+            bound, dtype, shape, swapped, padded, warns = shortcut
+            a, b = np.ascontiguousarray(in1, dtype), np.ascontiguousarray(in2, dtype)
+            x, w = (b, a) if swapped else (a, b)
             out = np.empty(shape, dtype)
-            is_safe = not padded or (w.flags.c_contiguous and is_finite(w))
-            if is_safe and run_bound(bound, context_of("cpu"), x, w, out):
+            if (not padded or is_finite(w)) and run_bound(bound, context_of("cpu"), x, w, out):
                 if warns:
                     _warn_unless_finite(out)
                 return out
