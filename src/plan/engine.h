@@ -5,6 +5,8 @@
 
 #include "plan/capabilities.h"
 
+#include <string.h>
+
 typedef struct Device Device;
 
 enum { CONFIG_FIELDS = 12, MAX_CANDIDATES = 32 };
@@ -35,6 +37,13 @@ void fal_shortlist_add(Shortlist *shortlist, const Candidate *candidate);
 
 /* The only config that will be taken, or NULL. An engine with a long search can skip the rest. */
 const Config *fal_shortlist_wanted(const Shortlist *shortlist);
+
+/* Whether that rules this config out. It is not for engines that are wrapped with a surcharge. */
+static inline bool shortlist_skips(const Shortlist *shortlist, const Config *config)
+{
+    const Config *wanted = fal_shortlist_wanted(shortlist);
+    return wanted && memcmp(wanted, config, sizeof *config) != 0;
+}
 
 /* The bytes that `packed` and `workspace` may have together, for engines that work in slices. */
 size_t fal_shortlist_limit(const Shortlist *shortlist);

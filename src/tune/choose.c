@@ -65,10 +65,10 @@ fal_status fal_choose_by_record(const Lookup *lookup, Taker *take, void *user)
 
 fal_status fal_choose_by_model(const Lookup *lookup, Taker *take, void *user)
 {
-    Choice typical;
-    fal_status status = FAL_UNSUPPORTED;
-    if (fal_typical_choice(lookup->device, lookup->goal, &typical))
-        status = offer_config(lookup, typical.engine, &typical.candidate.config, take, user);
+    Config config;
+    const Engine *typical = fal_typical_choice(lookup, &config);
+    fal_status status =
+        typical ? offer_config(lookup, typical, &config, take, user) : FAL_UNSUPPORTED;
     if (status != FAL_UNSUPPORTED)
         return status;
 

@@ -25,11 +25,10 @@ typedef fal_status Taker(void *user, const Choice *choice);
 fal_status fal_choose_by_record(const Lookup *lookup, Taker *take, void *user);
 fal_status fal_choose_by_model(const Lookup *lookup, Taker *take, void *user);
 
-/* The models' choice for a long signal's typical length. False if the goal is not of that kind, or
- * if there is no choice. It depends only on the goal and the device, and need not suit the goal's
- * own length.
- */
-bool fal_typical_choice(const Device *device, const Goal *goal, Choice *choice);
+/* The engine and config that the models choose for a typical size in the goal's bucket. NULL if the
+ * goal has no bucket, or if there is no choice. They depend only on the goal and the device, and
+ * need not suit the goal's own size. */
+const Engine *fal_typical_choice(const Lookup *lookup, Config *config);
 
 typedef void Visitor(void *user, const fal_candidate *candidate);
 

@@ -96,8 +96,7 @@ static void print_geometry(const Problem *problem, Key *key)
     }
 }
 
-/* The dimensions of more than one element, innermost first. Returns their number. */
-static int sort_dims(const int64_t shape[DIMS], const int64_t strides[DIMS], int order[DIMS])
+int fal_sort_dims(const int64_t shape[DIMS], const int64_t strides[DIMS], int order[DIMS])
 {
     int count = 0;
     for (int d = DIMS - 1; d >= 0; d--) {
@@ -122,7 +121,7 @@ static bool print_layout(const Problem *problem, Role role, const char *name, Ke
     int64_t shape[DIMS];
     int order[DIMS];
     fal_problem_shape(problem, like, shape);
-    const int count = sort_dims(shape, layout->strides, order);
+    const int count = fal_sort_dims(shape, layout->strides, order);
 
     char letters[DIMS + 1] = "";
     bool aligned = layout->alignment == MAX_ALIGNMENT;

@@ -1,18 +1,25 @@
 /* Audio brings a new length with every call. If the cost models judged each afresh, their choice
- * would waver, and every change would compile a kernel. So they judge one typical length for each
- * bucket of long signals. */
+ * would waver, and on a GPU every change would compile a kernel. So there they judge one typical
+ * length for each bucket of long signals. On the CPU they judge every problem's rounded sizes. */
 #include "base/hash.h"
 #include "base/integers.h"
 #include "plan/registry.h"
 #include "tune/choose.h"
+#include "tune/memo.h"
+#include "tune/rounded.h"
 
 #include <stdlib.h>
 
 enum {
     SHORT_REACH = 4, /* a signal is long if it has this many times what its filter spans */
     ALIGNED = 16,    /* elements that keep any row aligned */
-    REMEMBERED = 64, /* kinds of layer, for each thread */
 };
+
+typedef struct {
+    int32_t engine; /* its row in the device's table */
+    Config config;
+} Pick;
+_Static_assert(sizeof(Pick) <= MEMO_BYTES, "a choice does not fit the memo");
 
 static int64_t length_of(const Problem *problem, Role role)
 {
@@ -80,36 +87,49 @@ static bool make_typical(const Problem *problem, Problem *typical)
            (!adds || restride(typical, result_role(problem), &layouts[ADDEND]));
 }
 
-bool fal_typical_choice(const Device *device, const Goal *goal, Choice *choice)
+static bool choose_afresh(const Device *device, const Goal *goal, Pick *pick)
 {
-    static _Thread_local struct {
-        uint64_t hash;
-        Choice choice;
-    } remembered[REMEMBERED];
-
-    Goal typical = *goal;
-    if (!device->compiles || names_config(goal) || is_norm_problem(&goal->problem) ||
-        !is_long_signal(&goal->problem) || !make_typical(&goal->problem, &typical.problem))
+    Ranking *ranking = NULL;
+    if (fal_planner_rank(device, goal, &ranking) != FAL_OK)
         return false;
-    if (goal->default_limit)
+    const Choice *best = ranking->choices;
+    while (best < ranking->choices + ranking->count - 1 &&
+           fal_registry_open(device, best->engine, NULL) == FAL_UNSUPPORTED)
+        best++;
+    *pick = (Pick){0, best->candidate.config};
+    while (device->engines[pick->engine] != best->engine)
+        pick->engine++;
+    free(ranking);
+    return true;
+}
+
+const Engine *fal_typical_choice(const Lookup *lookup, Config *config)
+{
+    const Device *device = lookup->device;
+    const Problem *problem = &lookup->goal->problem;
+    Goal typical = *lookup->goal;
+    if (names_config(&typical) || is_norm_problem(problem))
+        return NULL;
+    if (!device->compiles)
+        typical.problem = fal_rounded_problem(problem);
+    else if (!is_long_signal(problem) || !make_typical(problem, &typical.problem))
+        return NULL;
+    if (typical.default_limit)
         typical.limit = fal_default_limit(&typical.problem);
 
-    Key key;
-    fal_key_of(device, &typical, &key);
-    const uint64_t hash =
-        fal_hash(fal_hash(0, key.text, key.length), &typical.problem, sizeof typical.problem);
-    if (remembered[hash % REMEMBERED].hash != hash) {
-        Ranking *ranking = NULL;
-        if (fal_planner_rank(device, &typical, &ranking) != FAL_OK)
-            return false;
-        const Choice *best = ranking->choices;
-        while (best < ranking->choices + ranking->count - 1 &&
-               fal_registry_open(device, best->engine, NULL) == FAL_UNSUPPORTED)
-            best++;
-        remembered[hash % REMEMBERED].hash = hash;
-        remembered[hash % REMEMBERED].choice = *best;
-        free(ranking);
+    const size_t machine_bytes = (size_t)(key_problem(&lookup->key) - lookup->key.text);
+    const uint64_t seed =
+        fal_hash(2 * typical.limit + typical.fast_transforms, lookup->key.text, machine_bytes);
+    const uint64_t hash = fal_hash(seed, &typical.problem, sizeof typical.problem);
+    Pick pick;
+    if (!fal_memo_recall(hash, &pick, sizeof pick)) {
+        if (!choose_afresh(device, &typical, &pick))
+            return NULL;
+        fal_memo_keep(hash, &pick, sizeof pick);
     }
-    *choice = remembered[hash % REMEMBERED].choice;
-    return true;
+    *config = pick.config;
+    for (const Engine *const *row = device->engines; *row; row++)
+        if (row - device->engines == pick.engine && (*row)->passes[problem->pass])
+            return *row;
+    return NULL;
 }

@@ -157,6 +157,7 @@ TEST(an_engine_gives_them_itself_where_that_is_faster)
     fused_seconds = 11.5;
     assert_true(chosen_for(&sample).estimate == 11);
     fused_seconds = 10.5;
+    sample.options.workspace_limit = 1 << 20; /* another goal, since choices are remembered */
     assert_ok(call_pass(&sample, FAL_FORWARD));
     assert_true(fake.runs == 1 && runs[1].problem.layouts[MOMENTS].type);
 }

@@ -66,11 +66,13 @@ static Areas divide_workspace(const Tiling *tiling)
 double fal_dense_propose(const Problem *problem, const Device *device, const Method *method,
                          const Config *config, double known, Shortlist *shortlist)
 {
+    if (shortlist_skips(shortlist, config))
+        return known;
     const Shape shape = fal_dense_shape(*problem);
     const Machine machine = describe_machine(problem, device);
     Tiling tiling;
-    Candidate candidate = {*config,
-                           .seconds = fal_tiling_search(&shape, &machine, method, &tiling)};
+    Candidate candidate = {
+        *config, .seconds = fal_tiling_search(problem, &shape, &machine, method, &tiling)};
     if (isinf(candidate.seconds) || candidate.seconds == known)
         return known;
     const int64_t workspace = divide_workspace(&tiling).end;
@@ -89,11 +91,11 @@ void fal_dense_prepare(const Prepared *plan, const Method *method)
     Dense *dense = plan->state;
     const Machine machine = describe_machine(plan->problem, plan->device);
     dense->shape = fal_dense_shape(*plan->problem);
-    fal_tiling_search(&dense->shape, &machine, method, &dense->tiling);
+    fal_tiling_search(plan->problem, &dense->shape, &machine, method, &dense->tiling);
     if (has_borders(&dense->shape)) {
         Method border = fal_dense_method(plan->device, ALONG_TARGETS, false, 0);
         border.budget = BORDER_BYTES;
-        fal_tiling_search(&dense->shape, &machine, &border, &dense->border);
+        fal_tiling_search(plan->problem, &dense->shape, &machine, &border, &dense->border);
     }
     fal_cpu_reserve(plan, dense->tiling.work);
     if (method->prepacked || dense->tiling.splits > 1)

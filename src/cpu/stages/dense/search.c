@@ -1,6 +1,10 @@
 /* Blocks grow from the smallest, always along the extent that saves most time for its memory. Once
- * they fill the budget, extents trade their sizes while that helps. */
+ * they fill the budget, extents trade their sizes while that helps. That search runs once for a
+ * bucket of sizes (tune/rounded.h), and its blocks are then fitted to each size in the bucket. */
+#include "base/hash.h"
 #include "cpu/stages/dense/tiling.h"
+#include "tune/memo.h"
+#include "tune/rounded.h"
 
 #include <math.h>
 
@@ -10,6 +14,8 @@ static const double LEAST_GAIN = 0.002;
 /* Trading takes longer than it could save on a briefer call. */
 static const double TRADING_SECONDS = 200e-6;
 enum { TRADING_ROUNDS = 6 };
+
+enum { FITTING_STEPS = 2 }; /* from a bucket's size of blocks to its number of blocks */
 
 typedef struct {
     Tiling *trial;
@@ -122,19 +128,107 @@ static bool trade(Search *search)
     return search->seconds < before;
 }
 
-double fal_tiling_search(const Shape *shape, const Machine *machine, const Method *method,
-                         Tiling *tiling)
+static Search begin(const Shape *shape, const Machine *machine, const Method *method,
+                    Tiling *tiling)
 {
     *tiling = (Tiling){.shape = shape, .machine = *machine, .method = *method};
-    Search search = {.trial = tiling};
+    Search search = {.trial = tiling, .seconds = INFINITY};
     set_extents(&search);
-    search.seconds = try_present(&search);
-    if (isinf(search.seconds))
-        return INFINITY;
-    for (int64_t hot = tiling->hot; grow(&search, &hot);)
+    return search;
+}
+
+/* Starts from the smallest sizes. If those don't fit, the time is infinite. */
+static void search_sizes(Search *search)
+{
+    search->seconds = try_present(search);
+    if (isinf(search->seconds))
+        return;
+    for (int64_t hot = search->trial->hot; grow(search, &hot);)
         ;
-    for (int round = 0; round < TRADING_ROUNDS && search.seconds > TRADING_SECONDS; round++)
-        if (!trade(&search))
+    for (int round = 0; round < TRADING_ROUNDS && search->seconds > TRADING_SECONDS; round++)
+        if (!trade(search))
             break;
+}
+
+/* ---- From a bucket to its sizes -------------------------------------------------------------- */
+
+typedef struct {
+    int32_t sizes[EXTENTS]; /* 0 if none fit */
+} Remembered;
+_Static_assert(sizeof(Remembered) <= MEMO_BYTES, "the sizes do not fit the memo");
+
+static uint64_t hash_search(const Problem *problem, const Machine *machine, const Method *method)
+{
+    const int64_t fields[] = {machine->isa,      machine->cache_bytes, method->along,
+                              method->prepacked, method->stacked,      method->budget,
+                              method->max_k};
+    uint64_t hash = fal_hash(0, problem, sizeof *problem);
+    hash = fal_hash(hash, fields, sizeof fields);
+    return fal_hash(hash, method->transforms, sizeof method->transforms);
+}
+
+static Remembered bucket_sizes(const Problem *rounded, Search *bucket)
+{
+    const uint64_t hash = hash_search(rounded, &bucket->trial->machine, &bucket->trial->method);
+    Remembered found;
+    if (fal_memo_recall(hash, &found, sizeof found))
+        return found;
+    search_sizes(bucket);
+    for (int e = 0; e < EXTENTS; e++)
+        found.sizes[e] = isinf(bucket->seconds) ? 0 : (int32_t)bucket->sizes[e];
+    fal_memo_keep(hash, &found, sizeof found);
+    return found;
+}
+
+/* The size that cuts an extent into at most so many even blocks of whole units. */
+static int64_t even_size(const Tiling *tiling, int e, int64_t blocks)
+{
+    const int64_t unit = tiling->units[e];
+    const int64_t units = ceil_div(ceil_div(tiling->totals[e], unit), max64(blocks, 1));
+    return max64(1, min64(tiling->totals[e], units * unit));
+}
+
+/* Where an extent is shorter than the bucket's, blocks of the same size use the cache best, and the
+ * same number of blocks suits the threads. This tries both, and between them. */
+static void fit_sizes(Search *search, const Tiling *bucket, const Remembered *found)
+{
+    const Tiling *tiling = search->trial;
+    int64_t fewest[EXTENTS];
+    for (int e = 0; e < EXTENTS; e++) {
+        fewest[e] = ceil_div(tiling->totals[e], max64(found->sizes[e], 1));
+        search->sizes[e] = even_size(tiling, e, fewest[e]);
+    }
+    search->seconds = try_present(search);
+    for (int e = 0; e < EXTENTS; e++) {
+        const int64_t more = ceil_div(bucket->totals[e], max64(found->sizes[e], 1)) - fewest[e];
+        int64_t tried = search->sizes[e];
+        for (int step = 1; step <= FITTING_STEPS && more > 0; step++) {
+            const int64_t size = even_size(tiling, e, fewest[e] + more * step / FITTING_STEPS);
+            const double seconds = size == tried ? INFINITY : try_sizes(search, e, size, -1, 0);
+            tried = size;
+            if (seconds < search->seconds) {
+                search->sizes[e] = size;
+                search->seconds = seconds;
+            }
+        }
+    }
+}
+
+double fal_tiling_search(const Problem *problem, const Shape *shape, const Machine *machine,
+                         const Method *method, Tiling *tiling)
+{
+    const Problem rounded = fal_rounded_problem(problem);
+    const Shape rounded_shape = fal_dense_shape(rounded);
+    Tiling rounded_tiling;
+    Search bucket = begin(&rounded_shape, machine, method, &rounded_tiling);
+    const Remembered found = bucket_sizes(&rounded, &bucket);
+
+    Search search = begin(shape, machine, method, tiling);
+    if (found.sizes[0] > 0)
+        fit_sizes(&search, &rounded_tiling, &found);
+    if (isinf(search.seconds)) {
+        set_extents(&search);
+        search_sizes(&search);
+    }
     return try_present(&search);
 }

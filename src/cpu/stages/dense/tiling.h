@@ -166,9 +166,10 @@ double fal_tiling_estimate(Tiling *tiling);
 Work fal_filter_work(const Tiling *tiling);
 Work fal_reduction_work(const Tiling *tiling);
 
-/* Finds good sizes for a method, and gives their time. That is infinite if none fit. */
-double fal_tiling_search(const Shape *shape, const Machine *machine, const Method *method,
-                         Tiling *tiling);
+/* Finds good sizes for a method and the problem's shape, and gives their time. That is infinite if
+ * none fit. */
+double fal_tiling_search(const Problem *problem, const Shape *shape, const Machine *machine,
+                         const Method *method, Tiling *tiling);
 
 /* Sets the block's extents from `first` to before `end`. The last of them changes fastest with
  * `number`, and what is left of that is returned. */
