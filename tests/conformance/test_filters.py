@@ -72,6 +72,16 @@ def test_signals_on_the_cpu(dtype):
     check(cases, "cpu", configs=8, engines=["fir", "box"])
 
 
+def test_taps_that_share_their_loads():
+    """With every remainder of a tap group, and rows that end inside a microtile."""
+    cases = [
+        Case.parse(f"forward size={130 + 4 * taps} taps={taps} padding=3:0 flip={taps % 2 == 0}")
+        for taps in range(16, 133, 5)
+    ]
+    cases = [*varied(cases, data="integers"), *varied(cases[::3], dtype="float64", data="fill")]
+    check(cases, "cpu", configs=3, engines=["fir", "depthwise"])
+
+
 @pytest.mark.parametrize("mode", REPEATING_MODES)
 def test_boxes_from_any_place_in_the_padding(mode):
     cases = [

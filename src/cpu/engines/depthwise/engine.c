@@ -6,9 +6,11 @@
 #include "cpu/runtime/pages.h"
 
 enum {
-    MAX_PLANES = 16,     /* each costs a copy of the source, which wider groups had better share */
-    MAX_TERMS = 8192,    /* that a serial float32 sum adds well within the contract's error */
-    MAX_REACH = 1 << 20, /* and stride: keeps offsets in the scratch far from overflow */
+    MAX_PLANES = 16, /* each costs a copy of the source, which wider groups had better share */
+    MAX_TERMS =
+        BLOCK_GROUPS * BLOCK_GROUPS, /* in blocks, whose number is as safe as their length */
+    MAX_GRADIENT_TERMS = 8192, /* each has a vector of accumulators, which must stay in the cache */
+    MAX_REACH = 1 << 20,       /* and stride: keeps offsets in the scratch far from overflow */
 };
 
 typedef struct {
@@ -26,7 +28,9 @@ static const char *check_limits(const Problem *problem, const Device *device)
     if (planes > MAX_PLANES)
         return "a group reads more than 16 channels";
     if (fal_problem_taps(problem) > MAX_TERMS / planes)
-        return "a filter has more than 8192 weights";
+        return "a filter has more than 2^20 weights";
+    if (problem->pass == FAL_WEIGHT_GRAD && fal_problem_taps(problem) > MAX_GRADIENT_TERMS / planes)
+        return "a filter's gradient has more than 8192 weights";
     for (int a = 0; a < AXES; a++) {
         const Axis *axis = &problem->axes[a];
         if (axis_reach(axis) > MAX_REACH || axis->stride > MAX_REACH)

@@ -6,7 +6,7 @@ static int64_t term_place(const Tiling *tiling, Role role)
 {
     if (role == ACTIVATION_WEIGHT)
         return tiling->scratch.filter - tiling->lanes;
-    return (tiling->planes * tiling->taps + (role == SCALE)) * tiling->lanes;
+    return filter_reals(tiling) + (role == SCALE ? tiling->lanes : 0);
 }
 
 static bool is_scaled(const Task *task)
@@ -69,6 +69,8 @@ static void write_row_block(const Task *task, const RowBlock *row_block, int64_t
     if (tiling->staged && tiling->slide != (tiling->columns ? WIDTH : NO_AXIS))
         call.target.lanes = round_up(call.target.lanes, tiling->lanes);
     const Tile target = call.target;
+    void (*const forward)(const KernelCall *) =
+        tiling->columns ? tiling->kernels->forward_scalars : tiling->kernels->forward;
     for (int phase = 0; phase < phases; phase++) {
         call.tap_groups = starts[phase];
         call.group_count = (int)(starts[phase + 1] - starts[phase]);
@@ -78,14 +80,13 @@ static void write_row_block(const Task *task, const RowBlock *row_block, int64_t
             call.target.count = phase_positions(task, WIDTH, phase);
         } else if (tiling->slide == WIDTH) {
             const KernelCall rest = fal_depthwise_split_call(task, &call);
-            tiling->kernels->forward(&rest);
+            forward(&rest);
         }
         const int depth_phase = (int)(row_block->depth % tiling->spans[DEPTH].phase_count);
         if (tiling->in_place)
-            fal_depthwise_call_in_place(task, &call, (int[]){depth_phase, 0, phase},
-                                        tiling->kernels->forward);
+            fal_depthwise_call_in_place(task, &call, (int[]){depth_phase, 0, phase}, forward);
         else
-            tiling->kernels->forward(&call);
+            forward(&call);
     }
     if (tiling->staged)
         write_stage(task, row_block, rows, call.weights);

@@ -12,6 +12,13 @@ enum {
      * units busy. With 7 weights and a value they fill the 16 registers of AVX2. */
     MIN_MICROTILE = 8,
     MAX_GROUP_TAPS = 7,
+    /* With only eight, any delay idles a unit. So with 16 registers, a long filter of scalars comes
+     * in smaller groups, beside more pixels. */
+    MEDIUM_MICROTILE = 10,
+    MEDIUM_GROUP_TAPS = 4,
+    /* The tap groups of one serial sum, which float32 adds well within the contract's error. The
+     * forward kernels add longer lists in such blocks. */
+    BLOCK_GROUPS = 1024,
 };
 
 /* Pixels of `lanes` reals, in blocks of one vector. Block b of pixel i is at
@@ -29,14 +36,15 @@ typedef struct {
 } TapGroup;
 
 /* The arguments of a microkernel, which multiplies each pixel of `target` with the pixels of
- * `source` that the tap groups name. Only the target has a size. The source and the weights have
- * whole vectors. Unless the call is `exact`, it may read the source up to the next multiple of
- * MIN_MICROTILE pixels. */
+ * `source` that the tap groups name. Only the target has a size. The source has whole vectors, and
+ * so have the weights, unless they are scalars. Unless the call is `exact`, it may read the source
+ * up to the next multiple of MIN_MICROTILE pixels. */
 typedef struct {
     Tile target, source, weights;
     const TapGroup *tap_groups;
     int group_count;
     bool exact;
+    bool medium; /* the groups are small enough for medium microtiles */
     bool skips_zero_taps;
     bool scaled; /* whether to apply alpha, the bias and any scale */
     double alpha;
@@ -45,8 +53,11 @@ typedef struct {
 } KernelCall;
 
 typedef struct {
-    /* The first writes the target. The second adds target times source to `weights`. */
+    /* These write the target. In the second, each weight is a scalar that serves all lanes. */
     void (*forward)(const KernelCall *call);
+    void (*forward_scalars)(const KernelCall *call);
+
+    /* Adds target times source to `weights`. */
     void (*weight_grad)(const KernelCall *call);
 } DepthwiseKernels;
 

@@ -39,6 +39,13 @@ INLINE Place place_of(const KernelCall *call, int64_t pixel, int64_t block)
     };
 }
 
+typedef enum { FORWARD, FORWARD_SCALARS, WEIGHT_GRAD } Kernel;
+
+INLINE Vector load_weight(Kernel kernel, const Real *from)
+{
+    return kernel == FORWARD_SCALARS ? vec_broadcast(*from) : vec_load(from);
+}
+
 /* One tap group in one block. */
 typedef struct {
     const Real *source;
@@ -46,12 +53,12 @@ typedef struct {
     int64_t source_step, weight_step;
 } Slide;
 
-INLINE void forward_group(Vector *acc, int pixels, int taps, Slide slide)
+INLINE void forward_group(Kernel kernel, Vector *acc, int pixels, int taps, Slide slide)
 {
     Vector weights[MAX_GROUP_TAPS];
     UNROLL
     for (int tap = 0; tap < taps; tap++)
-        weights[tap] = vec_load(slide.weights + tap * slide.weight_step);
+        weights[tap] = load_weight(kernel, slide.weights + tap * slide.weight_step);
     UNROLL
     for (int i = 0; i < pixels + taps - 1; i++) {
         const Vector value = vec_load(slide.source);
@@ -94,34 +101,59 @@ INLINE void weight_grad_group(const Vector *targets, int pixels, int taps, Slide
     }
 }
 
-INLINE void run_group(bool is_forward, Vector *microtile, int pixels, int taps, Slide slide)
+INLINE void run_group(Kernel kernel, Vector *microtile, int pixels, int taps, Slide slide)
 {
-    if (is_forward)
-        forward_group(microtile, pixels, taps, slide);
-    else
+    if (pixels == MEDIUM_MICROTILE && taps > MEDIUM_GROUP_TAPS)
+        __builtin_unreachable();
+    if (kernel == WEIGHT_GRAD)
         weight_grad_group(microtile, pixels, taps, slide);
+    else
+        forward_group(kernel, microtile, pixels, taps, slide);
 }
 
-INLINE void run_groups(bool is_forward, Vector *microtile, int pixels, const KernelCall *call,
-                       Place place)
+INLINE void run_groups(Kernel kernel, Vector *microtile, int pixels, const KernelCall *call,
+                       Place place, int first, int count)
 {
     const int64_t source_step = call->source.step;
     const int64_t weight_step = call->weights.step;
-    const TapGroup *end = call->tap_groups + call->group_count;
-    for (const TapGroup *group = call->tap_groups; group < end; group++) {
+    const TapGroup *end = call->tap_groups + first + count;
+    for (const TapGroup *group = call->tap_groups + first; group < end; group++) {
         const Slide slide = {place.source + group->source, place.weights + group->weight,
                              source_step, weight_step};
         /* clang-format off */
         switch (group->taps) {
-        case 1: run_group(is_forward, microtile, pixels, 1, slide); break;
-        case 2: run_group(is_forward, microtile, pixels, 2, slide); break;
-        case 3: run_group(is_forward, microtile, pixels, 3, slide); break;
-        case 4: run_group(is_forward, microtile, pixels, 4, slide); break;
-        case 5: run_group(is_forward, microtile, pixels, 5, slide); break;
-        case 6: run_group(is_forward, microtile, pixels, 6, slide); break;
-        default: run_group(is_forward, microtile, pixels, MAX_GROUP_TAPS, slide); break;
+        case 1: run_group(kernel, microtile, pixels, 1, slide); break;
+        case 2: run_group(kernel, microtile, pixels, 2, slide); break;
+        case 3: run_group(kernel, microtile, pixels, 3, slide); break;
+        case 4: run_group(kernel, microtile, pixels, 4, slide); break;
+        case 5: run_group(kernel, microtile, pixels, 5, slide); break;
+        case 6: run_group(kernel, microtile, pixels, 6, slide); break;
+        default: run_group(kernel, microtile, pixels, MAX_GROUP_TAPS, slide); break;
         }
         /* clang-format on */
+    }
+}
+
+INLINE void sum_blocks(Kernel kernel, Vector *acc, int pixels, const KernelCall *call, Place place)
+{
+    Vector totals[MAX_MICROTILE];
+    for (int first = 0;; first += BLOCK_GROUPS) {
+        const int left = call->group_count - first;
+        UNROLL
+        for (int i = 0; i < pixels; i++)
+            acc[i] = vec_zero();
+        run_groups(kernel, acc, pixels, call, place, first, (int)min64(left, BLOCK_GROUPS));
+        if (first > 0) {
+            UNROLL
+            for (int i = 0; i < pixels; i++)
+                acc[i] += totals[i];
+        }
+        if (left <= BLOCK_GROUPS)
+            return;
+        UNROLL
+        for (int i = 0; i < pixels; i++)
+            totals[i] = acc[i];
+        __asm__("" : "+m"(totals)); /* keeps them out of the registers */
     }
 }
 
@@ -144,26 +176,31 @@ INLINE void store_microtile(const Vector *acc, int pixels, int64_t wanted, Place
 
 /* A zero tap changes a sum only by making a NaN of it. So the sums of a microtile that has one are
  * formed again, in the same order but without those taps. */
-__attribute__((noinline)) static void sum_without_zero_taps(Vector *acc, int pixels,
-                                                            const KernelCall *call, Place place)
+__attribute__((noinline)) static void sum_without_zero_taps(Kernel kernel, Vector *totals,
+                                                            int pixels, const KernelCall *call,
+                                                            Place place)
 {
-    for (int i = 0; i < pixels; i++)
-        acc[i] = vec_zero();
-    const TapGroup *end = call->tap_groups + call->group_count;
-    for (const TapGroup *group = call->tap_groups; group < end; group++) {
-        for (int tap = 0; tap < group->taps; tap++) {
-            const Vector weight =
-                vec_load(place.weights + group->weight + tap * call->weights.step);
-            for (int i = 0; i < pixels; i++) {
-                const Vector value =
-                    vec_load(place.source + group->source + (i + tap) * call->source.step);
-                acc[i] = vec_fma(vec_unless_zero(weight, value), weight, acc[i]);
+    for (int first = 0; first < call->group_count; first += BLOCK_GROUPS) {
+        Vector acc[MAX_MICROTILE] = {0};
+        const TapGroup *end = call->tap_groups + min64(first + BLOCK_GROUPS, call->group_count);
+        for (const TapGroup *group = call->tap_groups + first; group < end; group++) {
+            for (int tap = 0; tap < group->taps; tap++) {
+                const Vector weight =
+                    load_weight(kernel, place.weights + group->weight + tap * call->weights.step);
+                for (int i = 0; i < pixels; i++) {
+                    const Vector value =
+                        vec_load(place.source + group->source + (i + tap) * call->source.step);
+                    acc[i] = vec_fma(vec_unless_zero(weight, value), weight, acc[i]);
+                }
             }
         }
+        for (int i = 0; i < pixels; i++)
+            totals[i] = first > 0 ? acc[i] + totals[i] : acc[i];
     }
 }
 
-INLINE void skip_zero_taps(Vector *acc, int pixels, const KernelCall *call, Place place)
+INLINE void skip_zero_taps(Kernel kernel, Vector *acc, int pixels, const KernelCall *call,
+                           Place place)
 {
     Vector total = acc[0];
     UNROLL
@@ -172,26 +209,23 @@ INLINE void skip_zero_taps(Vector *acc, int pixels, const KernelCall *call, Plac
     if (!vec_has_nan(total))
         return;
     Vector again[MAX_MICROTILE]; /* so that `acc` stays in registers */
-    sum_without_zero_taps(again, pixels, call, place);
+    sum_without_zero_taps(kernel, again, pixels, call, place);
     UNROLL
     for (int i = 0; i < pixels; i++)
         acc[i] = again[i];
 }
 
 /* These two take `pixels` pixels from `first` on, in all blocks, and return their end. */
-INLINE int64_t forward_microtile(const KernelCall *call, int64_t first, int pixels)
+INLINE int64_t forward_microtile(Kernel kernel, const KernelCall *call, int64_t first, int pixels)
 {
     for (int64_t block = 0; block * LANES < call->target.lanes; block++) {
         prefetch_step(&call->prefetch[0]);
         prefetch_step(&call->prefetch[1]);
         const Place place = place_of(call, first, block);
         Vector acc[MAX_MICROTILE];
-        UNROLL
-        for (int i = 0; i < pixels; i++)
-            acc[i] = vec_zero();
-        run_groups(true, acc, pixels, call, place);
+        sum_blocks(kernel, acc, pixels, call, place);
         if (call->skips_zero_taps)
-            skip_zero_taps(acc, pixels, call, place);
+            skip_zero_taps(kernel, acc, pixels, call, place);
         if (call->scaled) {
             const Epilogue first_half = {
                 .alpha = (Real)call->alpha, .has_bias = true, .has_scale = call->scale};
@@ -219,7 +253,7 @@ INLINE int64_t weight_grad_microtile(const KernelCall *call, int64_t first, int 
             targets[i] = vec_load_as(REAL_TYPE, from, 0, place.lanes);
             from = advance(from, call->target.step);
         }
-        run_groups(false, targets, pixels, call, place);
+        run_groups(WEIGHT_GRAD, targets, pixels, call, place, 0, call->group_count);
     }
     return first + pixels;
 }
@@ -231,25 +265,49 @@ static int microtile_for(int64_t left)
     return left < LONG_MICROTILE || left % LONG_MICROTILE == 0 ? LONG_MICROTILE : MAX_MICROTILE;
 }
 
+/* The pixels that medium microtiles take: as many as leave the others within the padded source. */
+static int64_t medium_pixels(int64_t count)
+{
+    const int64_t padded = round_up(count, MIN_MICROTILE);
+    int64_t pixels = padded / MEDIUM_MICROTILE * MEDIUM_MICROTILE;
+    while (pixels + round_up(max64(count - pixels, 0), MIN_MICROTILE) > padded)
+        pixels -= MEDIUM_MICROTILE;
+    return pixels;
+}
+
 /* The last microtile of an exact call starts early, and writes some pixels again. */
-static void forward(const KernelCall *call)
+INLINE void write_target(Kernel kernel, const KernelCall *call)
 {
     const int64_t count = call->target.count;
-    for (int64_t done = 0; done < count;) {
+    int64_t done = 0;
+    if (kernel == FORWARD_SCALARS && !HAS_LONG_MICROTILES && call->medium)
+        for (const int64_t end = medium_pixels(count); done < end;)
+            done = forward_microtile(kernel, call, done, MEDIUM_MICROTILE);
+    while (done < count) {
         int pixels = microtile_for(count - done);
-        if (call->exact) {
+        if (kernel == FORWARD && call->exact) {
             pixels = pixels <= count ? pixels : count >= MIN_MICROTILE ? MIN_MICROTILE : 1;
             done = min64(done, count - pixels);
         }
         if (pixels == 1)
-            done = forward_microtile(call, done, 1);
+            done = forward_microtile(kernel, call, done, 1);
         else if (pixels == MIN_MICROTILE || !HAS_LONG_MICROTILES)
-            done = forward_microtile(call, done, MIN_MICROTILE);
+            done = forward_microtile(kernel, call, done, MIN_MICROTILE);
         else if (pixels == LONG_MICROTILE)
-            done = forward_microtile(call, done, LONG_MICROTILE);
+            done = forward_microtile(kernel, call, done, LONG_MICROTILE);
         else
-            done = forward_microtile(call, done, MAX_MICROTILE);
+            done = forward_microtile(kernel, call, done, MAX_MICROTILE);
     }
+}
+
+static void forward(const KernelCall *call)
+{
+    write_target(FORWARD, call);
+}
+
+static void forward_scalars(const KernelCall *call)
+{
+    write_target(FORWARD_SCALARS, call);
 }
 
 /* Its microtiles fit exactly: a spare pixel, even one of zeros, would turn an infinity into a NaN.
@@ -271,4 +329,4 @@ static void weight_grad(const KernelCall *call)
     }
 }
 
-const DepthwiseKernels SIMD_NAME(fal_depthwise_kernels) = {forward, weight_grad};
+const DepthwiseKernels SIMD_NAME(fal_depthwise_kernels) = {forward, forward_scalars, weight_grad};

@@ -2,6 +2,7 @@
 #include "cpu/engines/depthwise/task.h"
 #include "cpu/stages/padding.h"
 
+#include <stddef.h>
 #include <string.h>
 
 void fal_depthwise_begin_unit(Task *task, const Run *run, int64_t unit, int slot)
@@ -153,6 +154,29 @@ void fal_depthwise_load_slices(Task *task, int64_t position)
     }
 }
 
+/* The tap groups of one line of taps along the microkernel's axis, and their count. They are even,
+ * since a short one loads almost as much for fewer products. */
+static int list_line(const Tiling *tiling, TapRange range, TapGroup origin, int64_t source_step,
+                     int64_t weight_step, TapGroup *groups)
+{
+    const int step = tiling->group_step;
+    int left = step > 1 ? (int)ceil_div(range.end - range.first, step) : range.end - range.first;
+    int count = 0;
+    for (int first = range.first; left > 0;) {
+        const int most = tiling->group_taps;
+        const int taps = left <= most ? left
+                         : most == 1  ? 1
+                                      : (int)ceil_div(left, ceil_div(left, most));
+        for (int j = first; j < min64(first + step, range.end); j++)
+            groups[count++] = (TapGroup){(int32_t)(origin.source + j * source_step),
+                                         (int32_t)(origin.weight + j * weight_step),
+                                         j + (taps - 1) * step < range.end ? taps : taps - 1};
+        first += taps * step;
+        left -= taps;
+    }
+    return count;
+}
+
 /* The tap groups of one plane of one slice, whose first tap is `origin`. */
 static TapGroup *list_plane(const Tiling *tiling, const int phase[AXES], TapRange range,
                             TapGroup origin, TapGroup *next)
@@ -164,26 +188,30 @@ static TapGroup *list_plane(const Tiling *tiling, const int phase[AXES], TapRang
     for (int axis = HEIGHT; axis < AXES; axis++) {
         const Span *span = &tiling->spans[axis];
         const int64_t pitch =
-            tiling->lanes * (axis == HEIGHT ? tiling->problem.axes[WIDTH].taps : 1);
+            tiling->weight_lanes * (axis == HEIGHT ? tiling->problem.axes[WIDTH].taps : 1);
         origin.source += (int32_t)(span->phases[phase[axis]].offset * span->pitch);
         origin.weight += (int32_t)(span->phases[phase[axis]].first_tap * pitch);
         source_steps[axis] = span->dilation * span->pitch;
         weight_steps[axis] = span->tap_step * pitch;
     }
-    const int most = tiling->sliding ? MAX_GROUP_TAPS : 1;
-    const int step = tiling->group_step;
-    for (int i = 0; i < tiling->spans[across].phases[phase[across]].taps; i++) {
-        for (int first = range.first; first < range.end; first += most * step) {
-            for (int j = first; j < min64(first + step, range.end); j++) {
-                *next++ = (TapGroup){
-                    (int32_t)(origin.source + i * source_steps[across] + j * source_steps[along]),
-                    (int32_t)(origin.weight + i * weight_steps[across] + j * weight_steps[along]),
-                    (int32_t)min64(most, step > 1 ? ceil_div(range.end - j, step) : range.end - j),
-                };
-            }
-        }
+    const int lines = tiling->spans[across].phases[phase[across]].taps;
+    if (lines == 0)
+        return next;
+    const int count =
+        list_line(tiling, range, origin, source_steps[along], weight_steps[along], next);
+
+    /* Groups that read the same rows follow each other, so that they find them in L1. The first
+     * line is spread out from its end, before anything overwrites it. */
+    const int group_pitch = along == HEIGHT ? lines : 1;
+    const int line_pitch = along == HEIGHT ? 1 : count;
+    for (int j = count - 1; j >= 0; j--) {
+        const TapGroup group = next[j];
+        for (int i = 0; i < lines; i++)
+            next[j * group_pitch + i * line_pitch] =
+                (TapGroup){(int32_t)(group.source + i * source_steps[across]),
+                           (int32_t)(group.weight + i * weight_steps[across]), group.taps};
     }
-    return next;
+    return next + (ptrdiff_t)count * lines;
 }
 
 int fal_depthwise_list_some_tap_groups(const Task *task, const int phase[AXES], TapRange range,
@@ -193,7 +221,7 @@ int fal_depthwise_list_some_tap_groups(const Task *task, const int phase[AXES], 
     const Axis *axes = tiling->problem.axes;
     const Span *span = &tiling->spans[DEPTH];
     const PhaseTaps *taps = &span->phases[phase[DEPTH]];
-    const int64_t slice_weights = axes[HEIGHT].taps * axes[WIDTH].taps * tiling->lanes;
+    const int64_t slice_weights = axes[HEIGHT].taps * axes[WIDTH].taps * tiling->weight_lanes;
     const bool zeros =
         tiling->problem.padding_mode == FAL_PAD_ZEROS && !tiling->problem.padding_filled;
 
@@ -211,7 +239,7 @@ int fal_depthwise_list_some_tap_groups(const Task *task, const int phase[AXES], 
             const TapGroup origin = {
                 .source = (int32_t)(slot * span->pitch + plane * tiling->scratch.plane),
                 .weight = (int32_t)((taps->first_tap + tap * span->tap_step) * slice_weights +
-                                    plane * tiling->taps * tiling->lanes),
+                                    plane * tiling->taps * tiling->weight_lanes),
             };
             if (next == tap_groups) {
                 first = origin;

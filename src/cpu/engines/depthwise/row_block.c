@@ -47,8 +47,9 @@ KernelCall fal_depthwise_row_block_call(const Task *task, const RowBlock *row_bl
         .target = fal_depthwise_row_block_stage(task, rows),
         .source = {task_reals(task, source), slide->stride * slide->pitch, scratch->block, 0, 0},
         .weights = {task_reals(task, scratch->weights + row_block->filter * scratch->filter),
-                    tiling->group_step * slide->tap_step * tap_pitch * tiling->lanes,
+                    tiling->group_step * slide->tap_step * tap_pitch * tiling->weight_lanes,
                     tiling->columns ? 0 : scratch->filter, 0, 0},
+        .medium = tiling->group_taps == MEDIUM_GROUP_TAPS,
         .prefetch = task->prefetch,
     };
     if (!tiling->staged) {
@@ -78,6 +79,18 @@ KernelCall fal_depthwise_split_call(const Task *task, KernelCall *call)
     return rest;
 }
 
+/* Scalar weights move as the lanes of one pixel. Its last vector overruns them, into places that
+ * are filled later. */
+static void move_run(const Task *task, Tile tile, Pixels pixels, Move *move)
+{
+    if (task->tiling->weight_lanes == 1) {
+        tile = (Tile){tile.data, 0, task->tiling->lanes, 1, tile.count};
+        pixels.lane_step = pixels.step;
+        pixels.step = 0;
+    }
+    move(&tile, &pixels);
+}
+
 /* Moves the taps of one plane, in as few runs as their strides allow. */
 static void move_taps(const Task *task, const int64_t *strides, Tile tile, Pixels pixels,
                       Move *move)
@@ -99,7 +112,7 @@ static void move_taps(const Task *task, const int64_t *strides, Tile tile, Pixel
     for (int64_t depth = 0; depth < taps[DEPTH]; depth++) {
         for (int64_t row = 0; row < taps[HEIGHT]; row++) {
             pixels.offset = offset + depth * strides[DEPTH] + row * strides[HEIGHT];
-            move(&tile, &pixels);
+            move_run(task, tile, pixels, move);
             tile.data = tile_at(task, &tile, tile.count, 0);
         }
     }
@@ -123,7 +136,7 @@ void fal_depthwise_move_weights(const Task *task, Role role, int64_t offset, Mov
 
     for (int64_t filter = 0; filter < row_block_filters(tiling); filter++) {
         Pixels pixels = {.data = task->operands->data[role], .type = layout->type};
-        Tile tile = {.step = tiling->lanes, .block = tiling->scratch.filter, .lanes = 1};
+        Tile tile = {.step = tiling->weight_lanes, .block = tiling->scratch.filter, .lanes = 1};
         pixels.offset = listed ? 0 : (task->channel + filter) * strides[0];
         if (tiling->columns) {
             pixels.offset += listed ? offsets[filter] : 0;
@@ -134,7 +147,7 @@ void fal_depthwise_move_weights(const Task *task, Role role, int64_t offset, Mov
         }
         for (int64_t plane = 0; plane < tiling->planes; plane++) {
             tile.data = task_reals(task, offset + filter * tile.block +
-                                             plane * tiling->taps * tiling->lanes);
+                                             plane * tiling->taps * tiling->weight_lanes);
             move_taps(task, strides + SPATIAL, tile, pixels, move);
             pixels.offset += strides[backward ? 0 : 1];
         }

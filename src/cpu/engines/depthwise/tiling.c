@@ -8,9 +8,10 @@
 enum {
     MAX_TILE = 256,              /* vectors along an axis; longer runs gain nothing */
     MAX_SCRATCH_BYTES = 8 << 20, /* of a thread; far more than its cache */
-    IN_PLACE_KIB = 512,   /* of the source that a tile keeps using, if there is no ring buffer */
-    ROW_END_BYTES = 256,  /* that memory streams in the time that it takes to start a long row */
-    TASKS_PER_THREAD = 4, /* evens out their ends */
+    IN_PLACE_KIB = 512,    /* of the source that a tile keeps using, if there is no ring buffer */
+    ROW_END_BYTES = 256,   /* that memory streams in the time that it takes to start a long row */
+    TASKS_PER_THREAD = 4,  /* evens out their ends */
+    TAPS_PER_BORDER = 256, /* beside as many, it costs little to copy a border of the tile's size */
 };
 
 static void exchange_axes(Problem *problem, int a, int b)
@@ -122,9 +123,10 @@ static void limit_tile(Tiling *tiling, int axis, int64_t limit)
         tiling->tiles *= tiling->spans[a].tiles;
 }
 
-/* Halves the tile where that adds least border, along an axis from `outermost` on. A row's ends
- * count as border too, since they interrupt the stream from memory. */
-static bool halve_tile(Tiling *tiling, int outermost)
+/* Halves the tile where that adds least border, along an axis from `outermost` on, unless the tile
+ * is under `least_ratio` times its border. A row's ends count as border too, since they interrupt
+ * the stream from memory. */
+static bool halve_tile(Tiling *tiling, int outermost, double least_ratio)
 {
     int best = NO_AXIS;
     double best_ratio = 0;
@@ -134,7 +136,7 @@ static bool halve_tile(Tiling *tiling, int outermost)
         const int64_t least = granule(tiling, axis);
         const int64_t border = span->reach + (axis == WIDTH ? max64(least, row_end) : 0);
         const double ratio = (double)(span->tile * span->stride) / (double)border;
-        if (span->tile >= 2 * least && ratio >= 1 && ratio > best_ratio) {
+        if (span->tile >= 2 * least && ratio >= least_ratio && ratio > best_ratio) {
             best = axis;
             best_ratio = ratio;
         }
@@ -156,9 +158,11 @@ static void choose_tiles(Tiling *tiling, double ring_limit)
     limit_tile(tiling, DEPTH, tiling->spans[DEPTH].positions);
     limit_tile(tiling, HEIGHT, MAX_TILE);
     limit_tile(tiling, WIDTH, (int64_t)MAX_TILE * (wide ? tiling->lanes : 1));
-    while (ring_bytes(tiling) > ring_limit && halve_tile(tiling, HEIGHT))
+    while (ring_bytes(tiling) > ring_limit && halve_tile(tiling, HEIGHT, 1))
         continue;
-    while (!is_balanced(tiling->units * tiling->tiles, threads) && halve_tile(tiling, DEPTH))
+    const double least_ratio = fmin(1, (double)TAPS_PER_BORDER / (double)tiling->taps);
+    while (!is_balanced(tiling->units * tiling->tiles, threads) &&
+           halve_tile(tiling, DEPTH, least_ratio))
         continue;
 
     tiling->splits = 1;
@@ -193,9 +197,8 @@ static void lay_out_scratch(Tiling *tiling)
      * second set of accumulators, for the vector that is only partly filled. */
     const Layout *layouts = tiling->problem.layouts;
     const bool is_weight_grad = result_role(&tiling->problem) == WEIGHT;
-    scratch->filter = (tiling->planes * tiling->taps + 1 + (layouts[SCALE].type != 0) +
-                       (layouts[ACTIVATION_WEIGHT].type != 0)) *
-                      lanes;
+    const int terms = 1 + (layouts[SCALE].type != 0) + (layouts[ACTIVATION_WEIGHT].type != 0);
+    scratch->filter = filter_reals(tiling) + terms * lanes;
     scratch->weights = tiling->in_place ? 0 : spans[DEPTH].pitch * spans[DEPTH].reach + lanes;
     for (int axis = 0; axis < AXES && tiling->in_place; axis++)
         spans[axis].pitch = tiling->problem.layouts[tiling->source].strides[SPATIAL + axis];
@@ -276,6 +279,8 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
         .kernels = SIMD_PICK(fal_depthwise_kernels, isa, problem->type),
         .moves = SIMD_PICK(fal_depthwise_moves, isa, problem->type),
         .lanes = isa_lanes(isa, problem->type),
+        .weight_lanes =
+            columns && result_role(problem) != WEIGHT ? 1 : isa_lanes(isa, problem->type),
         .real_bytes = real_bytes(problem->type),
         .microtile = fal_isa_facts(isa)->registers >= 32 ? 2 * MIN_MICROTILE : MIN_MICROTILE,
         .pixel = 1,
@@ -300,6 +305,9 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
     const Span *slide = &tiling->spans[tiling->slide];
     tiling->sliding =
         columns && tiling->slide == WIDTH ? along_rows : slide->stride == slide->dilation;
+    const bool medium = tiling->weight_lanes == 1 && tiling->microtile == MIN_MICROTILE &&
+                        axes[tiling->slide].taps >= MAX_GROUP_TAPS;
+    tiling->group_taps = !tiling->sliding ? 1 : medium ? MEDIUM_GROUP_TAPS : MAX_GROUP_TAPS;
     tiling->group_step = along_rows ? tiling->lanes : 1;
     tiling->staged = needs_stage(tiling);
     if (tiling->in_place && !reads_in_place(tiling))

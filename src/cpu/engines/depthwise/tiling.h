@@ -66,15 +66,17 @@ typedef struct {
     const DepthwiseKernels *kernels;
     const DepthwiseMoves *moves;
     int lanes, real_bytes;
-    int microtile;  /* the most pixels that it has */
-    int pixel;      /* neighbours along the width that padding moves together */
-    bool long_rows; /* a tile may take as many vectors of a row as it has rows */
-    bool columns;   /* the lanes are columns, and not channels */
-    int slide;      /* the axis that microkernels run along */
-    bool sliding;   /* tap groups may have several taps */
-    int group_step; /* between those, in taps */
-    bool in_place;  /* microkernels find the source in its tensor, whose strides are the pitches */
-    bool staged;    /* microkernels find the target in the scratch, and not in its tensor */
+    int weight_lanes; /* reals that a weight takes: 1 where all lanes would have the same */
+    int microtile;    /* the most pixels that it has */
+    int pixel;        /* neighbours along the width that padding moves together */
+    bool long_rows;   /* a tile may take as many vectors of a row as it has rows */
+    bool columns;     /* the lanes are columns, and not channels */
+    int slide;        /* the axis that microkernels run along */
+    bool sliding;     /* tap groups may have several taps */
+    int group_taps;   /* the most that a tap group has */
+    int group_step;   /* between those, in taps */
+    bool in_place; /* microkernels find the source in its tensor, whose strides are the pitches */
+    bool staged;   /* microkernels find the target in the scratch, and not in its tensor */
 
     int64_t unit_channels, units;
     int64_t unit_filters; /* sets of weights in a unit: its blocks, or its channels */
@@ -115,6 +117,12 @@ static inline int64_t locate_tile(const Tiling *tiling, int64_t tile, int64_t fi
         tile /= span->tiles;
     }
     return tile;
+}
+
+/* The reals of a filter's weights, in whole vectors. */
+static inline int64_t filter_reals(const Tiling *tiling)
+{
+    return round_up(tiling->planes * tiling->taps * tiling->weight_lanes, tiling->lanes);
 }
 
 /* The bytes of a unit's weight gradient in double. */

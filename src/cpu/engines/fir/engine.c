@@ -16,6 +16,7 @@ enum { MAX_REACH = 8192 * BLOCK_REACH };
 
 /* On one core. A slot is the time of one vector FMA at the peak rate. */
 FITTED(FMA_SLOTS, 1.7);     /* with its unaligned load */
+FITTED(SHARED_SLOTS, 1.05); /* the same, where taps share their loads */
 FITTED(STORE_SLOTS, 2);     /* a vector of outputs */
 FITTED(LONE_FMA_NS, 1.0);   /* one that waits for the one before, in a tile of few vectors */
 FITTED(DOT_NS, 6);          /* adding the lanes of a dot product, and its last taps */
@@ -57,13 +58,14 @@ static double estimate(const FirTiling *tiling, Isa isa)
 
     double ns = blocks * (BLOCK_NS + outputs * move_ns(problem, INPUT)) +
                 reach * move_ns(problem, INPUT) + outputs * move_ns(problem, OUTPUT);
+    const bool shares = shares_loads(axis->taps, axis->dilation, (int64_t)outputs, (int64_t)lanes);
     if (tiling->dots)
         ns += outputs * (taps / lanes * FMA_SLOTS * slot_ns + blocks * DOT_NS);
     else if (outputs < FIR_VECTORS * lanes)
         ns += vectors * taps * LONE_FMA_NS;
     else
         ns += ceil(vectors / FIR_VECTORS) * FIR_VECTORS * slot_ns *
-              (taps * FMA_SLOTS + blocks * STORE_SLOTS);
+              (taps * (shares ? SHARED_SLOTS : FMA_SLOTS) + blocks * STORE_SLOTS);
     if (axis_is_padded(axis))
         ns += PADDING_NS / (double)tiling->tiles;
     const double bytes = fal_problem_bytes(problem);

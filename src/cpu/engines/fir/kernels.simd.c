@@ -11,6 +11,19 @@ enum {
     STREAMED_TAPS = 16384, /* of a block that is read in place and once, and so need not fit L1 */
 };
 
+/* Where taps share their loads: the accumulators, and the weights in registers beside them. */
+enum {
+    LONG_VECTORS = VECTOR_REGISTERS >= 32 ? 16 : 11,
+    GROUP_TAPS = VECTOR_REGISTERS >= 32 ? 4 : 3,
+};
+
+/* Otherwise compilers for x86 load a value again in each FMA that uses it. */
+#if defined(__x86_64__)
+#define KEEP_IN_REGISTER(vector) __asm__("" : "+v"(vector))
+#else
+#define KEEP_IN_REGISTER(vector) (void)(vector)
+#endif
+
 /* ---- A block's products ---------------------------------------------------------------------- */
 
 /* sums[i] gets, or with `adds` gains, the sum over t of weights[t * step] * x[i + t * dilation]. */
@@ -21,14 +34,19 @@ typedef struct {
     bool adds, skips_zero_taps;
 } Block;
 
-/* Lanes are outputs: `vectors` vectors of them from `first` on, each with `lanes` lanes. */
-INLINE void slide_microtile(const Block *block, int64_t first, int vectors, int lanes)
+INLINE void prefetch_microtile(const Block *block, int64_t first, int vectors)
 {
     UNROLL
     for (int64_t at = 0; at < vectors * (int64_t)VECTOR_BYTES; at += LINE_BYTES) {
         prefetch_line(block->x + first, AHEAD_BYTES + at);
         prefetch_line(block->sums + first, AHEAD_BYTES + at);
     }
+}
+
+/* Lanes are outputs: `vectors` vectors of them from `first` on, each with `lanes` lanes. */
+INLINE void slide_microtile(const Block *block, int64_t first, int vectors, int lanes)
+{
+    prefetch_microtile(block, first, vectors);
     Vector acc[FIR_VECTORS] = {0};
     for (int64_t tap = 0; tap < block->taps; tap++) {
         const Real weight = block->weights[tap * block->step];
@@ -51,8 +69,92 @@ INLINE void slide_microtile(const Block *block, int64_t first, int vectors, int 
         vec_store_as(REAL_TYPE, sums, v * LANES, acc[v], lanes);
 }
 
+/* Taps that lie a vector apart meet the same vectors of inputs, so a group of them loads each once.
+ * `x` and `weights` are those of its first tap. */
+INLINE void add_tap_group(Vector *acc, int vectors, const Real *x, const Real *weights,
+                          int64_t step, int taps)
+{
+    Vector broadcast[GROUP_TAPS];
+    UNROLL
+    for (int tap = 0; tap < taps; tap++)
+        broadcast[tap] = vec_broadcast(weights[tap * step * LANES]);
+    UNROLL
+    for (int64_t i = 0; i < vectors + taps - 1; i++) {
+        Vector values = vec_load(x + i * LANES);
+        KEEP_IN_REGISTER(values);
+        UNROLL
+        for (int tap = 0; tap < taps; tap++)
+            if (i >= tap && i - tap < vectors)
+                acc[i - tap] = vec_fma(values, broadcast[tap], acc[i - tap]);
+    }
+}
+
+/* Adds the groups of that size from tap `first` to before `end`, one for each first tap. */
+INLINE void add_tap_groups(Vector *acc, int vectors, const Block *block, const Real *x,
+                           int64_t first, int64_t end, int taps)
+{
+    for (int64_t tap = first; tap < end; tap++)
+        add_tap_group(acc, vectors, x + tap, block->weights + tap * block->step, block->step, taps);
+}
+
+/* As slide_microtile, for a long filter without dilation. It keeps its first `skipped` sums. */
+INLINE void share_microtile(const Block *block, int64_t first, int vectors, int64_t skipped)
+{
+    prefetch_microtile(block, first, vectors);
+    const Real *x = block->x + first;
+    Vector acc[LONG_VECTORS] = {0};
+    int64_t tap = 0;
+    for (; tap + GROUP_TAPS * LANES <= block->taps; tap += GROUP_TAPS * LANES)
+        add_tap_groups(acc, vectors, block, x, tap, tap + LANES, GROUP_TAPS);
+    const int64_t left = block->taps - tap;
+    UNROLL
+    for (int taps = GROUP_TAPS; taps > 0; taps--) {
+        const int64_t from = max64(left - taps * LANES, 0);
+        const int64_t end = min64(left - (taps - 1) * LANES, LANES);
+        add_tap_groups(acc, vectors, block, x, tap + from, tap + end, taps);
+    }
+
+    Real *sums = block->sums + first;
+    Real all[LONG_VECTORS * LANES];
+    UNROLL
+    for (int64_t v = 0; v < vectors; v++)
+        vec_store((skipped ? all : sums) + v * LANES,
+                  block->adds ? acc[v] + vec_load(sums + v * LANES) : acc[v]);
+    if (skipped)
+        memcpy(sums + skipped, all + skipped, (size_t)(vectors * LANES - skipped) * sizeof *sums);
+}
+
+/* The last microtile starts early, so that it is whole. */
+static void share_loads(const Block *block)
+{
+    for (int64_t done = 0; done < block->outputs;) {
+        const bool is_long =
+            block->outputs - done > FIR_VECTORS * LANES && block->outputs >= LONG_VECTORS * LANES;
+        const int64_t size = (is_long ? LONG_VECTORS : FIR_VECTORS) * LANES;
+        const int64_t first = min64(done, block->outputs - size);
+        if (is_long)
+            share_microtile(block, first, LONG_VECTORS, done - first);
+        else
+            share_microtile(block, first, FIR_VECTORS, done - first);
+        done = first + size;
+    }
+}
+
+static bool has_zero_tap(const Block *block)
+{
+    for (int64_t tap = 0; tap < block->taps; tap++)
+        if (block->weights[tap * block->step] == 0)
+            return true;
+    return false;
+}
+
 static void slide(Block block)
 {
+    if (shares_loads(block.taps, block.dilation, block.outputs, LANES) &&
+        !(block.skips_zero_taps && has_zero_tap(&block))) {
+        share_loads(&block);
+        return;
+    }
     int64_t done = 0;
     UNROLL
     for (int halvings = 0; halvings <= __builtin_ctz(FIR_VECTORS); halvings++) {

@@ -9,7 +9,13 @@ enum {
     MAX_TILE = 1024,
     BLOCK_REACH = 1024, /* inputs that a block of taps may span; a tile's share of L1 */
     FIR_VECTORS = 8,    /* accumulators, enough to keep two FMA units busy */
+    SHARING_TAPS = 2,   /* for each lane, from which on taps share their loads */
 };
+
+static inline bool shares_loads(int64_t taps, int64_t dilation, int64_t outputs, int64_t lanes)
+{
+    return dilation == 1 && taps >= SHARING_TAPS * lanes && outputs >= FIR_VECTORS * lanes;
+}
 
 typedef struct {
     Problem problem; /* arranged, so that the filter runs along the width */
