@@ -7,8 +7,11 @@
 #include <fenv.h>
 #include <math.h>
 
-/* Waking a sleeping thread and waiting for it. A worker must bring at least twice this. */
+/* Waking sleeping threads and waiting for them. Work that is spread must be at least twice this. */
 static const double WAKE_SECONDS = 20e-6;
+
+/* They wake side by side, so a further worker need bring only this much. */
+static const double WORKER_SECONDS = 8e-6;
 
 /* Each worker starts on a range of items of its own. Neighbours share cached data, and the same
  * worker is likely to have touched it in the last call. Then it helps with the other ranges, in
@@ -34,7 +37,8 @@ typedef struct {
 
 static int worker_count(int threads, Work work)
 {
-    const double useful = fmin((double)work.items, work.seconds / (2 * WAKE_SECONDS));
+    const double spare = work.seconds - 2 * WAKE_SECONDS;
+    const double useful = fmin((double)work.items, 1 + spare / WORKER_SECONDS);
     return (int)fmax(1, fmin(useful, threads));
 }
 
