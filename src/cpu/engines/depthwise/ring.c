@@ -194,7 +194,7 @@ static TapGroup *list_plane(const Tiling *tiling, const int phase[AXES], TapRang
         source_steps[axis] = span->dilation * span->pitch;
         weight_steps[axis] = span->tap_step * pitch;
     }
-    const int lines = tiling->spans[across].phases[phase[across]].taps;
+    const int lines = (int)tiling->spans[across].phases[phase[across]].taps;
     if (lines == 0)
         return next;
     const int count =

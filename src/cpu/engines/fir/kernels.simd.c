@@ -15,6 +15,9 @@ enum {
 enum {
     LONG_VECTORS = VECTOR_REGISTERS >= 32 ? 16 : 11,
     GROUP_TAPS = VECTOR_REGISTERS >= 32 ? 4 : 3,
+    GROUP_REACH = GROUP_TAPS * LANES,
+    SHORT_OUTPUTS = FIR_VECTORS * LANES,
+    LONG_OUTPUTS = LONG_VECTORS * LANES,
 };
 
 /* Otherwise compilers for x86 load a value again in each FMA that uses it. */
@@ -104,24 +107,25 @@ INLINE void share_microtile(const Block *block, int64_t first, int vectors, int6
     const Real *x = block->x + first;
     Vector acc[LONG_VECTORS] = {0};
     int64_t tap = 0;
-    for (; tap + GROUP_TAPS * LANES <= block->taps; tap += GROUP_TAPS * LANES)
+    for (; tap + GROUP_REACH <= block->taps; tap += GROUP_REACH)
         add_tap_groups(acc, vectors, block, x, tap, tap + LANES, GROUP_TAPS);
     const int64_t left = block->taps - tap;
     UNROLL
-    for (int taps = GROUP_TAPS; taps > 0; taps--) {
+    for (int64_t taps = GROUP_TAPS; taps > 0; taps--) {
         const int64_t from = max64(left - taps * LANES, 0);
         const int64_t end = min64(left - (taps - 1) * LANES, LANES);
-        add_tap_groups(acc, vectors, block, x, tap + from, tap + end, taps);
+        add_tap_groups(acc, vectors, block, x, tap + from, tap + end, (int)taps);
     }
 
     Real *sums = block->sums + first;
-    Real all[LONG_VECTORS * LANES];
+    Real all[LONG_OUTPUTS];
     UNROLL
     for (int64_t v = 0; v < vectors; v++)
         vec_store((skipped ? all : sums) + v * LANES,
                   block->adds ? acc[v] + vec_load(sums + v * LANES) : acc[v]);
     if (skipped)
-        memcpy(sums + skipped, all + skipped, (size_t)(vectors * LANES - skipped) * sizeof *sums);
+        memcpy(sums + skipped, all + skipped,
+               (size_t)((int64_t)vectors * LANES - skipped) * sizeof *sums);
 }
 
 /* The last microtile starts early, so that it is whole. */
@@ -129,8 +133,8 @@ static void share_loads(const Block *block)
 {
     for (int64_t done = 0; done < block->outputs;) {
         const bool is_long =
-            block->outputs - done > FIR_VECTORS * LANES && block->outputs >= LONG_VECTORS * LANES;
-        const int64_t size = (is_long ? LONG_VECTORS : FIR_VECTORS) * LANES;
+            block->outputs - done > SHORT_OUTPUTS && block->outputs >= LONG_OUTPUTS;
+        const int64_t size = is_long ? LONG_OUTPUTS : SHORT_OUTPUTS;
         const int64_t first = min64(done, block->outputs - size);
         if (is_long)
             share_microtile(block, first, LONG_VECTORS, done - first);
