@@ -12,6 +12,9 @@ FITTED(BUSY_BYTES_PER_CYCLE, 44);
 FITTED(OPERAND_BYTES_PER_CYCLE, 96); /* of shared memory; TMA takes the rest */
 FITTED(STEP_CYCLES, 20);             /* a stage's barriers */
 
+/* A consumer holds two stages at times. Of three, too few are then in flight to keep L2 busy. */
+FITTED(THREE_STAGE_RATE, 0.8);
+
 /* Storing one result, and the extra cost where its neighbours in memory are other taps. */
 FITTED(STORE_CYCLES, 0.25);
 FITTED(SCATTER_CYCLES, 0.5);
@@ -36,7 +39,9 @@ static double step_cycles(const Problem *problem, const GradConfig *config,
         a_boxes * line_cycles(round_up(problem->in_channels, VECTOR) * HALF_BYTES) +
         b_boxes * line_cycles(round_up(problem->out_channels, VECTOR) * HALF_BYTES);
     const double rate = fmin(MOST_BYTES_PER_CYCLE, BUSY_BYTES_PER_CYCLE / busy);
-    return overlapped(multiplying, fmax(bytes / rate, lines) * config->block_k) + STEP_CYCLES;
+    const double fetching =
+        fmax(bytes / rate, lines) * config->block_k / (tiling->stages > 3 ? 1 : THREE_STAGE_RATE);
+    return overlapped(multiplying, fetching) + STEP_CYCLES;
 }
 
 double fal_implicit_grad_seconds(const Problem *problem, const Chip *chip, const GradConfig *config,
