@@ -125,8 +125,17 @@ def test_large_means_overflowing_squares_and_a_samples_nan(device, data):
 
 
 def test_a_padded_border_far_from_the_mean(device):
-    rows = [("n=3 size=576 padding=2:0 cout=32 y=first", HALO, "patches=4 patches_w=4")]
+    rows = [
+        ("n=3 size=576 padding=2:0 cout=32 y=first", HALO, "patches=4 patches_w=4"),
+        *[("n=3 cin=1 size=16x32 taps=1x2 padding=0:0x1:0 cout=32 y=first", TILED, "")] * 2,
+    ]
     assert_right(fused_jobs(device, rows, moments="batch", data="offset", bias=None))
+
+
+def test_lanes_that_share_a_channel_have_other_pixels(device):
+    line = "n=2 cout=40 size=19x24 y=first"
+    rows = [(line, HALO, f"patches=4 patches_w={wide}") for wide in (1, 8)]
+    assert_right(fused_jobs(device, rows, moments="sample"))
 
 
 def test_a_constant_channel_is_exact(device):
@@ -143,17 +152,31 @@ def test_moments_follow_the_addend_and_the_activation(device):
     assert_right(fused_jobs(device, FUSED[:9:2], moments="sample", **terms))
 
 
-def test_a_nan_stays_in_its_channel(device):
-    for trial, algorithm in fused_jobs(device, moments="sample"):
-        trial.tensors["bias"].view[5] = math.nan
+def _with_biases(jobs, biases):
+    """Runs each job with these as its first biases, checks the moments, and gives the result."""
+    for trial, algorithm in jobs:
+        for channel, bias in enumerate(biases):
+            trial.tensors["bias"].view[channel] = bias
         trial.originals["bias"] = trial.tensors["bias"].block.clone()
         _, result = next(trial.runs(algorithm))
-        wait(device)
-        assert result[:, 5].isnan().all()
+        wait(trial.device)
         assert not trial.moments_complaint(result)
+        yield result
+
+
+def test_a_nan_stays_in_its_channel(device):
+    for result in _with_biases(fused_jobs(device, moments="sample"), [0, 1, 2, 3, 4, math.nan]):
+        assert result[:, 5].isnan().all()
+
+
+@pytest.mark.parametrize(("moments", "alpha"), [("sample", 2.0**51), ("batch", 0)])
+def test_bfloat16_whose_squares_leave_float32(device, moments, alpha):
+    jobs = fused_jobs(device, FUSED[1::4], moments=moments, dtype="bfloat16", alpha=alpha)
+    for result in _with_biases(jobs, [1e19, -3e38, 1e30, 1.3e-21, 1e-37, 3e18]):
+        assert result.isfinite().all()
 
 
 def test_a_part_for_each_of_many_tiles(device):
-    """Each sample is a tile, and there are so many that their parts are merged in two steps."""
+    """Each sample is a tile, and there are so many that several warps merge a channel's parts."""
     rows = [("n=1550 cin=1 cout=8 size=2x2x3 y=first", TILED, "")]
     assert_right(fused_jobs(device, rows, moments="batch"))

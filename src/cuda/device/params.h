@@ -46,10 +46,18 @@ typedef struct {
     EpilogueChain chain;
 } EpilogueParams;
 
-/* Where warp_moments.cuh leaves a kernel's partial moments; see stages/epilogue_moments.h. */
+/* Of some of a channel's pixels. m2 is the sum of their squared deviations. */
+typedef struct __attribute__((aligned(16))) {
+    float count, mean, m2, unused;
+} PartMoments;
+
+/* A set is a channel of one sample, or of the batch. Neighbouring sets share a sector, so that a
+ * warp writes it whole. */
+enum { SECTOR_SETS = 2 };
+
+/* Where a kernel leaves its partial moments; see stages/epilogue_moments.h. */
 typedef struct {
-    float *data;          /* the counts, as [sample][part][channel] */
-    i64 plane;            /* from there to the means, and on to the sums of squared deviations */
+    PartMoments *data;    /* as [set / SECTOR_SETS][part][set % SECTOR_SETS] */
     Divisor sample_tiles; /* the work tiles of a sample, or of the batch if it counts as one */
     Divisor stride, n_blocks;
     int writers, parts, channels;

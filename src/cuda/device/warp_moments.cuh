@@ -1,234 +1,154 @@
-// The last step of an epilogue: the moments of 16-bit results, as they are stored.
+// The last step of an epilogue on `wgmma`: the moments of 16-bit results, as they are stored.
 //
-// A warp reads its rounded results back from shared memory, transposed, so that each lane has one
-// of every 32 channels. Lanes then need no shuffles, and only two registers for such a slot, which
-// a persistent block keeps from tile to tile. When it leaves a sample, its warps merge theirs into
-// one part of the partial moments (stages/epilogue_moments.h).
+// A lane has a few slots, each with the moments of one channel over the pixels that the lane has
+// seen, and keeps them from tile to tile. The values of a step are summed about one of them, the
+// pivot, and join the others by the update of Chan, Golub and LeVeque. When a block leaves a
+// sample, each consumer merges its lanes and warps into one part.
 //
-// The values of a step are summed about one of them, the pivot, and join the others by the update
-// of Chan, Golub and LeVeque. Branches are few, since each keeps loads from overlapping arithmetic.
+// The tensor cores cannot take the sums here: `mma.sync` waits behind the other consumers' `wgmma`.
 #pragma once
 #include "cuda/device/activation.cuh"
-#include "cuda/device/mma.cuh"
+#include "cuda/device/hopper.cuh"
+#include "cuda/device/part_moments.cuh"
 
-// Whether this work tile is the last that its block adds to a part.
-INLINE bool ends_part(const PartialMoments &partials, u32 work_tile)
-{
-    return take(work_tile, partials.sample_tiles) + partials.stride.value >=
-           partials.sample_tiles.value;
-}
+// The pivot of 16 pixels or more, where it is present. An outlier there would cost the variance 5
+// bits, and the first pixels of a step are often outliers, at a padded border.
+constexpr int PIVOT = 9;
 
-// The counts of the work tile's part. `writer` tells apart those who share the tile's pixels.
-INLINE float *part_of(const PartialMoments &partials, u32 work_tile, int writer)
-{
-    u32 in_sample = take(work_tile, partials.sample_tiles);
-    u32 walk = take(in_sample, partials.stride);
-    take(walk, partials.n_blocks);
-    const i64 part = i64(work_tile) * partials.parts + walk * partials.writers + writer;
-    return partials.data + part * partials.channels;
-}
-
-// A bit for each of the first `count` of 8 pixels.
-INLINE u32 first_pixels(int count)
-{
-    return (1U << min(max(count, 0), 8)) - 1;
-}
-
-// An octet is 8 pixels of the lane's channel. ORDER says how shared memory holds the results.
-template <int CHANNELS, int ORDER>
+template <int SLOTS>
 class WarpMoments
 {
-  public:
-    static constexpr int SLOTS = (CHANNELS + WARP - 1) / WARP;
-    static constexpr int STASH_BYTES = (1 + 2 * SLOTS) * WARP * 4;
-    static constexpr int STAGED_SLOTS = SLOTS > 1 ? 2 : 1; // that add_staged takes at a time
+    template <int>
+    friend class WarpMoments;
 
-  private:
-    // The pivot, where it is present. An outlier there would cost the variance 5 bits, and the
-    // first pixels of a step are often outliers, at a padded border.
-    static constexpr int PIVOT = 9;
+    static constexpr int WARPS = WARPGROUP / WARP;
+    static constexpr int FIELDS = 1 + 2 * SLOTS; // the count, and each slot's mean and m2
 
     float count = 0;
     float means[SLOTS] = {}, m2s[SLOTS] = {};
 
-    // Where field 0, the count, or a slot's mean or m2 lies in a stash.
-    static INLINE u32 stashed_at(u32 stash, int field)
+    // Joins `added` pixels, whose mean is `step` above the slot's.
+    INLINE void join(int slot, float added, float step, float m2)
     {
-        return stash + (field * WARP + lane_index()) * 4;
+        const float share = count == 0 ? 1 : divide(added, count + added);
+        means[slot] = added ? fmaf(step, share, means[slot]) : means[slot];
+        m2s[slot] += added ? fmaf(step * (count * share), step, m2) : 0;
     }
 
-    // Channels last, pair i has the pixels i and i + 4, which avoids bank conflicts.
-    static INLINE float value_of(const Quad &octet, int pixel)
+    static INLINE u32 stashed_at(u32 stashes, int warp, int field)
     {
-        return widen(u16(ORDER == ORDER_FIRST ? octet.pairs[pixel / 2] >> pixel % 2 * 16
-                                              : octet.pairs[pixel % 4] >> pixel / 4 * 16));
+        return stashes + ((warp * FIELDS + field) * WARP + lane_index()) * 4;
     }
 
-    // Channels last, the pixel whose address this lane gives to ldmatrix.
-    static INLINE int addressed_pixel()
+    // Of a slot over all warps.
+    static INLINE PartMoments merge_stashes(u32 stashes, int slot)
     {
-        return lane_index() / 8 + lane_index() % 2 * 4;
+        const auto stashed = [&](int warp, int field) {
+            return __uint_as_float(load_shared_word(stashed_at(stashes, warp, field)));
+        };
+        float counts[WARPS], means[WARPS], total = 0, pivot = 0, sum = 0, m2 = 0;
+        UNROLL
+        for (int i = 0; i < WARPS; i++) {
+            total += counts[i] = stashed(i, 0);
+            means[i] = stashed(i, 1 + 2 * slot);
+            m2 += stashed(i, 2 + 2 * slot);
+            pivot = counts[i] > 0 ? means[i] : pivot;
+        }
+        UNROLL
+        for (int i = 0; i < WARPS; i++)
+            sum = fmaf(counts[i], means[i] - pivot, sum);
+        const float mean = pivot + divide(sum, fmaxf(total, 1));
+        UNROLL
+        for (int i = 0; i < WARPS; i++)
+            m2 = fmaf(counts[i] * (means[i] - mean), means[i] - mean, m2);
+        return {total, mean, m2};
     }
 
   public:
-    // The lane's channel within a slot.
-    static INLINE int lane_channel()
+    // Adds a step of `added` pixels to those of COUNT slots from `first` on that exist. All slots
+    // must get the same pixels, in their order. `value(s, i)` is pixel i of slot first + s, and
+    // `counts(i)` says whether to take it; one that equals `pivot(s)` may be taken or not.
+    template <int COUNT, int PIXELS, class Value, class Pivot, class Counts>
+    INLINE void add(int first, int added, Value value, Pivot pivot, Counts counts)
     {
-        return ORDER == ORDER_FIRST ? lane_index() : lane_index() % 4 * 8 + lane_index() / 4;
-    }
-
-    // Adds `added` pixels to those of the slots from `first` on that exist. All slots must get the
-    // same pixels, in their order. `pivot(s)` is one of the values of octets[s], and `counts(i)`
-    // says whether to take pixel i; one that equals the pivot may be taken or not.
-    template <int COUNT, int OCTETS, class Pivot, class Counts>
-    INLINE void add(int first, const Quad (&octets)[COUNT][OCTETS], int added, Pivot pivot,
-                    Counts counts)
-    {
-        static_assert(OCTETS == 2 || OCTETS == 4, "more would lose further bits");
+        static_assert(PIXELS <= 32, "more would lose further bits");
         float sums[COUNT] = {}, squares[COUNT] = {};
         UNROLL
-        for (int i = 0; i < 8 * OCTETS; i++) {
+        for (int i = 0; i < PIXELS; i++) {
             UNROLL
             for (int s = 0; s < COUNT; s++) {
-                const float deviation = value_of(octets[s][i / 8], i % 8) - pivot(s);
+                const float deviation = value(s, i) - pivot(s);
                 if (counts(i)) {
                     sums[s] += deviation;
                     squares[s] = fmaf(deviation, deviation, squares[s]);
                 }
             }
         }
-
-        const float total = count + added;
-        const float share = count == 0 ? 1 : divide(added, total);
         UNROLL
         for (int s = 0; s < COUNT && first + s < SLOTS; s++) {
             const float shift = divide(sums[s], added);
-            const float step = pivot(s) - means[first + s] + shift;
-            const float m2 = fmaf(step * (count * share), step, fmaf(-sums[s], shift, squares[s]));
-            means[first + s] = added ? fmaf(step, share, means[first + s]) : means[first + s];
-            m2s[first + s] += added ? m2 : 0;
+            join(first + s, added, pivot(s) - means[first + s] + shift,
+                 fmaf(-sums[s], shift, squares[s]));
         }
         if (first + COUNT >= SLOTS)
-            count = total;
+            count += added;
     }
 
     // The same about pixel PIVOT, or else the first, which must count if any does.
-    template <int COUNT, int OCTETS, class Counts>
-    INLINE void add(int first, const Quad (&octets)[COUNT][OCTETS], int added, Counts counts)
+    template <int COUNT, int PIXELS, class Value, class Counts>
+    INLINE void add(int first, int added, Value value, Counts counts)
     {
-        const auto pivot = [&](int s) {
-            return counts(PIVOT) ? value_of(octets[s][PIVOT / 8], PIVOT % 8)
-                                 : value_of(octets[s][0], 0);
-        };
-        add(first, octets, added, pivot, [&](int i) { return i != PIVOT && counts(i); });
+        constexpr int AT = PIXELS > PIVOT ? PIVOT : 0;
+        add<COUNT, PIXELS>(
+            first, added, value, [&](int s) { return counts(AT) ? value(s, AT) : value(s, 0); },
+            [&](int i) { return i != AT && counts(i); });
     }
 
-    // Adds up to 32 consecutive pixels in shared memory to STAGED_SLOTS slots. `address` is that of
-    // the first pixel in the first channel, and `pitch` the bytes between channels or, channels
-    // last, between pixels. An odd multiple of 16 has no bank conflicts. `present` has a bit for
-    // each pixel that is in the result. Lanes beyond CHANNELS, which is a multiple of 8, repeat
-    // others.
-    template <int OCTETS>
-    INLINE void add_staged(int first, u32 address, int pitch, u32 present)
+    // Merges LANES lanes, APART from each other, that have the same channels. The i-th of them gets
+    // every LANES-th slot from slot i on.
+    template <int LANES, int APART>
+    INLINE WarpMoments<SLOTS / LANES> reduce_scatter() const
     {
-        const int pivot =
-            present >> PIVOT & 1 ? PIVOT : __ffs(present | 1U << (8 * OCTETS - 1)) - 1;
-        const int channels = CHANNELS - first * WARP;
-        Quad octets[STAGED_SLOTS][OCTETS];
-        u32 lines[STAGED_SLOTS];
-        UNROLL
-        for (int s = 0; s < STAGED_SLOTS; s++) {
-            const int channel =
-                s * WARP + (ORDER == ORDER_FIRST ? lane_index() : lane_index() % 8 / 2 * 8);
-            const bool inside = (s + 1) * WARP <= channels || channel < channels;
-            lines[s] = address + (inside ? channel : 0) * (ORDER == ORDER_FIRST ? pitch : 2);
-            UNROLL
-            for (int i = 0; i < OCTETS; i++) {
-                // Channels last, a pixel that is absent repeats the pivot.
-                const int pixel = 8 * i + addressed_pixel();
-                if constexpr (ORDER == ORDER_FIRST)
-                    octets[s][i] = load_shared_quad(lines[s] + 16 * i);
-                else
-                    octets[s][i] = ldmatrix_x4_trans(
-                        lines[s] + (present >> pixel & 1 ? pixel : pivot) * pitch);
-            }
-        }
-
-        if constexpr (ORDER == ORDER_LAST) {
-            add(first, octets, __popc(present), [](int) { return true; });
-        } else if (present == ~0U >> (32 - 8 * OCTETS)) {
-            add(first, octets, 8 * OCTETS, [](int) { return true; });
+        if constexpr (LANES == 1) {
+            return *this;
         } else {
-            float pivots[STAGED_SLOTS];
+            const auto partners = [](float own) { return __shfl_xor_sync(ALL_LANES, own, APART); };
+            const bool odd = lane_index() & APART;
+            const float added = partners(count);
+            WarpMoments<SLOTS / 2> kept;
+            kept.count = count;
             UNROLL
-            for (int s = 0; s < STAGED_SLOTS; s++)
-                pivots[s] = widen(load_shared_half(lines[s] + 2 * pivot));
-            add(
-                first, octets, __popc(present), [&](int s) { return pivots[s]; },
-                [&](int i) { return present >> i & 1; });
+            for (int s = 0; s < SLOTS; s += 2) {
+                const float mean = kept.means[s / 2] = odd ? means[s + 1] : means[s];
+                kept.m2s[s / 2] = odd ? m2s[s + 1] : m2s[s];
+                kept.join(s / 2, added, partners(odd ? means[s] : means[s + 1]) - mean,
+                          partners(odd ? m2s[s] : m2s[s + 1]));
+            }
+            kept.count += added;
+            return kept.template reduce_scatter<LANES / 2, 2 * APART>();
         }
     }
 
-    // Moves the moments to the warp's STASH_BYTES of shared memory, and starts anew.
-    INLINE void stash(u32 stashes, int warp)
+    // Merges the consumer's warps through its scratch, which is otherwise in use, into the work
+    // tile's part. The lane has `channel` in its first slot, and every 32nd from there to `end`.
+    INLINE void flush(u32 scratch, int consumer, const PartialMoments &partials, u32 work_tile,
+                      int writer, int channel, int end) const
     {
+        const int warp = threadIdx.x / WARP % WARPS;
+        sync_consumer(consumer);
         UNROLL
-        for (int field = 0; field <= 2 * SLOTS; field++) {
+        for (int field = 0; field < FIELDS; field++) {
             const float value = field == 0  ? count
                                 : field % 2 ? means[field / 2]
                                             : m2s[field / 2 - 1];
-            store_shared_word(stashed_at(stashes + warp * STASH_BYTES, field),
-                              __float_as_uint(value));
+            store_shared_word(stashed_at(scratch, warp, field), __float_as_uint(value));
         }
-        *this = {};
-    }
-
-    // After a barrier, the WARPS warps merge their stashes into the `part`. The lane has `channel`
-    // in its first slot, and `end` is past the last that exists.
-    template <int WARPS>
-    static INLINE void merge(u32 stashes, int warp, const PartialMoments &partials, float *part,
-                             int channel, int end)
-    {
+        sync_consumer(consumer);
         NO_UNROLL
-        for (int slot = warp; slot < SLOTS && channel + slot * WARP < end; slot += WARPS) {
-            const auto stashed = [&](int from, int field) {
-                return __uint_as_float(
-                    load_shared_word(stashed_at(stashes + from * STASH_BYTES, field)));
-            };
-            float counts[WARPS], means[WARPS], total = 0, pivot = 0, sum = 0, m2 = 0;
-            UNROLL
-            for (int i = 0; i < WARPS; i++) {
-                total += counts[i] = stashed(i, 0);
-                means[i] = stashed(i, 1 + 2 * slot);
-                m2 += stashed(i, 2 + 2 * slot);
-                pivot = counts[i] > 0 ? means[i] : pivot;
-            }
-            UNROLL
-            for (int i = 0; i < WARPS; i++)
-                sum = fmaf(counts[i], means[i] - pivot, sum);
-            const float mean = pivot + divide(sum, fmaxf(total, 1));
-            UNROLL
-            for (int i = 0; i < WARPS; i++)
-                m2 = fmaf(counts[i] * (means[i] - mean), means[i] - mean, m2);
-            float *const to = part + channel + slot * WARP;
-            to[0] = total;
-            to[partials.plane] = mean;
-            to[2 * partials.plane] = m2;
-        }
-    }
-
-    // Both steps for a consumer warpgroup, whose scratch is otherwise in use. `sync` is its
-    // barrier.
-    template <class Sync>
-    INLINE void flush(u32 scratch, const PartialMoments &partials, float *part, int channel,
-                      int end, Sync sync)
-    {
-        const int warp = threadIdx.x / WARP % 4;
-        sync();
-        stash(scratch, warp);
-        sync();
-        merge<4>(scratch, warp, partials, part, channel, end);
+        for (int slot = warp; slot < SLOTS && channel + slot * WARP < end; slot += WARPS)
+            part_of(partials, work_tile, writer, channel + slot * WARP) =
+                merge_stashes(scratch, slot);
         __syncwarp();
-        sync();
+        sync_consumer(consumer);
     }
 };

@@ -1,4 +1,4 @@
-/* The host's side of device/warp_moments.cuh: where a convolution's kernel leaves partial moments,
+/* The host's side of device/part_moments.cuh: where a convolution's kernel leaves partial moments,
  * what they cost, and their merge. Each function does nothing for a problem without moments. */
 #ifndef FAL_CUDA_STAGES_EPILOGUE_MOMENTS_H
 #define FAL_CUDA_STAGES_EPILOGUE_MOMENTS_H

@@ -1,9 +1,9 @@
-// Merges the partial moments of a convolution's epilogue, in a fixed order. A block takes a slice
-// of one sample's parts, for FINISH_CHANNELS channels.
+// Merges the partial moments of a convolution's epilogue, in a fixed order. Each set has a few
+// neighbouring threads, or a whole block.
 //
 // The whole layer waits for it, so it does less than merge_moments.cu: it only adds, in float64 and
-// about the first part's mean. On an H200 that saves a microsecond of four.
-#include "cuda/device/types.cuh"
+// about the first part's mean.
+#include "cuda/device/part_moments.cuh"
 #include "cuda/stages/finish_moments_params.h"
 
 struct Sums {
@@ -15,83 +15,109 @@ struct Sums {
         deviations += other.deviations;
         squares += other.squares;
     }
-
-    // Adds up the lanes that have the same channel.
-    INLINE void add_lanes()
-    {
-        UNROLL
-        for (int step = FINISH_CHANNELS; step < WARP; step *= 2)
-            *this += {__shfl_xor_sync(ALL_LANES, count, step),
-                      __shfl_xor_sync(ALL_LANES, deviations, step),
-                      __shfl_xor_sync(ALL_LANES, squares, step)};
-    }
 };
 
-// The thread's share of the parts. `first` is its channel's count in the first of them.
-INLINE Sums add_parts(const FinishParams &p, const float *first, int parts, double pivot)
+// Gives each of `lanes` neighbours their total.
+INLINE Sums add_lanes(Sums sums, int lanes)
 {
-    const int height = blockDim.x / FINISH_CHANNELS;
-    Sums sums = {};
     NO_UNROLL
-    for (int row = threadIdx.x / FINISH_CHANNELS; row < parts; row += FINISH_IN_FLIGHT * height) {
-        UNROLL
-        for (int i = 0; i < FINISH_IN_FLIGHT; i++) {
-            const bool exists = row + i * height < parts;
-            const float *part = first + i64(exists ? row + i * height : row) * p.channels;
-            const float count = part[0], m2 = part[2 * p.from_plane];
-            const double weight = exists ? count : 0, deviation = part[p.from_plane] - pivot;
-            sums += {weight, weight * deviation,
-                     fma(weight * deviation, deviation, double(exists ? m2 : 0))};
-        }
-    }
+    for (int step = 1; step < lanes; step *= 2)
+        sums += {__shfl_xor_sync(ALL_LANES, sums.count, step),
+                 __shfl_xor_sync(ALL_LANES, sums.deviations, step),
+                 __shfl_xor_sync(ALL_LANES, sums.squares, step)};
     return sums;
 }
 
-// The first warp gets the totals.
-INLINE Sums add_threads(Sums sums)
-{
-    __shared__ Sums warps[FINISH_THREADS / WARP * FINISH_CHANNELS];
-    sums.add_lanes();
-    if (threadIdx.x % WARP < FINISH_CHANNELS)
-        warps[threadIdx.x / WARP * FINISH_CHANNELS + threadIdx.x % WARP] = sums;
-    __syncthreads();
-    Sums total = {};
-    if (threadIdx.x < WARP) {
-        NO_UNROLL
-        for (int i = threadIdx.x; i < blockDim.x / WARP * FINISH_CHANNELS; i += WARP)
-            total += warps[i];
-        total.add_lanes();
+// The threads of a set.
+struct Team {
+    int width, rank;
+    i64 set;
+
+    // Gives them all their total.
+    INLINE Sums add(Sums sums) const
+    {
+        __shared__ Sums warps[FINISH_THREADS / WARP];
+        sums = add_lanes(sums, min(width, WARP));
+        if (width <= WARP)
+            return sums;
+        if (rank % WARP == 0)
+            warps[rank / WARP] = sums;
+        __syncthreads();
+        return add_lanes(warps[rank & (width / WARP - 1)], width / WARP);
     }
-    return total;
+};
+
+// The thread's share of the parts. It also finds the pivot.
+INLINE Sums add_parts(const FinishParams &p, Team team, const PartMoments *parts, float &pivot)
+{
+    Sums sums = {};
+    int next = team.rank;
+    NO_UNROLL
+    do {
+        // Ahead of the loop, the other loads would wait for this one.
+        pivot = static_cast<const volatile PartMoments *>(parts)->mean;
+        PartMoments loaded[FINISH_IN_FLIGHT];
+        UNROLL
+        for (int i = 0; i < FINISH_IN_FLIGHT; i++, next += team.width)
+            loaded[i] = next < p.parts ? parts[i64(next) * SECTOR_SETS] : PartMoments{};
+        UNROLL
+        for (const PartMoments &part : loaded) {
+            const double count = part.count, deviation = double(part.mean) - pivot;
+            sums += {count, count * deviation, fma(count * deviation, deviation, double(part.m2))};
+        }
+    } while (next < p.parts);
+    return sums;
+}
+
+INLINE void write(const FinishParams &p, i64 set, double pivot, const Sums &total)
+{
+    // The shift is corrected once, so that it is exact for a constant set.
+    const double inverse = 1 / total.count, rough = total.deviations * inverse;
+    const double shift = fma(fma(-rough, total.count, total.deviations), inverse, rough);
+    const double m2 = fma(-total.deviations, shift, total.squares);
+    p.to[set] = pivot + shift;
+    p.to[p.sets + set] = m2 < 0 ? 0 : m2 * inverse; // squares that underflow can make it negative
+}
+
+// The epilogue's float32 cannot hold the squares of bfloat16 from 2^61 on, although their variance
+// may be small. Sets where they have `overflowed` are summed again, from the result.
+__device__ __noinline__ void repeat(const FinishParams &p, Team team, double pivot, bool overflowed)
+{
+    const i64 *sizes = p.set_sizes;
+    const i64 pixels = overflowed ? sizes[0] * sizes[2] * sizes[3] * sizes[4] : 0;
+    Sums sums = {};
+    NO_UNROLL
+    for (i64 pixel = team.rank; pixel < pixels; pixel += team.width) {
+        i64 index[5];
+        unravel(pixel, p.set_sizes, false, index);
+        index[0] += team.set / p.channels;
+        index[1] = team.set % p.channels;
+        const double deviation = load(p.result.data, offset(p.result.strides, index)) - pivot;
+        sums += {1, deviation, deviation * deviation};
+    }
+    const Sums total = team.add(sums);
+    if (overflowed && team.rank == 0)
+        write(p, team.set, pivot, total);
 }
 
 extern "C" __global__ void __launch_bounds__(FINISH_THREADS)
     fal_finish_moments(const __grid_constant__ FinishParams p)
 {
-    u32 row = blockIdx.x;
-    const int channel =
-        take(row, p.channel_blocks) * FINISH_CHANNELS + threadIdx.x % FINISH_CHANNELS;
-    u32 sample = row;
-    const int skipped = take(sample, p.slices) * p.slice_parts;
-    const float *first =
-        p.from + (i64(sample) * p.parts + skipped) * p.channels + min(channel, p.channels - 1);
+    const int width = 1 << p.width_bits;
+    const i64 set = (i64(blockIdx.x) * blockDim.x + threadIdx.x) >> p.width_bits;
+    const Team team = {width, int(threadIdx.x) & (width - 1), min(set, p.sets - 1)};
+    const PartMoments *parts = p.from + start_of_set(team.set, p.parts);
     launch_dependents();
     grid_dependency_wait();
 
-    const double pivot = first[p.from_plane];
-    const Sums total =
-        add_threads(add_parts(p, first, min(p.slice_parts, p.parts - skipped), pivot));
-    if (threadIdx.x >= FINISH_CHANNELS || channel >= p.channels)
-        return;
-    const double shift = total.deviations / max(total.count, 1.0);
-    const double m2 = fma(-total.deviations, shift, total.squares);
-    float *to = p.to + i64(row) * p.channels + channel;
-    if (p.slices.value == 1) {
-        to[0] = pivot + shift;
-        to[p.to_plane] = m2 / total.count;
-    } else {
-        to[0] = total.count;
-        to[p.to_plane] = pivot + shift;
-        to[2 * p.to_plane] = m2;
+    float pivot;
+    const Sums total = team.add(add_parts(p, team, parts, pivot));
+    if (team.rank == 0 && set < p.sets)
+        write(p, set, pivot, total);
+    if constexpr (TYPE == TYPE_BFLOAT16) {
+        const bool overflowed =
+            set < p.sets && isfinite(total.deviations) && !isfinite(total.squares);
+        if (__syncthreads_or(overflowed))
+            repeat(p, team, pivot, overflowed);
     }
 }

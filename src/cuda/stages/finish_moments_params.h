@@ -5,19 +5,20 @@
 #include "cuda/device/params.h"
 
 enum {
-    FINISH_CHANNELS = 8,  /* of a block: one sector */
-    FINISH_IN_FLIGHT = 4, /* the parts that a thread loads at once */
-    FINISH_THREADS = 1024 /* at most */
+    FINISH_IN_FLIGHT = 5,  /* the parts that a thread loads at once */
+    FINISH_THREADS = 1024, /* the most of a set */
 };
 
-/* With one slice, `to` gets the moments. Otherwise it gets partials again, a part for each slice.
- */
 typedef struct {
-    const float *from;
+    const PartMoments *from;
     float *to;
-    i64 from_plane, to_plane;
-    Divisor channel_blocks, slices;
-    int channels, parts, slice_parts;
+    i64 sets;
+    int parts;
+    int width_bits; /* a set has 2^width_bits threads */
+
+    /* For summing a set again. */
+    View result;
+    i64 channels, set_sizes[5];
 } FinishParams;
 
 #endif

@@ -13,13 +13,34 @@
 #include "cuda/engines/halo/load.cuh"
 #include "cuda/engines/halo/store.cuh"
 
+// The consumers take turns to issue a stage's MMAs. They then finish one after the other, and one's
+// epilogue overlaps the others' MMAs.
+struct Turns {
+    static constexpr int FIRST_BARRIER = 1 + CONSUMERS; // after those of sync_consumer
+    int consumer;
+
+    INLINE void take() const
+    {
+        asm volatile("bar.sync %0, %1;" ::"r"(FIRST_BARRIER + consumer), "n"(2 * WARPGROUP)
+                     : "memory");
+    }
+
+    INLINE void pass() const
+    {
+        const int next = consumer + 1 == CONSUMERS ? 0 : consumer + 1;
+        asm volatile("bar.arrive %0, %1;" ::"r"(FIRST_BARRIER + next), "n"(2 * WARPGROUP)
+                     : "memory");
+    }
+};
+
 // Runs the MMAs of all taps of one stage. `input` is the address of the consumer's first pixel.
-INLINE void mma_stage(WgmmaAcc (&acc)[PATCHES], u32 input, u32 weights)
+INLINE void mma_stage(WgmmaAcc (&acc)[PATCHES], u32 input, u32 weights, Turns turns)
 {
     // A's blocks of 8 lines are a patch's rows, swizzled by the pixel. B is as pack.cu wrote it.
     const Descriptor a = Descriptor::of(input, 16, PITCH * PIXEL, PIXEL);
     const Descriptor b = Descriptor::of(weights, WGMMA_N * 16, 8 * 16, 0);
-    wgmma_and_wait(acc, [&] {
+    turns.take();
+    wgmma_issue(acc, [&] {
         UNROLL
         for (int tap = 0; tap < TAPS_H * TAPS_W; tap++) {
             UNROLL
@@ -34,6 +55,8 @@ INLINE void mma_stage(WgmmaAcc (&acc)[PATCHES], u32 input, u32 weights)
             }
         }
     });
+    turns.pass();
+    wgmma_wait<0>(acc);
 }
 
 // Shifts the accumulators by one output plane. Adding zero keeps the moves here: ptxas would hoist
@@ -54,6 +77,9 @@ INLINE void consume(const HaloForwardParams &p, Stages stages, int warp)
 {
     const int consumer_x = patch_x(warp / 4 * PATCHES);
     const int consumer_y = patch_y(warp / 4 * PATCHES);
+    const Turns turns = {warp / 4};
+    if (turns.consumer == CONSUMERS - 1)
+        turns.pass();
     TileMoments moments;
     for (int index = blockIdx.x; index < p.work_tiles; index += gridDim.x) {
         const WorkTile work(p, index);
@@ -67,7 +93,7 @@ INLINE void consume(const HaloForwardParams &p, Stages stages, int warp)
                 const u32 stage = stages.wait_full();
                 const u32 resident = WEIGHTS_AT + weight_tile(p, step, k_block) * WEIGHT_BYTES;
                 mma_stage(acc, stage + (consumer_y * PITCH + consumer_x) * PIXEL,
-                          RESIDENT ? shared_base() + resident : stage + INPUT_BYTES);
+                          RESIDENT ? shared_base() + resident : stage + INPUT_BYTES, turns);
                 stages.empty().arrive_as_warp();
                 stages.advance();
             }
@@ -85,7 +111,7 @@ INLINE void consume(const HaloForwardParams &p, Stages stages, int warp)
                 move_planes_up(acc);
         }
         if (HAS_MOMENTS && ends_part(p.moments, index))
-            flush_moments(p, index, work.n_block, warp, moments);
+            flush_moments(p, index, work.n_block, warp / 4, moments);
     }
 }
 

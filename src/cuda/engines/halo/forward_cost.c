@@ -12,7 +12,10 @@ FITTED(LAST_VECTOR_CYCLES, 25);
 FITTED(FIRST_VECTOR_CYCLES, 45);
 FITTED(ANY_VECTOR_CYCLES, 200);
 
-FITTED(MOMENTS_VECTOR_CYCLES, 55); /* for its moments, which no other consumer hides */
+/* For the vector's moments, which no other consumer hides. They take twice as long in a thread that
+ * keeps them in MOMENTS_REGISTERS. */
+FITTED(MOMENTS_VECTOR_CYCLES, 32);
+FITTED(MOMENTS_REGISTERS, 64);
 
 /* What channels-first stores cost L2, relative to channels-last ones. */
 FITTED(PATCH_STORES, 9);         /* divided by the patches side by side, which make one request */
@@ -83,7 +86,8 @@ double fal_halo_forward_seconds(const Forward *pass, const Chip *chip, const For
         (double)(planes * tiling->k_blocks) * stage_cycles(pass, config, tiling) +
         (double)tiling->slab * vectors *
             (vector_cycles * (pass->output_width < VECTOR ? UNALIGNED_STORES : 1) +
-             pass->moments * config->consumers * MOMENTS_VECTOR_CYCLES);
+             pass->moments * config->consumers * MOMENTS_VECTOR_CYCLES *
+                 (1 + tiling->moment_registers / MOMENTS_REGISTERS));
     const double work =
         pipelined(working, (double)tiling->slab * store_cycles(pass, config)) + TILE_CYCLES;
     const double computing =

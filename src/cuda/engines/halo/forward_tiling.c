@@ -57,11 +57,21 @@ Forward fal_halo_forward_of(const Problem *problem)
     return pass;
 }
 
+/* For each of a thread's channels, a mean and a sum of squares: see moments.cuh. */
+static int moment_registers(const Forward *pass, const ForwardConfig *config)
+{
+    const bool along_rows = pass->output_order == ORDER_FIRST && pass->output_width == VECTOR;
+    const int sharing = along_rows ? (int)min64(config->patches, config->patches_w) : 8;
+    return pass->moments ? 2 * config->block_n / WARP * sharing : 0;
+}
+
 /* A producer that transposes keeps more registers, if the consumers can spare them. */
 static bool fit_registers(const Forward *pass, const ForwardConfig *config, ForwardTiling *tiling)
 {
-    enum { TRANSPOSER_REGISTERS = 56 };
-    const int needed = config->patches * tiling->n / 2 + EPILOGUE_REGISTERS;
+    enum { TRANSPOSER_REGISTERS = 56, SPILLED_MOMENTS = 16 /* cost less than a smaller tile */ };
+    tiling->moment_registers = moment_registers(pass, config);
+    const int needed = config->patches * tiling->n / 2 + EPILOGUE_REGISTERS +
+                       (int)max64(tiling->moment_registers - SPILLED_MOMENTS, 0);
     tiling->registers = registers_beside(config->consumers, TRANSPOSER_REGISTERS);
     if (pass->input_order != ORDER_FIRST || !consumer_holds(tiling->registers, needed + 1))
         tiling->registers = split_registers(config->consumers);

@@ -49,6 +49,7 @@ typedef struct {
     int scratch_bytes; /* of each of the consumers' warps */
     int weights_at, boxes_at, scratch_at, spare_at, barriers_at, shared_bytes;
     Registers registers;
+    int moment_registers; /* of a consumer's thread */
 
     int64_t k_blocks, n_blocks, tiles[AXES], slab, work_tiles, grid;
     size_t packed;

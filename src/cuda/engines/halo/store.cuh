@@ -9,85 +9,10 @@
 //    pixels at a time.
 //  - Any other layout is stored element by element.
 //
-// For the moments, every layout takes a trip of its own through the scratch.
-//
 // float32 goes through `write_floats` (float_store.cuh).
 #pragma once
 #include "cuda/device/float_store.cuh"
-#include "cuda/device/warp_moments.cuh"
-#include "cuda/engines/halo/scheduler.cuh"
-
-constexpr int OCTETS = BLOCK_N / 8; // runs of 8 output channels
-constexpr int VECTORS = PATCHES * OCTETS / 2;
-
-// A vector takes its pairs from WIDE patches side by side, and from 4 / WIDE octets.
-constexpr int WIDE = OUTPUT_ORDER != ORDER_FIRST ? 1 : PATCHES < PATCHES_W ? PATCHES : PATCHES_W;
-
-// In unaligned rows, a warp stores a vector of each thread in several rounds of a few channels.
-constexpr bool IN_ROUNDS = OUTPUT_ORDER == ORDER_FIRST && OUTPUT_WIDTH < 8;
-constexpr int ROW_LANES = 8 * WIDE / OUTPUT_WIDTH;
-
-using TileMoments = WarpMoments<BLOCK_N, ORDER_FIRST>;
-
-// A slot of the moments is the 32 channels of so many consecutive vectors.
-constexpr int SLOT_VECTORS = 2 * PATCHES;
-
-// The moments take up to two patches in a step. Each has an octet for each of the warp's rows.
-constexpr int STEP_OCTETS = PATCHES > 1 ? 4 : 2;
-using StepOctets = Quad[BLOCK_N / WARP][STEP_OCTETS];
-
-struct Pair {
-    int patch, group, row; // the row is the first or second of the warp's two in the patch
-
-    // Pair i of a vector.
-    static INLINE constexpr Pair of(int vector, int i)
-    {
-        const int run = vector / 2;
-        return {run % (PATCHES / WIDE) * WIDE + i % WIDE,
-                run / (PATCHES / WIDE) * (4 / WIDE) + i / WIDE, vector % 2};
-    }
-
-    INLINE float &in(WgmmaAcc (&acc)[PATCHES], int element) const
-    {
-        return acc[patch][group * 4 + row * 2 + element];
-    }
-};
-
-// A compile-time offset from the thread's first element.
-struct Delta {
-    int channel, y, x;
-
-    static INLINE constexpr Delta at(int channel, int y, int x)
-    {
-        return LINEAR ? Delta{channel, 0, y * TILE_W + x} : Delta{channel, y, x};
-    }
-
-    static INLINE constexpr Delta of(Pair pair, int element = 0)
-    {
-        const int channel =
-            OUTPUT_ORDER == ORDER_LAST ? pair.group / 4 * 32 + pair.group % 4 * 2 : pair.group * 8;
-        return at(channel + element, patch_y(pair.patch) + pair.row, patch_x(pair.patch));
-    }
-};
-
-// The coordinates of the thread's first element: after the transposition for ORDER_FIRST, and
-// otherwise as the accumulators hold it.
-template <int ORDER>
-INLINE Corner thread_corner(Corner warp)
-{
-    const int lane = lane_index();
-    if constexpr (ORDER == ORDER_FIRST && IN_ROUNDS) {
-        warp.channel += lane / ROW_LANES;
-        warp.x += lane % ROW_LANES * OUTPUT_WIDTH;
-    } else if constexpr (ORDER == ORDER_FIRST) {
-        warp.channel += lane % 4 / WIDE * 8 + lane / 4;
-        warp.x += lane % WIDE * 8;
-    } else {
-        warp.channel += lane % 4 * (OUTPUT_ORDER == ORDER_LAST ? 8 : 2);
-        warp.x += lane / 4;
-    }
-    return warp;
-}
+#include "cuda/engines/halo/moments.cuh"
 
 // Left to itself, the compiler loses the alignment of most vectors, and stores them word by word.
 INLINE void store_global_quad(u16 *to, const Quad &quad)
@@ -168,7 +93,6 @@ class Writer
     const ThreadView<ADDEND_ORDER> addend;
     const int first_channel; // of the thread's accumulators
     const u32 scratch;
-    const int rows, columns; // of the result, from the warp's corner on
     const int lane = lane_index();
 
     // Row r of matrix i is the scratch's vector i * 8 + (r ^ 2 * i). This swizzle avoids bank
@@ -225,7 +149,7 @@ class Writer
         return epilogue.apply(value, terms, widen(addend_bits));
     }
 
-    // Gives the results as the accumulators held them.
+    // Gives what it has stored, which after rounds is still in the accumulators' order.
     INLINE Quad write_vector(WgmmaAcc (&acc)[PATCHES], int vector, Quad addends) const
     {
         if constexpr (HAS_ADDEND && ADDEND_ORDER != ORDER_ANY)
@@ -239,59 +163,28 @@ class Writer
                 narrow_pair(apply_epilogue(pair.in(acc, 0), channel, addends.pairs[i]),
                             apply_epilogue(pair.in(acc, 1), channel + 1, addends.pairs[i] >> 16));
         }
-        if constexpr (IN_ROUNDS)
+        if constexpr (IN_ROUNDS) {
             write_in_rounds(vector, quad);
-        else
-            output.write(vector, to_memory_order(quad));
+        } else {
+            quad = to_memory_order(quad);
+            output.write(vector, quad);
+        }
         return quad;
-    }
-
-    // From 8 pixels by 32 channels as the accumulators hold them, to one channel in each lane.
-    INLINE void transpose(Quad &quad) const
-    {
-        stmatrix_x4_trans(scratch + lane * 16, quad);
-        __syncwarp();
-        quad = load_shared_quad(scratch + lane * 16);
-        __syncwarp();
-    }
-
-    INLINE void add_moments(TileMoments &moments, int step, const StepOctets &octets) const
-    {
-        const auto start = [&](int i) {
-            const int patch = 2 * step + i / 2;
-            return Delta::at(0, patch_y(patch) + i % 2, patch_x(patch));
-        };
-        const Delta last = start(STEP_OCTETS - 1);
-        if (last.y < rows && last.x + 8 <= columns) {
-            moments.add(0, octets, 8 * STEP_OCTETS, [](int) { return true; });
-            return;
-        }
-        u32 present[STEP_OCTETS];
-        int added = 0;
-        UNROLL
-        for (int i = 0; i < STEP_OCTETS; i++) {
-            present[i] = opaque(int(start(i).y < rows ? first_pixels(columns - start(i).x) : 0));
-            added += __popc(present[i]);
-        }
-        moments.add(0, octets, added, [&](int i) { return present[i / 8] >> i % 8 & 1; });
     }
 
   public:
     // `corner` is that of the warp's two rows of the consumer's first patch.
     INLINE Writer(const HaloForwardParams &p, Corner corner, u32 scratch)
         : p(p), output(p, p.epilogue.out, corner), addend(p, p.epilogue.addend, corner),
-          first_channel(thread_corner<ORDER_ANY>(corner).channel), scratch(scratch),
-          rows(p.size[1] - corner.y), columns(p.size[2] - corner.x)
+          first_channel(thread_corner<ORDER_ANY>(corner).channel), scratch(scratch)
     {
     }
 
     // The addend may be the output, so the compiler cannot move its loads ahead of earlier stores.
     // Asking for a few vectors at once hides their latency; two where registers are short.
-    INLINE void write(WgmmaAcc (&acc)[PATCHES], TileMoments &moments) const
+    INLINE void write(WgmmaAcc (&acc)[PATCHES], Quad (&stored)[VECTORS]) const
     {
         constexpr int AHEAD = VECTORS % 4 == 0 && PATCHES * WGMMA_N < 384 ? 4 : 2;
-        constexpr int STEPS = 2 * PATCHES / STEP_OCTETS;
-        StepOctets octets[STEPS];
         UNROLL
         for (int first = 0; first < VECTORS; first += AHEAD) {
             Quad addends[AHEAD] = {};
@@ -301,25 +194,8 @@ class Writer
                     addends[i] = addend.read(first + i);
             }
             UNROLL
-            for (int vector = first; vector < first + AHEAD; vector++) {
-                const Quad quad = write_vector(acc, vector, addends[vector - first]);
-                UNROLL
-                for (int i = 0; i < 4; i++) {
-                    const Pair pair = Pair::of(vector, i);
-                    octets[pair.patch / 2][pair.group / 4][pair.patch % 2 * 2 + pair.row]
-                        .pairs[pair.group % 4] = quad.pairs[i];
-                }
-                if (HAS_MOMENTS && (vector + 1) % SLOT_VECTORS == 0) {
-                    UNROLL
-                    for (int i = 0; i < 2 * PATCHES; i++)
-                        transpose(octets[i / STEP_OCTETS][vector / SLOT_VECTORS][i % STEP_OCTETS]);
-                }
-            }
-        }
-        if constexpr (HAS_MOMENTS) {
-            UNROLL
-            for (int step = 0; step < STEPS; step++)
-                add_moments(moments, step, octets[step]);
+            for (int i = 0; i < AHEAD; i++)
+                stored[first + i] = write_vector(acc, first + i, addends[i]);
         }
     }
 };
@@ -328,7 +204,10 @@ INLINE void write_plane(const HaloForwardParams &p, Corner c, u32 scratch, Wgmma
                         TileMoments &moments)
 {
     if constexpr (IS_16_BIT) {
-        Writer(p, c, scratch).write(acc, moments);
+        Quad stored[VECTORS];
+        Writer(p, c, scratch).write(acc, stored);
+        if constexpr (HAS_MOMENTS)
+            add_moments(p, c, stored, moments);
     } else {
         UNROLL
         for (int i = 0; i < 2 * PATCHES; i++) {
@@ -340,16 +219,4 @@ INLINE void write_plane(const HaloForwardParams &p, Corner c, u32 scratch, Wgmma
                 y < p.size[1] && x < p.size[2], acc[i / 2], i % 2);
         }
     }
-}
-
-// A lane has the channel that pack.cu has put at its place in N.
-INLINE void flush_moments(const HaloForwardParams &p, int index, int n_block, int warp,
-                          TileMoments &moments)
-{
-    const int consumer = warp / 4, lane = lane_index();
-    const int channel =
-        OUTPUT_ORDER == ORDER_LAST ? lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2 : lane;
-    moments.flush(shared_base() + SCRATCH_AT + consumer * 4 * SCRATCH_BYTES, p.moments,
-                  part_of(p.moments, index, consumer), n_block * BLOCK_N + channel, p.channels,
-                  [&] { sync_consumer(consumer); });
 }

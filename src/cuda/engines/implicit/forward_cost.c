@@ -15,7 +15,13 @@ FITTED(RESULT_CYCLES, 0.12);
 FITTED(STORE_CYCLES, 0.65);
 FITTED(FLOAT_CYCLES, 0.12);
 FITTED(PHASE_CYCLES, 0.05);
-FITTED(MOMENTS_CYCLES, 0.085); /* for each result */
+
+/* The moments of each result of a tile. Ping-pong hides only a little of them, and less where their
+ * registers are spilled. */
+FITTED(MOMENTS_CYCLES, 0.036);
+FITTED(PINGPONG_MOMENTS_CYCLES, 0.025);
+FITTED(SPILLED_MOMENTS_CYCLES, 0.032);
+enum { MOMENTS_REGISTERS = 16 };
 
 FITTED(MAX_SKIPPED, 0.9); /* the largest fraction of an axis's taps that counts as padding */
 
@@ -68,6 +74,15 @@ static double mainloop_cycles(const ImplicitPass *pass, const ImplicitConfig *co
            kept_fraction(&axes[HEIGHT], row, tile);
 }
 
+static double moments_cycles(const ImplicitConfig *config, const ImplicitTiling *tiling)
+{
+    const int registers = config->subtiles * config->block_n / 2 + MOMENTS_REGISTERS;
+    const double each = !config->pingpong                              ? MOMENTS_CYCLES
+                        : consumer_holds(tiling->registers, registers) ? PINGPONG_MOMENTS_CYCLES
+                                                                       : SPILLED_MOMENTS_CYCLES;
+    return each * config->moments * tiling->subtiles * WGMMA_M * config->block_n;
+}
+
 double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
                             const ImplicitConfig *config, const ImplicitTiling *tiling)
 {
@@ -76,7 +91,7 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
                            (pass->output_vector == 1 || pass->element > HALF_BYTES);
     const double storing = (double)config->subtiles * WGMMA_M * pass->phases_in_n *
                            config->block_n *
-                           (RESULT_CYCLES + MOMENTS_CYCLES * config->moments +
+                           (RESULT_CYCLES +
                             (pass->element == HALF_BYTES
                                  ? STORE_CYCLES / pass->output_vector
                                  : FLOAT_CYCLES * (pass->output_first ? pass->phases_in_n : 1)) +
@@ -87,6 +102,7 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
         cycles =
             waves * overlapped(mainloop + TILE_CYCLES, (mainloop + storing) / config->consumers) +
             storing;
+    cycles += waves * moments_cycles(config, tiling);
     /* The device hides most of the packing launch, but small layers wait for the host to make it.
      */
     const double packing =

@@ -7,10 +7,7 @@
 #pragma once
 #include "cuda/device/float_store.cuh"
 #include "cuda/device/vector.cuh"
-#include "cuda/device/warp_moments.cuh"
-#include "cuda/engines/implicit/scheduler.cuh"
-
-using TileMoments = WarpMoments<BLOCK_N, OUTPUT_FIRST ? ORDER_FIRST : ORDER_LAST>;
+#include "cuda/engines/implicit/moments.cuh"
 
 // The address of a pixel's first channel in a tensor, and how many of its phases exist.
 struct Place {
@@ -144,7 +141,7 @@ class Writer
                                 phase < place.phases && channel < channels);
             }
             if constexpr (HAS_MOMENTS)
-                moments.add_staged<2>(first / WARP, lines, PITCH, present);
+                add_moments(moments, first, lines, PITCH, present);
         }
     }
 
@@ -217,7 +214,7 @@ class Writer
                                 places[i].phases > 0 && line < end);
             }
             if constexpr (HAS_MOMENTS)
-                moments.add_staged<2>(first / WARP, scratch + warp_row * 2, PIXEL_PITCH, present);
+                add_moments(moments, first, scratch + warp_row * 2, PIXEL_PITCH, present);
         }
     }
 
@@ -267,15 +264,4 @@ INLINE void write_subtile(const Params &p, const WorkTile &work, const float (*a
                     acc[phase], half);
         }
     }
-}
-
-// Consumers that divide a tile's pixels write a part each, and so do the blocks of a cluster.
-INLINE void flush_moments(const Params &p, int index, int channel, int consumer,
-                          TileMoments &moments)
-{
-    const int rank = MULTICAST == MULTICAST_WEIGHTS ? blockIdx.x % CLUSTER : 0;
-    const int writer = PINGPONG ? rank : rank * CONSUMERS + consumer;
-    moments.flush(shared_base() + consumer * CONSUMER_SCRATCH, p.moments,
-                  part_of(p.moments, index, writer), channel + TileMoments::lane_channel(),
-                  min(channel + BLOCK_N, p.channels), [&] { sync_consumer(consumer); });
 }

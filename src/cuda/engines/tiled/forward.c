@@ -102,7 +102,6 @@ static Source main_source(const Design *design)
         {"RESIDENT", tiling->resident},
         {"ADDEND_ALIKE", has_addend && box->addend_alike},
         {"BOX_AT", tiling->box_at},
-        {"STASHES_AT", tiling->stashes_at},
         {"BOX_BUNDLE", box->bundle_channels},
         {"BOX_C", box->sizes[0]},
         {"PITCH_C", box->pitches[0]},

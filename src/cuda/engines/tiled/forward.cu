@@ -129,11 +129,9 @@ INLINE void store_box(const TiledForwardParams &p, u32 box, const WorkTile &work
         index[2 + axis] = first;
         counts[1 + axis] = min(I(SIZES[axis]), (I(p.sizes[axis]) - first + step - 1) / step);
     }
+    if constexpr (HAS_MOMENTS)
+        write_moments(p.moments, box, channels.first, counts);
     copy_box_out(p.epilogue, box, index, {STEPS[0], STEPS[1], STEPS[2], STEPS[3]}, counts);
-    if constexpr (HAS_MOMENTS) {
-        stash_moments(box, shared_base() + STASHES_AT, counts);
-        write_moments(p.moments, shared_base() + STASHES_AT, channels);
-    }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)

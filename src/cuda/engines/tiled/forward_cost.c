@@ -27,11 +27,10 @@ FITTED(FILLING_WARPS, 4.1);     /* fewer keep no unit busy */
 FITTED(PACK_CYCLES, 0.0098);    /* of the chip, for a byte */
 FITTED(SLACK, 1.2);             /* for the blocks that start first and end last */
 FITTED(HOPPER_MMA_CYCLES, 1.6);
-FITTED(OWN_L1_BYTES, 24e3);       /* of L1, that can never be shared memory */
-FITTED(VECTOR_INSTRUCTIONS, 7);   /* to move a vector of the box to the result */
-FITTED(PLACE_INSTRUCTIONS, 35);   /* to find where a thread's vectors go */
-FITTED(MOMENTS_INSTRUCTIONS, 12); /* for the moments of a result */
-FITTED(MERGE_INSTRUCTIONS, 60);   /* of a warp, to merge them with the other warps' */
+FITTED(OWN_L1_BYTES, 24e3);     /* of L1, that can never be shared memory */
+FITTED(VECTOR_INSTRUCTIONS, 7); /* to move a vector of the box to the result */
+FITTED(PLACE_INSTRUCTIONS, 35); /* to find where a thread's vectors go */
+FITTED(MOMENTS_CYCLES, 0.035);  /* for each result, which nothing overlaps */
 FITTED(BORDER_PASSES, 3); /* border accumulation takes as long as moving its workspace so often */
 
 static Work load_work(const TiledTiling *tiling)
@@ -122,16 +121,11 @@ static Work store_work(const TiledPass *pass, const TiledConfig *config, const T
     };
 }
 
-static Work moments_work(const TiledTiling *tiling)
+/* The moments take 128 pixels at a time. */
+static double box_results(const TiledTiling *tiling)
 {
     const int *sizes = tiling->box.sizes;
-    const double results =
-        (double)ceil_div(sizes[0], WARP) * sizes[1] * sizes[2] * sizes[3]; /* of a lane */
-    return (Work){
-        .shared = results / 2,
-        .issue = (results * MOMENTS_INSTRUCTIONS + MERGE_INSTRUCTIONS * tiling->threads / WARP) *
-                 ISSUE_CYCLES,
-    };
+    return (double)(sizes[0] * round_up((int64_t)sizes[1] * sizes[2] * sizes[3], 128));
 }
 
 static void add(Work *sum, Work work, double times)
@@ -162,9 +156,7 @@ double fal_tiled_forward_seconds(const TiledPass *pass, const Chip *chip, const 
     const double loads = tiling->k_tiles > 1 ? epilogues * tiling->k_tiles : 1;
     const Work load = load_work(tiling);
     const Work multiply = multiply_work(chip, config, tiling);
-    Work store = store_work(pass, config, tiling, epilogues);
-    if (config->moments)
-        add(&store, moments_work(tiling), 1);
+    const Work store = store_work(pass, config, tiling, epilogues);
     Work all = {.issue = warps * WARP_INSTRUCTIONS * ISSUE_CYCLES};
     add(&all, load, loads);
     add(&all, multiply, config->n_tiles);
@@ -175,8 +167,7 @@ double fal_tiled_forward_seconds(const TiledPass *pass, const Chip *chip, const 
     const double fetches = tile->load == LOAD_CELLS ? 1 : ceil((double)tile->bytes / held);
     const double steps =
         (double)config->n_tiles * (double)tiling->set_bytes / (double)tiling->step_bytes;
-    const double waits = BLOCK_CYCLES + loads * fetches * FETCH_CYCLES +
-                         epilogues * (1 + config->moments) * BOX_CYCLES +
+    const double waits = BLOCK_CYCLES + loads * fetches * FETCH_CYCLES + epilogues * BOX_CYCLES +
                          weights_miss(chip, tiling) * steps * MISS_CYCLES / tiling->ahead;
     const double life =
         waits + fmax(1, FILLING_WARPS / warps) *
@@ -187,7 +178,9 @@ double fal_tiled_forward_seconds(const TiledPass *pass, const Chip *chip, const 
     const double waves = fmax(1, each / tiling->resident);
     const double per_byte = chip->clock / chip->bandwidth;
     const double memory = fal_problem_bytes(&pass->problem) * per_byte;
-    const double side = BORDER_PASSES * (double)pass->workspace * per_byte +
+    const double moments =
+        config->moments * each * epilogues * MOMENTS_CYCLES * box_results(tiling);
+    const double side = moments + BORDER_PASSES * (double)pass->workspace * per_byte +
                         (double)tiling->packed * PACK_CYCLES +
                         (2 + pass->padded) * chip->launch_seconds * chip->clock;
     return (SLACK * overlapped(overlapped(each * cycles_of(all), waves * life), memory) + side) /

@@ -166,14 +166,10 @@ static bool share_memory(const Chip *chip, const TiledConfig *config, TiledTilin
 {
     const bool reused = config->n_tiles > 1 || tiling->serial_phases > 1;
     const int64_t box_at = reused ? round_up(tiling->tile.bytes, 128) : 0;
-    const int64_t stashes_at = box_at + tiling->box.bytes;
-    const int64_t stashes =
-        config->moments ? tiling->threads / WARP * stash_bytes(tiling->box.sizes[0]) : 0;
-    const int64_t bytes = max64(tiling->tile.bytes, stashes_at + stashes);
+    const int64_t bytes = max64(tiling->tile.bytes, box_at + tiling->box.bytes);
     if (bytes > chip->shared_bytes)
         return false;
     tiling->box_at = (int)box_at;
-    tiling->stashes_at = (int)stashes_at;
     tiling->shared_bytes = (int)bytes;
     const int warps = warps_by_registers(registers_of(config, tiling));
     const int64_t by_memory =

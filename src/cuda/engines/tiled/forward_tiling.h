@@ -46,7 +46,7 @@ typedef struct {
     int k_tiles, n_blocks, bundle_blocks;
     int serial_phases, taps; /* the latter of all phases */
     int64_t tiles[AXES], work_tiles;
-    int box_at, stashes_at, shared_bytes;
+    int box_at, shared_bytes;
     int resident; /* blocks on a multiprocessor */
     int64_t step_bytes, set_bytes;
     int64_t packed_words;
