@@ -20,6 +20,10 @@ FEW = 256
 # integer data are multiples of 1/8, so a wrong product still shows.
 INTEGER_SLACK = 1 / 32
 
+# A local transform forms products of an input with the other taps' weights, which cancel up to so
+# many roundings of the accumulators.
+CANCELLED_ROUNDINGS = 4
+
 
 class Oracle:
     def __init__(self, case, values):
@@ -44,6 +48,7 @@ class Oracle:
             values = values | {source_role(case): source.nan_to_num(0, 0, 0)}
         if case.data in UNEVEN:
             self.magnitudes = reference.sums(case, {role: v.abs() for role, v in values.items()})
+            self.values = values
         total = reference.before_activation(case, values, reference.sums(case, values))
         self.expected = reference.activate(case, values, total)
         self.norm = float(self.expected.norm())
@@ -54,8 +59,8 @@ class Oracle:
             scale = float(self.magnitudes.norm()) if case.data in UNEVEN else self.norm
             assert difference <= 1e-12 * scale, "the reference and PyTorch disagree"
 
-    def complaint(self, got, local=True):
-        """What is wrong with a result, or None. `local` says that its engine is."""
+    def complaint(self, got, local=True, transforms=False):
+        """What is wrong with a result, or None. The flags say what its engine is, and may use."""
         if got.shape != self.expected.shape:
             return f"shape {tuple(got.shape)}, not {tuple(self.expected.shape)}"
         if got.numel() == 0:
@@ -65,7 +70,7 @@ class Oracle:
             if missed.any():
                 return f"the {self.case.data} is lost: {locate(missed, got, self.non_finite)}"
             got = torch.where(self._exposed(local) & ~got.isfinite(), self.expected, got)
-        wrong = ~self._acceptable(got, local)
+        wrong = ~self._acceptable(got, local, transforms)
         if wrong.any():
             return locate(wrong, got, self.expected)
         error = float((got - self.expected).norm())
@@ -88,7 +93,7 @@ class Oracle:
             return self.tainted_samples.expand_as(reached)
         return torch.ones_like(reached)
 
-    def _acceptable(self, got, local):
+    def _acceptable(self, got, local, transforms):
         if self.case.data in EXACT:
             slack = 0 if local else INTEGER_SLACK
             low, high = ((self.expected + d).to(self.dtype).double() for d in (-slack, slack))
@@ -96,9 +101,22 @@ class Oracle:
         error = (got - self.expected).abs()
         if self.case.data in UNEVEN:
             subnormal = torch.finfo(self.dtype).smallest_normal * torch.finfo(self.dtype).eps
-            return error <= self.bound * self.magnitudes + subnormal * (self.magnitudes > 0)
+            allowed = self.bound * self.magnitudes + (self._cancelled() if transforms else 0)
+            return error <= allowed + subnormal * (allowed > 0)
         typical = self.norm / max(int(self.expected.count_nonzero()), 1) ** 0.5
         return error <= self.bound * (self.expected.abs() + SPREAD * typical)
+
+    def _cancelled(self):
+        def of_all_taps(weight):
+            return weight.sum([*range(2, weight.ndim)], keepdim=True).expand_as(weight)
+
+        case = self.case
+        rounding = torch.finfo(torch.float64 if case.dtype == "float64" else torch.float32).eps
+        if case.result == "w":
+            return CANCELLED_ROUNDINGS * rounding * of_all_taps(self.magnitudes)
+        sizes = {role: value.abs() for role, value in self.values.items()}
+        products = reference.sums(case, sizes | {"w": of_all_taps(sizes["w"])})
+        return CANCELLED_ROUNDINGS * rounding * products
 
 
 def locate(wrong, got, right):

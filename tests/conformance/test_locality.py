@@ -1,10 +1,14 @@
 """Each output depends on its own window alone: on each local engine, with data as users have it."""
 
 import pytest
+import torch
 
+import faltung
+
+from . import reference
 from .case import PASSES, Case
 from .data import FOR_LOCAL_ENGINES
-from .families import grouped, in_passes, in_turn, small, varied
+from .families import fused, grouped, in_passes, in_turn, small, varied
 from .harness import check
 from .trial import Trial
 
@@ -81,3 +85,131 @@ def test_transforms_would_fail(engine, data):
     trial = Trial(Case(n=2, cin=16, cout=16, size=(48, 48), taps=5, data=data), "cpu")
     trial.fill()
     assert trial.oracle.complaint(trial.call(engine)().double())
+
+
+# Layers for the CPU's local transforms, with tiles and channels that end early.
+TRANSFORMED = [
+    Case.parse(f"forward {line} seed={seed}")
+    for seed, line in enumerate(
+        [
+            "n=1 cin=35 cout=42 size=7x9x11 taps=3 padding=1",
+            "n=2 cin=66 cout=70 size=15x13 taps=3 padding=1 padding_mode=reflect",
+            "n=1 cin=64 cout=60 size=301 taps=7 dilation=3 padding=causal",
+            "n=1 cin=40 cout=36 groups=2 size=19x21 taps=5x6 padding=same",
+            "n=2 cin=40 cout=48 size=9x10 taps=4x6 stride=2 padding=1 transposed=True",
+        ]
+    )
+]
+
+
+@pytest.mark.parametrize("data", [*sorted(FOR_LOCAL_ENGINES), "nan", "inf"])
+def test_local_transforms(data):
+    cases = in_layouts_and_types(in_passes(TRANSFORMED), ["float32", "float64", "bfloat16"])
+    cases = cases[len(data) % 2 :: 4] + cases[3 - len(data) % 2 :: 4]
+    check(varied(cases, data=data, via="plan"), "cpu", 1, 1e8, engines=["winograd2"])
+
+
+def test_plain_sums_come_before_the_epilogue():
+    cases = varied(in_passes(TRANSFORMED, PASSES[:2]), data="inf", addend="out", beta=1, alpha=-2)
+    check([*cases, *fused(TRANSFORMED, "integers")], "cpu", 1, 1e8, engines=["winograd2"])
+
+
+CHANNELS = 96
+ONE = 41  # a channel that no sample of the filter has
+LAYER = Case(n=1, cin=CHANNELS, cout=CHANNELS, size=(20, 21), taps=3, padding=1)
+
+
+def convolve(compute, algorithm, first, second):
+    """On LAYER. The first axis of a filter is the result's channel in both passes."""
+    if compute == "forward":
+        function, arguments = faltung.conv, (first, second)
+    elif compute == "input_grad":
+        function = faltung.conv_input_grad
+        arguments = first, second.transpose(0, 1).flip(2, 3)
+    else:
+        function, arguments = faltung.conv_weight_grad, (first, second)
+    options = {"padding": 1, "algorithm": algorithm}
+    assert faltung.explain(function, *arguments, **options).algorithm == "winograd2"
+    return function(*arguments, **options)
+
+
+def exactly(x, w):
+    return reference.sums(LAYER, {"x": x.double(), "w": w.double()})
+
+
+@pytest.fixture
+def operands():
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(LAYER.shape(role), generator=generator) for role in "xwy"]
+
+
+both_ways = pytest.mark.parametrize("algorithm", ["auto", "winograd2"])
+both_passes = pytest.mark.parametrize("compute", PASSES[:2])
+one_or_all = pytest.mark.parametrize("channels", [ONE, slice(None)], ids=["one", "all"])
+
+
+@both_ways
+@both_passes
+@one_or_all
+def test_a_zero_weight_hides_its_input(compute, algorithm, channels, operands):
+    x, w, _ = operands
+    w[channels, 50, 2, 1] = 0
+    before = convolve(compute, algorithm, x, w)
+    x[0, 50, 8, ::3] = 1e30
+    after = convolve(compute, algorithm, x, w)
+    assert torch.equal(before[0, channels, 7, ::3], after[0, channels, 7, ::3])
+
+
+@both_ways
+@both_passes
+@one_or_all
+def test_weights_of_one_sign_keep_it(compute, algorithm, channels, operands):
+    x, w, _ = operands
+    x = (x > 3) * x
+    w[channels] = (8 * w[channels]).exp()
+    got, expected = convolve(compute, algorithm, x, w)[0, channels], exactly(x, w)[0, channels]
+    assert ((got - expected).abs() <= 2e-5 * expected).all()
+
+
+@both_ways
+@both_passes
+@one_or_all
+def test_integers_beside_large_weights_are_exact(compute, algorithm, channels, operands):
+    x, w, _ = operands
+    w[channels] = w[channels].sign()
+    w[channels, :, 1, 1] *= 2**17 + 1
+    x = torch.zeros_like(x)
+    x[0, 7, ::3, ::3] = 2**17 - 1
+    got, expected = convolve(compute, algorithm, x, w)[0, channels], exactly(x, w)[0, channels]
+    small = expected.abs() < 2**18
+    assert small.sum() > small.numel() / 2
+    assert torch.equal(got[small].double(), expected[small])
+
+
+@both_ways
+@both_passes
+def test_an_overflow_in_a_transform_is_no_result(compute, algorithm, operands):
+    x, w, _ = operands
+    w /= 100
+    before = convolve(compute, algorithm, x, w)
+    x[0, 3, 5:12, 4:9] = torch.finfo().max
+    largest = w.abs().amax((2, 3), keepdim=True).expand_as(w)
+    got, expected = convolve(compute, algorithm, x, w), exactly(x, w)
+    assert ((got - expected).abs() <= 1e-6 * exactly(x.abs(), largest)).all()
+    got[..., 4:13, 3:10] = before[..., 4:13, 3:10]
+    assert torch.equal(got, before)
+
+
+@both_ways
+@pytest.mark.parametrize("filled", [0, 1], ids=["plain", "transposed"])
+def test_the_largest_value_under_a_zero_gradient(algorithm, filled, operands):
+    pair = operands[::2]
+    pair[1 - filled][..., 4:13, 3:10] = 0
+    before = convolve("weight_grad", algorithm, *pair)
+    pair[filled][..., 5:12, 4:9] = -torch.finfo().max
+    assert torch.equal(convolve("weight_grad", algorithm, *pair), before)
+
+
+def test_strict_precision_has_no_transforms(operands):
+    plan = faltung.explain(faltung.conv, *operands[:2], padding=1, precision="strict")
+    assert "strict" in plan.declined["winograd2"]

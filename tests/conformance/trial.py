@@ -32,6 +32,9 @@ OPT_IN = {"cudnn"}
 # The engines that need `fast_transforms` or their name, and keep a weaker contract.
 NONLOCAL = {"fft", "winograd", "cudnn"}
 
+# What may run local transforms on a CPU.
+TRANSFORMING = {"winograd2", "upsample", "auto"}
+
 # The GPU's engines that call a vendor's library, whose kernels the simulator cannot run.
 VENDORS = {"cudnn", "fft", "gemm"}
 
@@ -206,14 +209,17 @@ class Trial:
         """Runs the case at least twice, and says what is wrong, if anything."""
         engine = algorithm.partition(":")[0]
         local = not self.case.fast_transforms if engine == "auto" else engine not in NONLOCAL
+        transforms = self.device == "cpu" and engine in TRANSFORMING
+        transforms &= self.case.precision != "strict"
+        judge = functools.partial(self.oracle.complaint, local=local, transforms=transforms)
         first = None
         for name, got in self.runs(algorithm):
             if first is None:
                 first, first_moments = got, self._moments()
-                if complaint := self.oracle.complaint(got, local) or self.moments_complaint(got):
+                if complaint := judge(got) or self.moments_complaint(got):
                     return complaint
             elif not torch.equal(got.view(torch.int64), first.view(torch.int64)):
-                complaint = self.oracle.complaint(got, local) or "within bounds"
+                complaint = judge(got) or "within bounds"
                 return f"{name} gives other bits: {complaint}"
             elif not torch.equal(self._moments(), first_moments):
                 return f"{name} gives other bits of the moments"

@@ -10,6 +10,7 @@ extern const Engine fal_cpu_fft;
 extern const Engine fal_cpu_fir;
 extern const Engine fal_cpu_gemm;
 extern const Engine fal_cpu_winograd;
+extern const Engine fal_cpu_winograd2;
 extern const Engine fal_cpu_direct;
 extern const Engine fal_cpu_upsample;
 extern const Engine fal_cpu_norm;

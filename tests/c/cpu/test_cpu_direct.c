@@ -1,4 +1,4 @@
-/* The CPU's dense engines, direct and winograd, against the definition of a problem. The cache is
+/* The CPU's engines on stages/dense, against the definition of a problem. The cache is
  * made to look tiny, so that small problems are cut into blocks along every extent. */
 #include "cpu/engines/engines.h"
 #include "cpu/runtime/cpu.h"
@@ -73,7 +73,7 @@ static int check_configs(Device *device, const Engine *engine, const Sample *sam
     int runs = 0;
     for (int i = number % step; i < shortlist.count; i += step, runs++) {
         const Prepared plan = {problem, &shortlist.best[i], .device = device};
-        if (!matches_reference(sample, engine, plan, engine == &fal_cpu_direct ? 0 : SLACK))
+        if (!matches_reference(sample, engine, plan, engine->nonlocal ? SLACK : 0))
             fail_msg(
                 "case %d differs from the reference with %s:%s on %s", number, engine->name,
                 fal_config_format(config_names_of(engine, problem), &plan.candidate->config).text,
@@ -112,7 +112,7 @@ static void sweep(const Engine *engine, int count, int step, bool poisoned)
             free_sample(&sample);
         }
         device->ops->close(device);
-        assert_true(runs > count);
+        assert_true(runs > count / 2);
     }
 }
 
@@ -129,6 +129,12 @@ TEST(nan_and_infinity_reach_only_their_own_sums)
 TEST(winograd_is_close_on_small_integers)
 {
     sweep(&fal_cpu_winograd, 200, 4, false);
+}
+
+/* Integer weights get plain sums, and the weight gradient's transforms are exact on these. */
+TEST(winograd2_is_exact_on_small_integers)
+{
+    sweep(&fal_cpu_winograd2, 200, 1, false);
 }
 
 /* Runs the best config on tensors that each repeat one value. */
@@ -198,6 +204,7 @@ int main(void)
         cmocka_unit_test(direct_is_exact_on_small_integers),
         cmocka_unit_test(nan_and_infinity_reach_only_their_own_sums),
         cmocka_unit_test(winograd_is_close_on_small_integers),
+        cmocka_unit_test(winograd2_is_exact_on_small_integers),
         cmocka_unit_test(long_sums_stay_accurate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -3,7 +3,6 @@
  * for none. */
 #include "cpu/stages/dense/driver.h"
 #include "cpu/stages/dense/winograd.h"
-#include "cpu/stages/padding.h"
 #include "plan/cost.h"
 
 #include <math.h>
@@ -12,9 +11,7 @@ enum { OUTPUTS, AHEAD = OUTPUTS + AXES, CACHE };
 
 enum {
     MOST_OUTPUTS = 6,
-    MOST_DILATION = 1024, /* beyond which the interleaved tiles of a transform fit no cache */
-    MOST_STRIDE = 32,     /* the same for the subfilters */
-    SHORTLISTED = 5,      /* sets of transforms that get a full search */
+    SHORTLISTED = 5, /* sets of transforms that get a full search */
 };
 
 static const int CACHE_PERCENTS[] = {50, 90, 180};
@@ -36,9 +33,7 @@ static Winograd make_transform(const Problem *problem, int a, int outputs)
     const int64_t taps = ceil_div(axis->taps, axis->stride);
     const bool is_cut = taps + outputs - 1 > MOST_POINTS;
     const Winograd transform = {outputs, is_cut ? outputs : (int)taps};
-    const bool suits = axis->stride == 1 ? axis->dilation <= MOST_DILATION
-                                         : axis->stride <= MOST_STRIDE && axis->dilation == 1 &&
-                                               !is_cut && !needs_borders(problem);
+    const bool suits = fal_dense_can_transform(problem, a) && (axis->stride == 1 || !is_cut);
     const bool usable = suits && taps > 1 && point_count(transform) >= FEWEST_POINTS &&
                         point_count(transform) <= MOST_POINTS;
     return usable ? transform : (Winograd){outputs, 0};

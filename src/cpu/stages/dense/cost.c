@@ -1,4 +1,4 @@
-/* The cost model of `direct` and `winograd`. Vector work is counted in slots, the time of one
+/* The cost model of the blocked GEMM. Vector work is counted in slots, the time of one
  * vector FMA. Other work, and traffic beyond L2, is counted in seconds. The coefficients are a
  * least-squares fit to times on one core, with AVX2 and with AVX-512. */
 #include "plan/cost.h"
@@ -16,6 +16,7 @@ FITTED(ACC_SLOTS, 1.1);       /* storing an accumulator; twice this to add */
 FITTED(VECTOR_SLOTS, 2.9);    /* moving a vector */
 FITTED(SHUFFLE_SLOTS, 2.2);   /* a vector in one round of a transposition */
 FITTED(TRANSFORM_SLOTS, 4.6); /* a vector in one axis's Winograd transform */
+FITTED(LOCAL_SLOTS, 2);       /* the same for a local one */
 FITTED(POINT_SLOTS, 1.2);     /* a vector on its way to or from L2 */
 
 FITTED(LATENCY_SECONDS, 1.1e-9);  /* of an FMA */
@@ -27,6 +28,7 @@ FITTED(LINE_SECONDS, 1.2e-9);     /* starting a line of a rectangle */
 FITTED(RECT_SECONDS, 15e-9);      /* starting a rectangle */
 FITTED(BOX_SECONDS, 150e-9);      /* finding and arranging a box */
 FITTED(WINDOW_SECONDS, 19e-9);    /* starting a window of a transform */
+FITTED(SWEEP_SECONDS, 3e-9);      /* the same for a local one */
 FITTED(RUN_SECONDS, 2.6e-9);      /* a jump in a tensor */
 
 /* These are for one byte. */
@@ -214,9 +216,11 @@ static double transform_seconds(const Tiling *tiling, int factor, int64_t window
             size *= (double)(factor == FILTER ? transform.taps : transform.outputs) /
                     point_count(transform);
     }
-    const double each = transformed * TRANSFORM_SLOTS + tiling->points * POINT_SLOTS;
+    const double each = transformed * (tiling->method.local ? LOCAL_SLOTS : TRANSFORM_SLOTS) +
+                        tiling->points * POINT_SLOTS;
     return BOX_SECONDS +
-           (double)windows * (WINDOW_SECONDS + (double)vectors * each * slot_seconds(tiling));
+           (double)windows * ((tiling->method.local ? SWEEP_SECONDS : WINDOW_SECONDS) +
+                              (double)vectors * each * slot_seconds(tiling));
 }
 
 static double source_seconds(const Tiling *tiling, const Volumes *volumes)
@@ -318,7 +322,12 @@ static double mean_fill(const Tiling *tiling, int first, int end)
         if (tiling->blocks[e] <= 1)
             continue;
         const int64_t unit = tiling->units[e];
-        fill *= (double)round_up(tiling->totals[e], unit) /
+        const int64_t rest = tiling->totals[e] % unit;
+        /* A local transform's last piece has one point more than taps. */
+        const double spared = tiling->method.local && e >= TAPS && rest > 0
+                                  ? (double)(unit * (unit - rest)) / (double)(unit + 1)
+                                  : 0;
+        fill *= ((double)round_up(tiling->totals[e], unit) - spared) /
                 ((double)tiling->blocks[e] * (double)tiling->sizes[e]);
     }
     return fill;

@@ -4,11 +4,18 @@
 #include "cpu/runtime/cpu.h"
 #include "cpu/runtime/pages.h"
 #include "cpu/stages/dense/worker.h"
+#include "cpu/stages/padding.h"
 
 #include <math.h>
 
 /* With the tables, a run needs under 128 KiB of a thread's stack. */
 enum { STACKED_BYTES = 48 << 10, BORDER_BYTES = 24 << 10 };
+
+enum {
+    MOST_DILATION = 1024,  /* beyond which the interleaved tiles of a transform fit no cache */
+    MOST_STRIDE = 32,      /* the same for the subfilters */
+    FALLBACK_PERCENT = 60, /* of the cache, for the plain sums beside local transforms */
+};
 
 Method fal_dense_method(const Device *device, Along along, bool prepacked, int cache_percent)
 {
@@ -17,15 +24,43 @@ Method fal_dense_method(const Device *device, Along along, bool prepacked, int c
         .along = along,
         .prepacked = prepacked,
         .stacked = cache_percent == 0,
+        .bounded = cache_percent == 0,
         .budget = cache_percent == 0 ? STACKED_BYTES : budget,
         .transforms = {{1, 1}, {1, 1}, {1, 1}, {1, 1}},
         .max_k = MAX_K,
     };
 }
 
+bool fal_dense_can_transform(const Problem *problem, int a)
+{
+    const Axis *axis = &problem->axes[a];
+    if (axis->stride == 1)
+        return axis->dilation <= MOST_DILATION;
+    return axis->stride <= MOST_STRIDE && axis->dilation == 1 && !needs_borders(problem);
+}
+
 static bool has_borders(const Shape *shape)
 {
     return shape->border_mode != FAL_PAD_ZEROS;
+}
+
+static bool has_fallback(const Tiling *tiling)
+{
+    return tiling->method.local && !tiling->shape->writes_filter;
+}
+
+/* Borders and the fallback need the weights as they are, so a run with them packs the filter for
+ * itself, in its workspace. */
+static bool packs_for_itself(const Tiling *tiling)
+{
+    return has_borders(tiling->shape) || has_fallback(tiling);
+}
+
+/* A repair has its scratch behind the target's plain tile, in place of the tiles of the points. */
+static int64_t fallback_budget(const Machine *machine)
+{
+    return round_up(max64(STACKED_BYTES, machine->cache_bytes * FALLBACK_PERCENT / 100),
+                    LINE_BYTES);
 }
 
 static Machine describe_machine(const Problem *problem, const Device *device)
@@ -41,7 +76,7 @@ static Machine describe_machine(const Problem *problem, const Device *device)
 }
 
 /* Offsets in bytes from the workspace's first whole cache line. The threads' scratch comes first.
- * Borders need the weights as they are, so a run with them packs the filter here for itself. */
+ */
 typedef struct {
     int64_t slot, filters, end;
 } Areas;
@@ -57,9 +92,15 @@ static Areas divide_workspace(const Tiling *tiling)
     const int64_t real = tiling->machine.real_bytes;
     const int64_t items = tiling->work.items;
     Areas areas = {.slot = tiling->method.stacked ? 0 : tiling->scratch * real};
+    int64_t slots = min64(tiling->machine.threads, items);
+    if (has_fallback(tiling)) {
+        areas.slot = max64(areas.slot,
+                           tiling->plain[TARGET].size * real + fallback_budget(&tiling->machine));
+        slots = tiling->machine.threads;
+    }
     const int64_t partials = tiling->splits > 1 ? items * tiles_size(tiling, FILTER) * real : 0;
-    areas.filters = areas.slot * min64(tiling->machine.threads, items);
-    areas.end = areas.filters + partials + (has_borders(tiling->shape) ? packed_bytes(tiling) : 0);
+    areas.filters = areas.slot * slots;
+    areas.end = areas.filters + partials + (packs_for_itself(tiling) ? packed_bytes(tiling) : 0);
     return areas;
 }
 
@@ -76,7 +117,7 @@ double fal_dense_propose(const Problem *problem, const Device *device, const Met
     if (isinf(candidate.seconds) || candidate.seconds == known)
         return known;
     const int64_t workspace = divide_workspace(&tiling).end;
-    const int64_t packed = has_borders(&shape) ? 0 : packed_bytes(&tiling);
+    const int64_t packed = packs_for_itself(&tiling) ? 0 : packed_bytes(&tiling);
     const int64_t most = max64(RECYCLED_BYTES, machine.threads * machine.cache_bytes * 9 / 10);
     if (workspace + packed > most)
         return known;
@@ -97,6 +138,13 @@ void fal_dense_prepare(const Prepared *plan, const Method *method)
         border.budget = BORDER_BYTES;
         fal_tiling_search(plan->problem, &dense->shape, &machine, &border, &dense->border);
     }
+    if (has_fallback(&dense->tiling)) {
+        Method plain = fal_dense_method(plan->device, ALONG_TARGETS, false, FALLBACK_PERCENT);
+        plain.bounded = true;
+        plain.budget = fallback_budget(&machine);
+        fal_tiling_search(plan->problem, &dense->shape, &machine, &plain, &dense->plain);
+        fal_cpu_reserve(plan, dense->plain.work);
+    }
     fal_cpu_reserve(plan, dense->tiling.work);
     if (method->prepacked || dense->tiling.splits > 1)
         fal_cpu_reserve(plan, fal_filter_work(&dense->tiling));
@@ -106,6 +154,7 @@ void fal_dense_prepare(const Prepared *plan, const Method *method)
 
 typedef struct {
     const Dense *dense;
+    const Tiling *tiling;
     const Operands *operands;
     char *slots;
     int64_t slot_bytes;
@@ -162,14 +211,18 @@ __attribute__((noinline)) static void accumulate_borders(const Run *run, const W
 
 static void run_item(const Run *run, int64_t item, char *scratch)
 {
-    const Tiling *tiling = &run->dense->tiling;
+    const Tiling *tiling = run->tiling;
     const Worker worker = {tiling, run->operands, scratch, run->filters};
     Block block = {0};
     if (!tiling->shape->writes_filter) {
         block.group = take_extents(tiling, TARGET_CHANNELS, SOURCE_CHANNELS, item, &block);
         Block next = {0};
         next.group = take_extents(tiling, TARGET_CHANNELS, SOURCE_CHANNELS, item + 1, &next);
-        fal_sum_target(&worker, &block, item + 1 < tiling->results ? &next : NULL);
+        if (!fal_sum_target(&worker, &block, item + 1 < tiling->results ? &next : NULL)) {
+            char *spare = reals_at(&worker, scratch, tiling->plain[TARGET].size);
+            fal_repair_target(&worker, &block,
+                              &(Worker){&run->dense->plain, run->operands, spare, NULL});
+        }
         if (has_borders(tiling->shape))
             accumulate_borders(run, &worker, &block);
         fal_store_target(&worker, &block);
@@ -217,7 +270,10 @@ fal_status fal_dense_run(const Prepared *plan, const Operands *operands)
     const Dense *dense = plan->state;
     const Tiling *tiling = &dense->tiling;
     const Areas areas = divide_workspace(tiling);
-    Run run = {.dense = dense, .operands = operands, .slot_bytes = areas.slot};
+    if (has_fallback(tiling) &&
+        !fal_filter_suits_transforms(&(Worker){.tiling = tiling, .operands = operands}))
+        tiling = &dense->plain;
+    Run run = {dense, tiling, operands, .slot_bytes = areas.slot};
     if (areas.end > 0) {
         run.slots = next_line(operands->workspace);
         run.filters = run.slots + areas.filters;

@@ -215,7 +215,7 @@ static void start_prefetch(WorkTile *work, int64_t k_block, const Block *next)
     work->prefetch[1] = last ? fal_block_prefetch(worker, TARGET, &work->block) : (Prefetch){0};
 }
 
-void fal_sum_target(const Worker *worker, const Block *result, const Block *next)
+bool fal_sum_target(const Worker *worker, const Block *result, const Block *next)
 {
     const Tiling *tiling = worker->tiling;
     WorkTile work; /* its tables are too large to clear */
@@ -229,6 +229,5 @@ void fal_sum_target(const Worker *worker, const Block *result, const Block *next
         add_k_block(&work, k_block);
     }
     fal_accumulator_finish(worker, &work.acc);
-    if (tiling->points > 1)
-        fal_transform_image(worker, TARGET, result);
+    return tiling->points == 1 || fal_transform_image(worker, TARGET, result);
 }

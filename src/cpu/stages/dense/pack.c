@@ -43,12 +43,8 @@ static void fill(const Worker *worker, char *memory, int64_t offset, int64_t cou
         clear(worker, memory, offset, count);
         return;
     }
-    for (int64_t i = offset; i < offset + count; i++) {
-        if (worker->tiling->machine.real_bytes == sizeof(double))
-            ((double *)memory)[i] = value;
-        else
-            ((float *)memory)[i] = (float)value;
-    }
+    for (int64_t i = offset; i < offset + count; i++)
+        store_real(worker, reals_at(worker, memory, i), value);
 }
 
 /* With channels first the blanks would be too scattered to write alone. */
@@ -232,6 +228,12 @@ static Box filter_box(const Block *block)
     return box;
 }
 
+void fal_move_stage(const Worker *worker, const Block *block, char *stage)
+{
+    const Box box = filter_box(block);
+    fal_move(worker->tiling, worker->operands, FILTER, &box, &worker->tiling->plain[FILTER], stage);
+}
+
 /* The block has at most one vector of targets. */
 static void move_staged(const Worker *worker, const Block *block, char *tiles)
 {
@@ -242,20 +244,22 @@ static void move_staged(const Worker *worker, const Block *block, char *tiles)
     bool ragged = false;
     for (int a = 0; a < GRID; a++)
         ragged |= block->count[TAPS + a] % tap_unit(tiling, a) != 0;
-    if (ragged)
+    if (ragged && !tiling->method.local)
         clear(worker, stage, 0, plain->size);
 
     Block part = *block;
     for (int64_t done = 0; done < block->count[SOURCE_CHANNELS]; done += room) {
         part.first[SOURCE_CHANNELS] = block->first[SOURCE_CHANNELS] + done;
         part.count[SOURCE_CHANNELS] = min64(room, block->count[SOURCE_CHANNELS] - done);
-        const Box box = filter_box(&part);
         char *at = reals_at(worker, tiles, done * tiling->tiles[FILTER].strides[SOURCES]);
         if (tiling->shape->writes_filter)
             fal_transform_filter(worker, &part, stage, at);
-        fal_move(tiling, worker->operands, FILTER, &box, plain, stage);
-        if (!tiling->shape->writes_filter)
-            fal_transform_filter(worker, &part, stage, at);
+        fal_move_stage(worker, &part, stage);
+        if (tiling->shape->writes_filter)
+            continue;
+        if (tiling->method.local && part.first[SOURCE_CHANNELS] == 0)
+            fal_screen_stage(worker, &part, stage);
+        fal_transform_filter(worker, &part, stage, at);
     }
 }
 

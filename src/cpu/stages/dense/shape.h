@@ -1,4 +1,4 @@
-/* A problem as `direct` and `winograd` see it. Every pass joins three factors, a source image, a
+/* A problem as the blocked GEMM sees it. Every pass joins three factors, a source image, a
  * filter and a target image, and along each axis
  *
  *     target[i] meets filter[t] and source[(i * stride + t * dilation - before) / spacing]

@@ -6,6 +6,7 @@
 
 enum {
     LONGEST_TILE = 1 << 14, /* along an axis; it keeps every product of lengths from overflowing */
+    COLLIDING_BYTES = 4 * LINE_BYTES, /* a stride that reaches only a quarter of a cache */
     MOST_PARTIAL_BYTES = 14 << 20,
     ITEMS_PER_THREAD = 4, /* with as many, imbalance costs less than split-K */
     SPLITS_PER_THREAD = 16,
@@ -91,7 +92,7 @@ static bool has_channels_last(const Tiling *tiling, int factor, int channel)
 }
 
 /* A tile that gives scalars keeps the tensor's order, so that nothing is transposed for it. */
-static Tile image_tile(const Tiling *tiling, int factor, const int64_t lengths[GRID])
+static Tile image_tile(const Tiling *tiling, int factor, const int64_t lengths[GRID], bool plain)
 {
     const Along along = tiling->method.along;
     const int channel = factor == SOURCE ? SOURCES : TARGETS;
@@ -100,8 +101,11 @@ static Tile image_tile(const Tiling *tiling, int factor, const int64_t lengths[G
                            along == (factor == SOURCE ? ALONG_SOURCES : ALONG_TARGETS)};
     if (tile.padded || (along != ALONG_POSITIONS && has_channels_last(tiling, factor, channel))) {
         tile.strides[channel] = 1;
-        tile.size = stack_axes(tile.strides, lengths,
-                               tile.padded ? round_up(channels, tiling->machine.lanes) : channels);
+        const int64_t pitch = tile.padded ? round_up(channels, tiling->machine.lanes) : channels;
+        /* The K of a weight gradient steps from pixel to pixel, and needs all sets of L1. */
+        const bool collides = tiling->shape->writes_filter && !plain &&
+                              pitch * tiling->machine.real_bytes % COLLIDING_BYTES == 0;
+        tile.size = stack_axes(tile.strides, lengths, collides ? staggered(tiling, pitch) : pitch);
     } else {
         tile.strides[channel] = staggered(tiling, stack_axes(tile.strides, lengths, 1));
         tile.size = tile.strides[channel] * channels;
@@ -111,12 +115,12 @@ static Tile image_tile(const Tiling *tiling, int factor, const int64_t lengths[G
 }
 
 /* The phases are interleaved as in the tensor. */
-static Tile target_tile(const Tiling *tiling, const int64_t positions[GRID])
+static Tile target_tile(const Tiling *tiling, const int64_t positions[GRID], bool plain)
 {
     int64_t lengths[GRID];
     for (int a = 0; a < GRID; a++)
         lengths[a] = positions[a] * tiling->sizes[PHASES + a];
-    Tile tile = image_tile(tiling, TARGET, lengths);
+    Tile tile = image_tile(tiling, TARGET, lengths, plain);
     for (int a = 0; a < GRID; a++) {
         tile.phase_strides[a] = tile.strides[a];
         tile.strides[a] *= tiling->sizes[PHASES + a];
@@ -235,7 +239,9 @@ static bool lay_out_tiles(Tiling *tiling)
         tiling->source_steps[a] =
             make_source_steps(&tiling->shape->axes[a], taps, tiling->method.transforms[a]);
         plain_source[a] = fal_plain_source_length(tiling, a, positions, taps);
-        if (plain_source[a] > LONGEST_TILE)
+        const Winograd transform = tiling->method.transforms[a];
+        if (plain_source[a] > LONGEST_TILE ||
+            (transform.taps != transform.outputs && taps > tap_unit(tiling, a)))
             return false;
         plain_target[a] = round_up(positions, position_unit(tiling, a));
         lengths[SOURCE][a] = fal_source_length(tiling, a, positions, taps);
@@ -254,15 +260,16 @@ static bool lay_out_tiles(Tiling *tiling)
         (along == ALONG_POSITIONS && tiling->source_steps[INNER].advance > 1))
         return false;
 
-    tiling->plain[SOURCE] = tiling->tiles[SOURCE] = image_tile(tiling, SOURCE, lengths[SOURCE]);
-    tiling->plain[TARGET] = tiling->tiles[TARGET] = along == ALONG_POSITIONS
-                                                        ? planar_target_tile(tiling)
-                                                        : target_tile(tiling, lengths[TARGET]);
+    tiling->plain[SOURCE] = tiling->tiles[SOURCE] =
+        image_tile(tiling, SOURCE, lengths[SOURCE], false);
+    tiling->plain[TARGET] = tiling->tiles[TARGET] =
+        along == ALONG_POSITIONS ? planar_target_tile(tiling)
+                                 : target_tile(tiling, lengths[TARGET], false);
     lay_out_filter(tiling, lengths[FILTER], rows);
     if (tiling->points == 1)
         return true;
-    tiling->plain[SOURCE] = image_tile(tiling, SOURCE, plain_source);
-    tiling->plain[TARGET] = target_tile(tiling, plain_target);
+    tiling->plain[SOURCE] = image_tile(tiling, SOURCE, plain_source, true);
+    tiling->plain[TARGET] = target_tile(tiling, plain_target, true);
     return lay_out_stage(tiling);
 }
 
@@ -343,6 +350,6 @@ bool fal_tiling_lay_out(Tiling *tiling)
     const double packed = (double)filter_blocks(tiling) * (double)tiles_size(tiling, FILTER);
     if (method->prepacked && packed > MOST_PACKED_REALS)
         return false;
-    const int64_t reals = method->stacked ? tiling->scratch : tiling->hot;
+    const int64_t reals = method->bounded ? tiling->scratch : tiling->hot;
     return reals * tiling->machine.real_bytes <= method->budget;
 }

@@ -41,7 +41,7 @@ typedef enum { ALONG_TARGETS, ALONG_POSITIONS, ALONG_SOURCES } Along;
 /* The Winograd transform F(outputs, taps) along an axis; F(1, 1) where there is none. A longer
  * filter is cut into subfilters, and then both numbers are equal, so that the subfilters share
  * the source's transforms. With a stride or a spacing of s there are s subfilters, which each
- * have every s-th tap. */
+ * have every s-th tap. A local F(2, 3) cuts a longer filter too, into K blocks of one piece. */
 typedef struct {
     int outputs, taps;
 } Winograd;
@@ -50,6 +50,8 @@ typedef struct {
     Along along;
     bool prepacked; /* whether the whole filter is packed before the run */
     bool stacked;   /* whether scratch memory is on the stack, and there is no workspace */
+    bool bounded;   /* whether the budget holds for all scratch memory */
+    bool local;     /* whether the transforms are those of winograd2.h */
     int64_t budget; /* bytes for the tiles that a thread keeps using */
     Winograd transforms[GRID];
     int max_k;
@@ -125,6 +127,13 @@ static inline int64_t subfilter_count(const Tiling *tiling, int a)
 static inline int64_t tap_unit(const Tiling *tiling, int a)
 {
     return tiling->method.transforms[a].taps * subfilter_count(tiling, a);
+}
+
+/* The r of the F(m, r) that a block with so many taps gets. */
+static inline int piece_taps(const Tiling *tiling, int a, int64_t taps)
+{
+    const int most = tiling->method.transforms[a].taps;
+    return tiling->method.local ? (int)min64(most, taps) : most;
 }
 
 /* With a transform, positions start so far before the target that all phases of one read the same

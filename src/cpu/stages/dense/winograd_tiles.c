@@ -1,5 +1,6 @@
 /* Takes the tiles of a block to Winograd's points and back, one small window at a time. */
 #include "cpu/stages/dense/winograd.h"
+#include "cpu/stages/dense/winograd2.h"
 #include "cpu/stages/dense/worker.h"
 
 /* The windows along an axis: `interleaved` of them start at neighbouring indices and have their
@@ -7,14 +8,17 @@
 typedef struct {
     int64_t count, interleaved;
     int jump, values, points;
+    int piece; /* the taps of a local transform */
 } Windows;
 
 typedef struct {
     Direction direction;
+    Map map;
     Windows windows[GRID];
     const Tile *plain, *tile;
     char *plain_memory, *memory;
     int64_t vectors, plain_vector, vector; /* side by side, and their strides in both tiles */
+    int last_lanes;
 } Task;
 
 /* How the values of a window lie at one end of a pass. */
@@ -87,15 +91,64 @@ static int64_t window_start(const Windows *windows, int64_t number)
     return (number - within) * windows->jump + within;
 }
 
-static void run_task(const Worker *worker, const Task *task)
+static Loop make_loop(const Task *task, int64_t count, int64_t plain, int64_t points)
+{
+    return task->direction == COMBINE ? (Loop){count, points, plain} : (Loop){count, plain, points};
+}
+
+/* A sweep takes all windows along axis `along`. */
+static Sweep make_sweep(const Tiling *tiling, const Task *task, int along)
+{
+    const Windows *row = &task->windows[along];
+    const int64_t plain = task->plain->strides[along];
+    const int64_t tile = task->tile->strides[along];
+    Sweep sweep = {
+        .map = task->map,
+        .groups = make_loop(task, row->count / row->interleaved,
+                            row->interleaved * row->jump * plain, row->interleaved * tile),
+        .interleaved = make_loop(task, row->interleaved, plain, tile),
+        .vectors = make_loop(task, task->vectors, task->plain_vector, task->vector),
+        .last_lanes = task->last_lanes,
+        .scale = 1,
+    };
+    const End points = points_end(task, task->tile->size, task->vector);
+    for (int a = INNER, slot = AXES - 1; a >= 0; a--) {
+        const Windows *windows = &task->windows[a];
+        if (windows->points == 1)
+            continue;
+        const Loop steps =
+            make_loop(task, 0, task->plain->strides[a] * windows->interleaved, points.steps[a]);
+        sweep.taps[slot] = windows->piece;
+        sweep.from_steps[slot] = steps.from;
+        sweep.to_steps[slot--] = steps.to;
+        /* A weight gradient is not repaired. Halving its source keeps a sum of two finite. */
+        if (tiling->shape->writes_filter)
+            sweep.scale *= task->map == FROM_SOURCE ? 0.5 : task->map == TO_FILTER ? 2 : 1;
+    }
+    return sweep;
+}
+
+static bool run_task(const Worker *worker, const Task *task)
 {
     const Machine *machine = &worker->tiling->machine;
     const Transformer *transformer = SIMD_PICK(fal_transformer, machine->isa, machine->type);
-    NestedTransform nested;
-    make_nested(worker->tiling, task, &nested);
+    const Sweeper *sweeper = SIMD_PICK(fal_sweeper, machine->isa, machine->type);
+    const bool local = worker->tiling->method.local;
     int64_t counts[GRID];
-    for (int a = 0; a < GRID; a++)
+    int longest = 0;
+    for (int a = 0; a < GRID; a++) {
         counts[a] = task->windows[a].count;
+        longest = counts[a] >= counts[longest] ? a : longest;
+    }
+    NestedTransform nested;
+    Sweep sweep;
+    if (local) {
+        sweep = make_sweep(worker->tiling, task, longest);
+        counts[longest] = 1;
+    } else {
+        make_nested(worker->tiling, task, &nested);
+    }
+    bool finite = true;
     int64_t index[GRID] = {0};
     do {
         int64_t start = 0;
@@ -104,19 +157,25 @@ static void run_task(const Worker *worker, const Task *task)
         char *plain = reals_at(worker, task->plain_memory, start);
         char *points =
             reals_at(worker, task->memory, index_offset(index, task->tile->strides, GRID));
-        if (task->direction == COMBINE)
-            transformer->apply(&nested, points, plain, task->vectors);
+        const char *from = task->direction == COMBINE ? points : plain;
+        char *to = task->direction == COMBINE ? plain : points;
+        if (local)
+            finite &= sweeper->apply(&sweep, from, to);
         else
-            transformer->apply(&nested, plain, points, task->vectors);
+            transformer->apply(&nested, from, to, task->vectors);
     } while (next_index(index, counts, GRID));
+    return finite;
 }
 
-void fal_transform_image(const Worker *worker, int factor, const Block *block)
+bool fal_transform_image(const Worker *worker, int factor, const Block *block)
 {
     const Tiling *tiling = worker->tiling;
     const int64_t lanes = tiling->machine.lanes;
     const bool source = factor == SOURCE;
+    const int64_t channels = block->count[source ? SOURCE_CHANNELS : TARGET_CHANNELS];
+    const Map map = source ? FROM_SOURCE : tiling->shape->writes_filter ? FROM_TARGET : TO_TARGET;
     Task task = {
+        .map = map,
         .direction = source                         ? WEIGH
                      : tiling->shape->writes_filter ? EVALUATE
                                                     : COMBINE,
@@ -124,9 +183,10 @@ void fal_transform_image(const Worker *worker, int factor, const Block *block)
         .tile = &tiling->tiles[factor],
         .plain_memory = tile_memory(worker, &tiling->plain[factor]),
         .memory = tile_memory(worker, &tiling->tiles[factor]),
-        .vectors = ceil_div(block->count[source ? SOURCE_CHANNELS : TARGET_CHANNELS], lanes),
+        .vectors = ceil_div(channels, lanes),
         .plain_vector = lanes,
         .vector = lanes,
+        .last_lanes = (int)((channels - 1) % lanes + 1),
     };
     for (int a = 0; a < GRID; a++) {
         const Winograd transform = tiling->method.transforms[a];
@@ -140,12 +200,13 @@ void fal_transform_image(const Worker *worker, int factor, const Block *block)
             .jump = transform.outputs,
             .values = source ? point_count(transform) : transform.outputs,
             .points = point_count(transform),
+            .piece =
+                map == TO_TARGET ? transform.taps : piece_taps(tiling, a, block->count[TAPS + a]),
         };
     }
-    if (source) {
-        run_task(worker, &task);
-        return;
-    }
+    if (source)
+        return run_task(worker, &task);
+    bool finite = true;
     const Task first = task;
     int64_t phase[GRID] = {0};
     do {
@@ -153,8 +214,9 @@ void fal_transform_image(const Worker *worker, int factor, const Block *block)
                                      index_offset(phase, task.plain->phase_strides, GRID));
         task.memory =
             reals_at(worker, first.memory, index_offset(phase, task.tile->phase_strides, GRID));
-        run_task(worker, &task);
+        finite &= run_task(worker, &task);
     } while (next_index(phase, &block->count[PHASES], GRID));
+    return finite;
 }
 
 void fal_transform_filter(const Worker *worker, const Block *block, char *stage, char *tiles)
@@ -162,6 +224,7 @@ void fal_transform_filter(const Worker *worker, const Block *block, char *stage,
     const Tiling *tiling = worker->tiling;
     Task task = {
         .direction = tiling->shape->writes_filter ? COMBINE : EVALUATE,
+        .map = tiling->shape->writes_filter ? TO_FILTER : FROM_FILTER,
         .plain = &tiling->plain[FILTER],
         .tile = &tiling->tiles[FILTER],
         .plain_memory = stage,
@@ -172,9 +235,12 @@ void fal_transform_filter(const Worker *worker, const Block *block, char *stage,
     };
     for (int a = 0; a < GRID; a++) {
         const Winograd transform = tiling->method.transforms[a];
-        task.windows[a] =
-            (Windows){filter_length(tiling, a, block->count[TAPS + a]), subfilter_count(tiling, a),
-                      transform.taps, transform.taps, point_count(transform)};
+        task.windows[a] = (Windows){filter_length(tiling, a, block->count[TAPS + a]),
+                                    subfilter_count(tiling, a),
+                                    transform.taps,
+                                    transform.taps,
+                                    point_count(transform),
+                                    piece_taps(tiling, a, block->count[TAPS + a])};
     }
     run_task(worker, &task);
 }

@@ -22,6 +22,20 @@ static inline char *tile_memory(const Worker *worker, const Tile *tile)
     return reals_at(worker, worker->scratch, tile->at);
 }
 
+static inline double load_real(const Worker *worker, const char *from)
+{
+    const bool wide = worker->tiling->machine.real_bytes == sizeof(double);
+    return wide ? *(const double *)from : *(const float *)from;
+}
+
+static inline void store_real(const Worker *worker, char *to, double value)
+{
+    if (worker->tiling->machine.real_bytes == sizeof(double))
+        *(double *)to = value;
+    else
+        *(float *)to = (float)value;
+}
+
 static inline const Microkernels *microkernels(const Worker *worker)
 {
     return SIMD_PICK(fal_microkernels, worker->tiling->machine.isa, worker->tiling->machine.type);
@@ -70,12 +84,22 @@ static inline void multiply_points(const Worker *worker, const Block *block, con
     const Tile *tiles = tiling->tiles;
     const char *acc = gemm.acc;
     gemm.n_vectors = (int)ceil_div(block->count[TARGET_CHANNELS], tiling->machine.lanes);
-    for (int point = 0; point < tiling->points; point++) {
+    int64_t counts[GRID]; /* a short piece has fewer points */
+    int64_t strides[GRID];
+    for (int a = INNER, stride = 1; a >= 0; a--) {
+        const Winograd transform = tiling->method.transforms[a];
+        counts[a] = transform.outputs + piece_taps(tiling, a, block->count[TAPS + a]) - 1;
+        strides[a] = stride;
+        stride *= point_count(transform);
+    }
+    int64_t index[GRID] = {0};
+    do {
+        const int64_t point = index_offset(index, strides, GRID);
         gemm.scalars = reals_at(worker, source, point * tiles[SOURCE].size);
         gemm.vectors = reals_at(worker, other, point * tiles[writes_filter ? TARGET : FILTER].size);
         gemm.acc = reals_at(worker, acc, point * tiles[writes_filter ? FILTER : TARGET].size);
         microkernels(worker)->multiply(&gemm);
-    }
+    } while (next_index(index, counts, GRID));
 }
 
 /* pack.c: these pack the operands' tiles, or store the result's. The first two return the tiles,
@@ -84,13 +108,23 @@ const char *fal_load_source(const Worker *worker, const Block *block);
 const char *fal_load_target(const Worker *worker, const Block *block);
 void fal_store_target(const Worker *worker, const Block *block); /* from the plain tile */
 void fal_move_filter(const Worker *worker, const Block *block, char *tiles);
+void fal_move_stage(const Worker *worker, const Block *block, char *stage); /* untransformed */
 
 /* Starts to prefetch what a block has of the source or the target. */
 Prefetch fal_block_prefetch(const Worker *worker, int factor, const Block *block);
 
-/* winograd_tiles.c: between a plain tile and its tiles at Winograd's points. */
-void fal_transform_image(const Worker *worker, int factor, const Block *block);
+/* winograd_tiles.c: between a plain tile and its tiles at Winograd's points. The result is false
+ * if a local transform may have left an output that is not finite. */
+bool fal_transform_image(const Worker *worker, int factor, const Block *block);
 void fal_transform_filter(const Worker *worker, const Block *block, char *stage, char *tiles);
+
+/* screen.c: the first marks with NaNs those target channels of a stage that need plain sums. The
+ * second guesses from samples whether most channels do not. */
+void fal_screen_stage(const Worker *worker, const Block *block, char *memory);
+bool fal_filter_suits_transforms(const Worker *worker);
+
+/* repair.c: replaces what is not finite in the block's plain tile with the sums of `plain`. */
+void fal_repair_target(const Worker *worker, const Block *block, const Worker *plain);
 
 /* accumulate.c: tiles that add up one GEMM in each round. After every CARRY_ROUNDS they move
  * into totals by Kahan summation, so that the error does not grow with K. */
@@ -103,8 +137,8 @@ void fal_accumulator_count_round(const Worker *worker, Accumulator *acc);
 void fal_accumulator_finish(const Worker *worker, const Accumulator *acc);
 
 /* forward.c: leaves the accumulators of one block of the target in its plain tile. `next` is the
- * block that this thread will probably take after it, or NULL. */
-void fal_sum_target(const Worker *worker, const Block *result, const Block *next);
+ * block that this thread will probably take after it, or NULL. False if it needs a repair. */
+bool fal_sum_target(const Worker *worker, const Block *result, const Block *next);
 
 /* borders.c: adds the gradient of the padding to the block. `border` computes it, in scratch of
  * its own. */
