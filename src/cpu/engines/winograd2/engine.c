@@ -6,7 +6,10 @@
 
 enum { PIECE, AHEAD = PIECE + AXES, CACHE };
 
-static const int CACHE_PERCENTS[] = {50, 90, 180};
+/* With 16 or 64 points, a small L2 holds so few channels that transforms are repeated. Tiles in L3
+ * are then faster, up to a core's usual share of it. */
+static const int CACHE_PERCENTS[] = {60, 180, 400, 800};
+enum { MOST_TILE_BYTES = 4 << 20 };
 
 /* In the weight gradient, a tap that meets only padding must get exactly zero. */
 static bool has_idle_taps(const Axis *axis)
@@ -51,15 +54,17 @@ static const char *check_limits(const Problem *problem, const Device *device)
            "times as many taps as its stride";
 }
 
-/* The products that the axis's transform leaves, over those of plain sums. */
+/* The products that the axis's transform leaves, over those of plain sums. Those skip the input
+ * gradient's zero padding. */
 static double share_of_products(const Problem *problem, int a, int piece)
 {
     const Axis *axis = &problem->axes[a];
+    const int64_t reached = axis->input + modulo(axis->before - axis->taps, axis->stride);
     const int64_t length =
-        problem->pass == FAL_INPUT_GRAD ? ceil_div(axis->input, axis->stride) : axis->output;
+        problem->pass == FAL_INPUT_GRAD ? ceil_div(reached, axis->stride) : axis->output;
     const int64_t points = axis->taps + ceil_div(axis->taps, piece);
     return (double)points / (double)(2 * axis->taps) *
-           (double)round_up(length, 2 * axis->dilation) / (double)length;
+           (double)round_up(length, 2 * axis->dilation) / (double)axis->output;
 }
 
 static void propose_blocks(const Problem *problem, const Device *device, Config config,
@@ -71,7 +76,8 @@ static void propose_blocks(const Problem *problem, const Device *device, Config 
             config.values[AHEAD] = ahead;
             config.values[CACHE] = CACHE_PERCENTS[size];
             const Method method = make_method(problem, device, &config);
-            known = fal_dense_propose(problem, device, &method, &config, known, shortlist);
+            if (size == 0 || method.budget <= MOST_TILE_BYTES)
+                known = fal_dense_propose(problem, device, &method, &config, known, shortlist);
         }
     }
 }

@@ -338,11 +338,12 @@ static double share_kept(const Tiling *tiling, int a)
 {
     enum { MOST_TAPS = 8 }; /* more take too long to count, and a block would skip few */
     const ShapeAxis *axis = &tiling->shape->axes[a];
-    if (tiling->shape->writes_filter || !pads_with_zeros(tiling->shape) ||
-        tiling->method.transforms[a].outputs > 1 || tiling->blocks[POSITIONS + a] <= 1 ||
+    const bool trims = trims_positions(tiling, a);
+    if ((!trims && (tiling->shape->writes_filter || tiling->blocks[POSITIONS + a] <= 1)) ||
+        !pads_with_zeros(tiling->shape) || tiling->method.transforms[a].outputs > 1 ||
         axis->before <= 0 || axis->stride * axis->spacing > 1 || axis->taps > MOST_TAPS)
         return 1;
-    const int64_t size = tiling->sizes[POSITIONS + a];
+    const int64_t size = trims ? 1 : tiling->sizes[POSITIONS + a];
     int64_t kept = 0;
     for (int64_t tap = 0; tap < axis->taps; tap++) {
         const int64_t enters = axis->before - tap * axis->dilation;
@@ -362,8 +363,8 @@ double fal_tiling_estimate(Tiling *tiling)
     const double filter = filter_seconds(tiling, &volumes) * targets * windows;
     const double target = target_seconds(tiling, &volumes) * targets * positions;
     double k_block = source_seconds(tiling, &volumes) * positions * windows +
-                     multiply_seconds(tiling, &volumes) * targets * positions * windows +
-                     missed_seconds(tiling);
+                     multiply_seconds(tiling, &volumes) * targets * positions * windows;
+    double fixed = missed_seconds(tiling); /* which trimming positions does not shorten */
     const int threads = tiling->machine.threads;
     double result = 0;
     double besides = 0;
@@ -379,10 +380,14 @@ double fal_tiling_estimate(Tiling *tiling)
         if (tiling->method.prepacked)
             besides = fal_cpu_spread_seconds(threads, filter_work(tiling, filter));
         else
-            k_block += filter;
+            fixed += filter;
     }
-    for (int a = 0; a < GRID; a++)
-        k_block *= share_kept(tiling, a);
+    for (int a = 0; a < GRID; a++) {
+        const double share = share_kept(tiling, a);
+        k_block *= share;
+        fixed *= trims_positions(tiling, a) ? 1 : share;
+    }
+    k_block += fixed;
     tiling->work.items = tiling->results * tiling->splits;
     tiling->work.seconds = (double)tiling->results *
                            ((double)round_up(tiling->k_blocks, tiling->splits) * k_block + result) *

@@ -5,11 +5,16 @@
  * one GEMM, over the taps that meet that phase. Under Winograd it gets one at each point. */
 #include "cpu/stages/dense/worker.h"
 
+#include <string.h>
+
 typedef struct {
     const Worker *worker;
-    Block block;
+    const Block *result;
+    Block block; /* the present K block, without the taps and positions that don't matter */
     const char *source, *filter;
     Accumulator acc;
+    char *first_acc; /* of the block's first position */
+    bool adds;
     Prefetch prefetch[PREFETCH_STREAMS];
     int m;
     Pair m_offsets[MAX_M];
@@ -158,14 +163,14 @@ static void multiply_phases(WorkTile *work)
     do {
         const int64_t offset = index_offset(phase, tiling->tiles[TARGET].phase_strides, GRID);
         const Gemm gemm = {
-            .acc = reals_at(work->worker, work->acc.tiles, offset),
+            .acc = reals_at(work->worker, work->first_acc, offset),
             .m_offsets = work->m_offsets,
             .k_offsets = work->k_offsets,
             .m = work->m,
             .k = list_k_offsets(work, phase),
             .panel = tiling->panel,
             .panel_stride = tiling->panel_stride,
-            .adds = work->acc.rounds > 0,
+            .adds = work->adds,
             .skips = tiling->shape->skips_zero_taps ? weights : SKIP_NOTHING,
             .prefetch = work->prefetch,
         };
@@ -178,15 +183,32 @@ static void multiply_phases(WorkTile *work)
     } while (next_index(phase, &work->block.count[PHASES], GRID));
 }
 
+static bool has_same_positions(const Block *block, const Block *other)
+{
+    return memcmp(&block->count[POSITIONS], &other->count[POSITIONS], GRID * sizeof(int64_t)) == 0;
+}
+
 static void add_k_block(WorkTile *work, int64_t k_block)
 {
     const Worker *worker = work->worker;
     const Tiling *tiling = worker->tiling;
     Block *block = &work->block;
-    take_extents(tiling, SOURCE_CHANNELS, EXTENTS, k_block, block);
-    const int64_t offset = trim_taps(tiling, block);
-    if (offset < 0)
+    Block trimmed = *work->result;
+    take_extents(tiling, SOURCE_CHANNELS, EXTENTS, k_block, &trimmed);
+    const int64_t offset = trim_taps(tiling, &trimmed);
+    const int64_t position = offset < 0 ? -1 : trim_positions(tiling, &trimmed);
+    if (position < 0)
         return;
+    const bool resized = !has_same_positions(block, &trimmed);
+    *block = trimmed;
+    if (resized)
+        list_m_offsets(work);
+    work->first_acc = reals_at(worker, work->acc.tiles, position);
+    work->adds = work->acc.rounds > 0;
+    if (!work->adds && !has_same_positions(block, work->result)) {
+        memset(work->acc.tiles, 0, (size_t)(work->acc.size * tiling->machine.real_bytes));
+        work->adds = true;
+    }
     if (tiling->method.prepacked) {
         const int64_t targets = block->group * tiling->blocks[TARGET_CHANNELS] +
                                 block->first[TARGET_CHANNELS] / tiling->sizes[TARGET_CHANNELS];
@@ -209,10 +231,10 @@ static void start_prefetch(WorkTile *work, int64_t k_block, const Block *next)
 {
     const Worker *worker = work->worker;
     const bool last = k_block + 1 == worker->tiling->k_blocks;
-    Block block = last && next ? *next : work->block;
+    Block block = last && next ? *next : *work->result;
     take_extents(worker->tiling, SOURCE_CHANNELS, EXTENTS, last ? 0 : k_block + 1, &block);
     work->prefetch[0] = last && !next ? (Prefetch){0} : fal_block_prefetch(worker, SOURCE, &block);
-    work->prefetch[1] = last ? fal_block_prefetch(worker, TARGET, &work->block) : (Prefetch){0};
+    work->prefetch[1] = last ? fal_block_prefetch(worker, TARGET, work->result) : (Prefetch){0};
 }
 
 bool fal_sum_target(const Worker *worker, const Block *result, const Block *next)
@@ -220,6 +242,7 @@ bool fal_sum_target(const Worker *worker, const Block *result, const Block *next
     const Tiling *tiling = worker->tiling;
     WorkTile work; /* its tables are too large to clear */
     work.worker = worker;
+    work.result = result;
     work.block = *result;
     work.acc =
         (Accumulator){tile_memory(worker, &tiling->tiles[TARGET]), tiles_size(tiling, TARGET), 0};

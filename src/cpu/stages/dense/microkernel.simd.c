@@ -13,6 +13,7 @@ typedef struct {
     const Real *vectors;
     Real *acc;
     int64_t lookahead; /* bytes from a step's vectors to a line of the next panel */
+    int tile, end;     /* a run of microtiles with the same size */
 } Place;
 
 INLINE void store_microtile(const Place *place, Vector acc[][MAX_PANEL_VECTORS], int rows,
@@ -66,8 +67,6 @@ INLINE bool has_nan(Vector acc[][MAX_PANEL_VECTORS], int rows, int width)
 
 INLINE void multiply_microtile(const Place *place, int rows, int width)
 {
-    if (rows > microtile_m(VECTOR_REGISTERS, width))
-        return;
     const Gemm *gemm = place->gemm;
     const Real *scalars[MAX_MICROTILE_M];
     Vector acc[MAX_MICROTILE_M][MAX_PANEL_VECTORS];
@@ -105,37 +104,58 @@ INLINE void multiply_microtile(const Place *place, int rows, int width)
         store_microtile(place, acc, rows, width, false);
 }
 
-INLINE void multiply_rows(const Place *place, int rows, int width)
+__attribute__((noinline)) static void step_prefetches(Prefetch *prefetch)
+{
+    for (int stream = 0; stream < PREFETCH_STREAMS; stream++)
+        prefetch_step(&prefetch[stream]);
+}
+
+/* Each microtile of a panel prefetches a part of the next panel. */
+INLINE void multiply_run(Place *place, int rows, int width)
+{
+    if (rows > microtile_m(VECTOR_REGISTERS, width))
+        return;
+    const Gemm *gemm = place->gemm;
+    for (; place->tile < place->end; place->tile++, place->m_offsets += rows) {
+        const int64_t next = gemm->panel_stride + (int64_t)place->tile * LANES;
+        place->lookahead = place->tile < width ? next * (int64_t)sizeof(Real) : 0;
+        if (gemm->prefetch[0].left > 0 || gemm->prefetch[1].left > 0)
+            step_prefetches(gemm->prefetch);
+        multiply_microtile(place, rows, width);
+    }
+}
+
+INLINE void multiply_rows(Place *place, int rows, int width)
 {
     switch (rows) {
     case 1:
-        multiply_microtile(place, 1, width);
+        multiply_run(place, 1, width);
         break;
     case 2:
-        multiply_microtile(place, 2, width);
+        multiply_run(place, 2, width);
         break;
     case 3:
-        multiply_microtile(place, 3, width);
+        multiply_run(place, 3, width);
         break;
     case 4:
-        multiply_microtile(place, 4, width);
+        multiply_run(place, 4, width);
         break;
     case 5:
-        multiply_microtile(place, 5, width);
+        multiply_run(place, 5, width);
         break;
     case 6:
-        multiply_microtile(place, 6, width);
+        multiply_run(place, 6, width);
         break;
     case 7:
-        multiply_microtile(place, 7, width);
+        multiply_run(place, 7, width);
         break;
     default:
-        multiply_microtile(place, MAX_MICROTILE_M, width);
+        multiply_run(place, MAX_MICROTILE_M, width);
     }
 }
 
 /* A function of its own, so that the loops around it take none of its registers. */
-__attribute__((noinline)) static void multiply_any(const Place *place, int rows, int width)
+__attribute__((noinline)) static void multiply_any(Place *place, int rows, int width)
 {
     if (width == 1)
         multiply_rows(place, rows, 1);
@@ -147,8 +167,7 @@ __attribute__((noinline)) static void multiply_any(const Place *place, int rows,
         multiply_rows(place, rows, MAX_PANEL_VECTORS);
 }
 
-/* M is cut evenly, because a microtile of one or two rows is bound by the FMA's latency. Each
- * microtile of a panel prefetches a part of the next panel. */
+/* M is cut evenly, because a microtile of one or two rows is bound by the FMA's latency. */
 static void multiply(const Gemm *gemm)
 {
     Place place = {.gemm = gemm, .vectors = gemm->vectors, .acc = gemm->acc};
@@ -159,14 +178,12 @@ static void multiply(const Gemm *gemm)
         const int rows = gemm->m / tiles;
         const int longer = gemm->m % tiles;
         place.m_offsets = gemm->m_offsets;
-        for (int tile = 0; tile < tiles; tile++) {
-            const int64_t next = gemm->panel_stride + (int64_t)tile * LANES;
-            place.lookahead = tile < width ? next * (int64_t)sizeof(Real) : 0;
-            for (int stream = 0; stream < PREFETCH_STREAMS; stream++)
-                prefetch_step(&gemm->prefetch[stream]);
-            multiply_any(&place, rows + (tile < longer), width);
-            place.m_offsets += rows + (tile < longer);
-        }
+        place.tile = 0;
+        place.end = longer;
+        if (longer > 0)
+            multiply_any(&place, rows + 1, width);
+        place.end = tiles;
+        multiply_any(&place, rows, width);
         if (left > width) {
             place.vectors += gemm->panel_stride;
             place.acc += (int64_t)width * LANES;

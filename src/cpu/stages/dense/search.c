@@ -161,7 +161,7 @@ static uint64_t hash_search(const Problem *problem, const Machine *machine, cons
 {
     const int64_t fields[] = {machine->isa,      machine->cache_bytes, method->along,
                               method->prepacked, method->stacked,      method->budget,
-                              method->max_k};
+                              method->max_k,     method->local,        method->bounded};
     uint64_t hash = fal_hash(0, problem, sizeof *problem);
     hash = fal_hash(hash, fields, sizeof fields);
     return fal_hash(hash, method->transforms, sizeof method->transforms);

@@ -202,6 +202,15 @@ static inline bool interleaves_phases(const Tiling *tiling, int a)
     return tiling->method.along != ALONG_POSITIONS && tiling->blocks[PHASES + a] == 1;
 }
 
+/* Whether a block that has one of the axis's taps leaves out the positions at which that meets zero
+ * padding. */
+static inline bool trims_positions(const Tiling *tiling, int a)
+{
+    const ShapeAxis *axis = &tiling->shape->axes[a];
+    return tiling->sizes[TAPS + a] == 1 && axis->taps > 1 && axis->stride * axis->spacing == 1 &&
+           tiling->method.along != ALONG_POSITIONS && pads_with_zeros(tiling->shape);
+}
+
 /* Packed weights are cut into panels, so that a GEMM reads each in one stream. */
 static inline bool has_panels(const Tiling *tiling)
 {

@@ -78,6 +78,8 @@ static void add_k_block(WorkTile *work, int64_t k_block)
     const Worker *worker = work->worker;
     const Tiling *tiling = worker->tiling;
     take_extents(tiling, POSITIONS, SOURCE_CHANNELS, k_block, &work->block);
+    if (trim_positions(tiling, &work->block) < 0)
+        return;
     work->source = fal_load_source(worker, &work->block);
     work->target = fal_load_target(worker, &work->block);
     Block next = work->block;

@@ -74,6 +74,27 @@ static inline int64_t landing(const Tiling *tiling, const Block *block, int a, i
     return first_target(tiling, block, a) * axis->stride + tap * axis->dilation - axis->before;
 }
 
+/* Applies trims_positions. Returns where the first position that is left lies in the target's
+ * tile, or -1 if there is none. */
+static inline int64_t trim_positions(const Tiling *tiling, Block *block)
+{
+    int64_t offset = 0;
+    for (int a = 0; a < GRID; a++) {
+        if (!trims_positions(tiling, a))
+            continue;
+        const int64_t lands = landing(tiling, block, a, block->first[TAPS + a]);
+        const int64_t first = max64(-lands, 0);
+        const int64_t end =
+            min64(block->count[POSITIONS + a], tiling->shape->axes[a].source - lands);
+        if (first >= end)
+            return -1;
+        block->first[POSITIONS + a] += first;
+        block->count[POSITIONS + a] = end - first;
+        offset += first * tiling->tiles[TARGET].strides[a];
+    }
+    return offset;
+}
+
 /* With ALONG_TARGETS: a GEMM at each point, of the source's tiles with those of the other operand.
  */
 static inline void multiply_points(const Worker *worker, const Block *block, const char *source,
