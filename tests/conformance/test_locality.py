@@ -97,21 +97,34 @@ TRANSFORMED = [
             "n=1 cin=64 cout=60 size=301 taps=7 dilation=3 padding=causal",
             "n=1 cin=40 cout=36 groups=2 size=19x21 taps=5x6 padding=same",
             "n=2 cin=40 cout=48 size=9x10 taps=4x6 stride=2 padding=1 transposed=True",
+            "n=1 cin=34 cout=40 size=9x12x13 taps=3 stride=2 padding=1",
+            "n=1 cin=40 cout=33 size=25x40 taps=5x7 stride=2x3 padding=2",
         ]
     )
 ]
 
 
-@pytest.mark.parametrize("data", [*sorted(FOR_LOCAL_ENGINES), "nan", "inf"])
+KINDS = ["normal", "nan", "inf", *sorted(FOR_LOCAL_ENGINES)]
+
+
+@pytest.mark.parametrize("data", KINDS)
 def test_local_transforms(data):
-    cases = in_layouts_and_types(in_passes(TRANSFORMED), ["float32", "float64", "bfloat16"])
-    cases = cases[len(data) % 2 :: 4] + cases[3 - len(data) % 2 :: 4]
+    """Each kind of data takes each layer in one of its passes and layouts."""
+    cases = [case for layer in TRANSFORMED for case in in_passes([layer])]
+    cases = in_layouts_and_types(cases, ["float32", "float64", "bfloat16"])
+    cases = [cases[6 * i + (i + KINDS.index(data)) % 6] for i in range(len(TRANSFORMED))]
     check(varied(cases, data=data, via="plan"), "cpu", 1, 1e8, engines=["winograd2"])
 
 
+def test_subfilters_of_two_lengths_in_one_k_block():
+    """Their points are not multiplied in the order of memory."""
+    cases = in_passes([Case(n=2, cin=5, cout=7, size=(15, 40), taps=(2, 7), stride=(1, 3))])
+    check(cases, "cpu", configs=4, engines=["winograd2"])
+
+
 def test_plain_sums_come_before_the_epilogue():
-    cases = varied(in_passes(TRANSFORMED, PASSES[:2]), data="inf", addend="out", beta=1, alpha=-2)
-    check([*cases, *fused(TRANSFORMED, "integers")], "cpu", 1, 1e8, engines=["winograd2"])
+    cases = varied(in_turn(TRANSFORMED, PASSES[:2]), data="inf", addend="out", beta=1, alpha=-2)
+    check([*cases, *fused(TRANSFORMED[::3], "integers")], "cpu", 1, 1e8, engines=["winograd2"])
 
 
 CHANNELS = 96

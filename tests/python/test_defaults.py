@@ -143,7 +143,7 @@ def test_a_stored_transform_is_passed_over(own_cache):
 
 def test_a_deterministic_call_ignores_tuning(own_cache):
     rng = np.random.default_rng(0)
-    operands = rng.random((1, 300, 19, 19), "float32"), rng.random((7, 300, 3, 3), "float32")
+    operands = [rng.standard_normal(s, "float32") for s in [(1, 300, 19, 19), (7, 300, 3, 3)]]
     before = faltung.conv(*operands)
     untuned = faltung.explain(faltung.conv, *operands)
     rival = next(each for each in untuned.candidates if each.algorithm != untuned.algorithm)

@@ -19,14 +19,13 @@ static bool has_idle_taps(const Axis *axis)
 }
 
 /* The taps of the axis's pieces, or 0 if it has no transform. Pieces of 2 share the source's
- * transforms, and so do the phases of a stride. Those cannot end with a shorter piece. */
+ * transforms, but cannot end with a shorter one. */
 static int longest_piece(const Problem *problem, int a)
 {
     const Axis *axis = &problem->axes[a];
-    if (axis->output == 1 || axis->taps % axis->stride != 0 || has_idle_taps(axis) ||
-        !fal_dense_can_transform(problem, a))
+    if (axis->output == 1 || has_idle_taps(axis) || !fal_dense_can_transform(problem, a))
         return 0;
-    const int64_t taps = axis->taps / axis->stride;
+    const int64_t taps = ceil_div(axis->taps, axis->stride);
     if (taps == 1 || (axis->stride > 1 && taps > 3))
         return 0;
     return taps % 2 ? 3 : 2;
@@ -50,8 +49,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
     for (int a = 0; a < AXES; a++)
         if (longest_piece(problem, a) > 0)
             return NULL;
-    return "it needs an axis with several outputs, and either stride 1 and several taps, or 2 or 3 "
-           "times as many taps as its stride";
+    return "it needs an axis with several outputs and more taps than its stride; with a stride "
+           "above 1, at most 3 times as many";
 }
 
 /* The products that the axis's transform leaves, over those of plain sums. Those skip the input
@@ -62,7 +61,7 @@ static double share_of_products(const Problem *problem, int a, int piece)
     const int64_t reached = axis->input + modulo(axis->before - axis->taps, axis->stride);
     const int64_t length =
         problem->pass == FAL_INPUT_GRAD ? ceil_div(reached, axis->stride) : axis->output;
-    const int64_t points = axis->taps + ceil_div(axis->taps, piece);
+    const int64_t points = axis->taps + max64(axis->stride, ceil_div(axis->taps, piece));
     return (double)points / (double)(2 * axis->taps) *
            (double)round_up(length, 2 * axis->dilation) / (double)axis->output;
 }

@@ -82,15 +82,25 @@ static double gemm_seconds(const Tiling *tiling, const GemmSize *gemm)
            (rest > 0 ? panel_seconds(tiling, gemm, rest) : 0);
 }
 
+/* The share of its points that an axis's subfilters have, if some are short. */
+static double share_of_points(const Tiling *tiling, int a)
+{
+    if (!has_short_subfilters(tiling, a))
+        return 1;
+    const int64_t subfilters = subfilter_count(tiling, a);
+    return (double)(tiling->shape->axes[a].taps + subfilters) /
+           (double)(subfilters * point_count(tiling->method.transforms[a]));
+}
+
 /* The lengths of a block's tiles, multiplied over the axes. */
 typedef struct {
     int64_t sources, taps, positions, phases;
-    double taps_of_phase;
+    double taps_of_phase, share_of_points;
 } Volumes;
 
 static Volumes count_volumes(const Tiling *tiling)
 {
-    Volumes volumes = {1, 1, 1, 1, 1};
+    Volumes volumes = {1, 1, 1, 1, 1, 1};
     for (int a = 0; a < GRID; a++) {
         const int64_t positions = tiling->sizes[POSITIONS + a];
         const int64_t taps = tiling->sizes[TAPS + a];
@@ -98,6 +108,7 @@ static Volumes count_volumes(const Tiling *tiling)
         volumes.taps *= filter_length(tiling, a, taps);
         volumes.positions *= target_length(tiling, a, positions);
         volumes.phases *= tiling->sizes[PHASES + a];
+        volumes.share_of_points *= share_of_points(tiling, a);
         volumes.taps_of_phase /= (double)tiling->shape->axes[a].spacing;
     }
     volumes.taps_of_phase *= (double)volumes.taps;
@@ -116,6 +127,13 @@ static double multiply_seconds(Tiling *tiling, const Volumes *volumes)
         gemm.m = volumes->taps * sizes[SOURCE_CHANNELS];
         gemm.k = (double)volumes->positions;
     }
+    double share = 1; /* of the GEMMs */
+    if (transforms_by_phase(tiling))
+        share = volumes->share_of_points;
+    else if (tiling->shape->writes_filter)
+        gemm.m = (int64_t)ceil((double)gemm.m * volumes->share_of_points);
+    else
+        gemm.k *= volumes->share_of_points;
     if (tiling->method.along == ALONG_SOURCES) {
         gemm.m = sizes[TARGET_CHANNELS];
         gemm.n_vectors = ceil_div(sizes[SOURCE_CHANNELS], lanes);
@@ -130,8 +148,8 @@ static double multiply_seconds(Tiling *tiling, const Volumes *volumes)
     const int registers = fal_isa_facts(tiling->machine.isa)->registers;
     tiling->steps = volumes->phases * count * ceil_div(gemm.n_vectors, gemm.panel) *
                     ceil_div(gemm.m, microtile_m(registers, gemm.panel));
-    return (double)volumes->phases *
-           ((double)count * gemm_seconds(tiling, &gemm) + gemm.k * PAIR_SECONDS + GEMM_SECONDS);
+    return (double)volumes->phases * ((double)count * share * gemm_seconds(tiling, &gemm) +
+                                      gemm.k * PAIR_SECONDS + GEMM_SECONDS);
 }
 
 static double rect_seconds(const Tiling *tiling, const Move *move)
@@ -236,7 +254,8 @@ static double source_seconds(const Tiling *tiling, const Volumes *volumes)
     }
     const int64_t vectors = ceil_div(sizes[SOURCE_CHANNELS], tiling->machine.lanes);
     return move_seconds(tiling, SOURCE, &box, &tiling->plain[SOURCE]) +
-           transform_seconds(tiling, SOURCE, volumes->sources, vectors);
+           transform_seconds(tiling, SOURCE, volumes->sources, vectors) * volumes->share_of_points *
+               (double)(transforms_by_phase(tiling) ? volumes->phases : 1);
 }
 
 static double target_seconds(const Tiling *tiling, const Volumes *volumes)
@@ -254,7 +273,8 @@ static double target_seconds(const Tiling *tiling, const Volumes *volumes)
     }
     const int64_t vectors = ceil_div(sizes[TARGET_CHANNELS], tiling->machine.lanes);
     return boxes * move_seconds(tiling, TARGET, &box, &tile) +
-           transform_seconds(tiling, TARGET, volumes->positions * volumes->phases, vectors);
+           transform_seconds(tiling, TARGET, volumes->positions * volumes->phases, vectors) *
+               (transforms_by_phase(tiling) ? volumes->share_of_points : 1);
 }
 
 static double filter_seconds(const Tiling *tiling, const Volumes *volumes)

@@ -72,15 +72,14 @@ static void list_m_offsets(WorkTile *work)
     }
 }
 
-/* The taps that meet a phase along one axis, as indices of the two tiles. */
+/* The taps that meet a phase along one axis, out of `count`, as indices of the two tiles. */
 typedef struct {
     int64_t count, source, filter;
 } Taps;
 
-static Taps find_taps(const Tiling *tiling, const Block *block, int a, int64_t phase)
+static Taps find_taps(const Tiling *tiling, const Block *block, int a, int64_t phase, int64_t count)
 {
     const ShapeAxis *axis = &tiling->shape->axes[a];
-    const int64_t count = filter_length(tiling, a, block->count[TAPS + a]);
     if (axis->spacing == 1)
         return (Taps){count, 0, 0};
     const int64_t start = landing(tiling, block, a, block->first[TAPS + a]);
@@ -102,7 +101,7 @@ static int repeat_k_offsets(WorkTile *work, int count, int64_t times, int64_t so
 }
 
 /* K runs in the order of the filter's tile. Returns its length. */
-static int list_k_offsets(WorkTile *work, const int64_t phase[GRID])
+static int list_k_offsets(WorkTile *work, const int64_t phase[GRID], const Points *points)
 {
     const Tiling *tiling = work->worker->tiling;
     const int64_t *source = tiling->tiles[SOURCE].strides;
@@ -111,7 +110,7 @@ static int list_k_offsets(WorkTile *work, const int64_t phase[GRID])
     int32_t source_start = 0;
     int32_t filter_start = 0;
     for (int a = 0; a < GRID; a++) {
-        taps[a] = find_taps(tiling, &work->block, a, phase[a]);
+        taps[a] = find_taps(tiling, &work->block, a, phase[a], points->subfilters[a]);
         source_start += (int32_t)(taps[a].source * source[a]);
         filter_start += (int32_t)(taps[a].filter * filter[a]);
         if (taps[a].count == 0)
@@ -154,20 +153,24 @@ static void multiply_along_positions(const WorkTile *work, Gemm gemm)
     } while (next_index(index, counts, outer));
 }
 
-static void multiply_phases(WorkTile *work)
+static void multiply_phase(WorkTile *work, const int64_t phase[GRID])
 {
     const Tiling *tiling = work->worker->tiling;
     const Skip weights =
         tiling->method.along == ALONG_POSITIONS ? SKIP_ZERO_SCALARS : SKIP_ZERO_VECTORS;
-    int64_t phase[GRID] = {0};
-    do {
-        const int64_t offset = index_offset(phase, tiling->tiles[TARGET].phase_strides, GRID);
+    const int64_t offset = index_offset(phase, tiling->tiles[TARGET].phase_strides, GRID);
+    if (transforms_by_phase(tiling))
+        fal_transform_image(work->worker, SOURCE, &work->block, phase);
+    Points points;
+    for (int box = 0; fal_find_points(tiling, &work->block, phase, box, &points); box++) {
         const Gemm gemm = {
+            .scalars = work->source,
+            .vectors = work->filter,
             .acc = reals_at(work->worker, work->first_acc, offset),
             .m_offsets = work->m_offsets,
             .k_offsets = work->k_offsets,
             .m = work->m,
-            .k = list_k_offsets(work, phase),
+            .k = list_k_offsets(work, phase, &points),
             .panel = tiling->panel,
             .panel_stride = tiling->panel_stride,
             .adds = work->adds,
@@ -179,8 +182,8 @@ static void multiply_phases(WorkTile *work)
         if (tiling->method.along == ALONG_POSITIONS)
             multiply_along_positions(work, gemm);
         else
-            multiply_points(work->worker, &work->block, work->source, work->filter, gemm);
-    } while (next_index(phase, &work->block.count[PHASES], GRID));
+            fal_multiply_points(work->worker, &work->block, &points, gemm);
+    }
 }
 
 static bool has_same_positions(const Block *block, const Block *other)
@@ -221,7 +224,10 @@ static void add_k_block(WorkTile *work, int64_t k_block)
         work->filter = tiles;
     }
     work->source = fal_load_source(worker, block);
-    multiply_phases(work);
+    int64_t phase[GRID] = {0};
+    do
+        multiply_phase(work, phase);
+    while (next_index(phase, &block->count[PHASES], GRID));
     fal_accumulator_count_round(worker, &work->acc);
 }
 
@@ -235,6 +241,18 @@ static void start_prefetch(WorkTile *work, int64_t k_block, const Block *next)
     take_extents(worker->tiling, SOURCE_CHANNELS, EXTENTS, last ? 0 : k_block + 1, &block);
     work->prefetch[0] = last && !next ? (Prefetch){0} : fal_block_prefetch(worker, SOURCE, &block);
     work->prefetch[1] = last ? fal_block_prefetch(worker, TARGET, work->result) : (Prefetch){0};
+}
+
+static bool transform_target(const WorkTile *work)
+{
+    Block block = *work->result;
+    take_extents(work->worker->tiling, SOURCE_CHANNELS, EXTENTS, 0, &block);
+    bool finite = true;
+    int64_t phase[GRID] = {0};
+    do
+        finite &= fal_transform_image(work->worker, TARGET, &block, phase);
+    while (next_index(phase, &block.count[PHASES], GRID));
+    return finite;
 }
 
 bool fal_sum_target(const Worker *worker, const Block *result, const Block *next)
@@ -252,5 +270,5 @@ bool fal_sum_target(const Worker *worker, const Block *result, const Block *next
         add_k_block(&work, k_block);
     }
     fal_accumulator_finish(worker, &work.acc);
-    return tiling->points == 1 || fal_transform_image(worker, TARGET, result);
+    return tiling->points == 1 || transform_target(&work);
 }

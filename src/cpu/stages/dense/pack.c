@@ -144,8 +144,8 @@ static const char *load_image(const Worker *worker, int factor, const Block *blo
     if (in_place)
         return in_place;
     copy_image(worker, factor, box);
-    if (tiling->points > 1)
-        fal_transform_image(worker, factor, block);
+    if (tiling->points > 1 && !transforms_by_phase(tiling))
+        fal_transform_image(worker, factor, block, NULL);
     return tile_memory(worker, &tiling->tiles[factor]);
 }
 

@@ -318,7 +318,10 @@ static void place_tiles(Tiling *tiling)
     if (tiling->points > 1)
         end = max64(tiling->plain[SOURCE].size, tiling->plain[TARGET].size);
     tiles[TARGET].at = end;
-    if (tiling->points > 1 && !writes_filter && tiling->k_blocks == 1 &&
+    bool in_order = true; /* whether the points are multiplied so */
+    for (int a = 0; a < GRID; a++)
+        in_order &= !has_short_subfilters(tiling, a);
+    if (tiling->points > 1 && in_order && !writes_filter && tiling->k_blocks == 1 &&
         volume(&tiling->sizes[PHASES]) == 1) {
         /* The accumulators of each point take the place of the source of the point before. */
         tiles[SOURCE].size = tiles[TARGET].size = max64(tiles[SOURCE].size, tiles[TARGET].size);

@@ -129,11 +129,25 @@ static inline int64_t tap_unit(const Tiling *tiling, int a)
     return tiling->method.transforms[a].taps * subfilter_count(tiling, a);
 }
 
-/* The r of the F(m, r) that a block with so many taps gets. */
-static inline int piece_taps(const Tiling *tiling, int a, int64_t taps)
+/* A local transform fills no subfilter up with zeros, so those after these have one tap less. */
+static inline int64_t long_subfilters(const Tiling *tiling, int a)
 {
-    const int most = tiling->method.transforms[a].taps;
-    return tiling->method.local ? (int)min64(most, taps) : most;
+    return (tiling->shape->axes[a].taps - 1) % subfilter_count(tiling, a) + 1;
+}
+
+static inline bool has_short_subfilters(const Tiling *tiling, int a)
+{
+    return tiling->method.local && long_subfilters(tiling, a) < subfilter_count(tiling, a);
+}
+
+/* Whether the phases have pieces of different lengths, and so transform the source each for itself.
+ */
+static inline bool transforms_by_phase(const Tiling *tiling)
+{
+    bool differ = false;
+    for (int a = 0; a < GRID; a++)
+        differ |= tiling->shape->axes[a].spacing > 1 && has_short_subfilters(tiling, a);
+    return differ;
 }
 
 /* With a transform, positions start so far before the target that all phases of one read the same

@@ -10,12 +10,12 @@ typedef struct {
     Block block;
     const char *source, *target;
     Accumulator acc;
-    int m;
+    int m, listed_box; /* the points for which `m_offsets` are */
     Pair m_offsets[MAX_M];
     Pair k_offsets[MAX_K];
 } WorkTile;
 
-static int list_m_offsets(WorkTile *work)
+static int list_m_offsets(WorkTile *work, const Points *points)
 {
     const Tiling *tiling = work->worker->tiling;
     const int64_t *source = tiling->tiles[SOURCE].strides;
@@ -30,7 +30,7 @@ static int list_m_offsets(WorkTile *work)
     const int64_t inner = source[SOURCES] == 1 ? counts[SOURCE_CHANNELS] : 1;
     int count = repeat_pairs(work->m_offsets, 1, inner, source[SOURCES], filter[SOURCES]);
     for (int a = INNER; a >= 0; a--)
-        count = repeat_pairs(work->m_offsets, count, filter_length(tiling, a, counts[TAPS + a]),
+        count = repeat_pairs(work->m_offsets, count, points->subfilters[a],
                              tiling->source_steps[a].shift * source[a], filter[a]);
     return repeat_pairs(work->m_offsets, count, counts[SOURCE_CHANNELS] / inner, source[SOURCES],
                         filter[SOURCES]);
@@ -86,21 +86,29 @@ static void add_k_block(WorkTile *work, int64_t k_block)
     take_extents(tiling, POSITIONS, SOURCE_CHANNELS, k_block + 1, &next);
     Prefetch prefetch[PREFETCH_STREAMS] = {fal_block_prefetch(worker, SOURCE, &next),
                                            fal_block_prefetch(worker, TARGET, &next)};
-    const Gemm gemm = {
+    Gemm gemm = {
+        .scalars = work->source,
+        .vectors = work->target,
         .acc = work->acc.tiles,
         .m_offsets = work->m_offsets,
         .k_offsets = work->k_offsets,
-        .m = work->m,
         .k = list_k_offsets(work),
         .panel = tiling->panel,
         .panel_stride = tiling->panel_stride,
         .adds = work->acc.rounds > 0,
         .prefetch = prefetch,
     };
-    if (tiling->method.along == ALONG_SOURCES)
-        multiply_along_sources(work, gemm);
-    else
-        multiply_points(worker, &work->block, work->source, work->target, gemm);
+    Points points;
+    for (int box = 0; fal_find_points(tiling, &work->block, NULL, box, &points); box++) {
+        if (box != work->listed_box)
+            work->m = list_m_offsets(work, &points);
+        work->listed_box = box;
+        gemm.m = work->m;
+        if (tiling->method.along == ALONG_SOURCES)
+            multiply_along_sources(work, gemm);
+        else
+            fal_multiply_points(worker, &work->block, &points, gemm);
+    }
     fal_accumulator_count_round(worker, &work->acc);
 }
 
@@ -111,7 +119,7 @@ void fal_sum_filter(const Worker *worker, const Block *result, int64_t split, ch
     work.worker = worker;
     work.block = *result;
     work.acc = (Accumulator){tiles, tiles_size(tiling, FILTER), 0};
-    work.m = list_m_offsets(&work);
+    work.listed_box = -1;
     const int64_t end = part_start(tiling->k_blocks, tiling->splits, split + 1);
     for (int64_t i = part_start(tiling->k_blocks, tiling->splits, split); i < end; i++)
         add_k_block(&work, i);

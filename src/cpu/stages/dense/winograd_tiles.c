@@ -8,7 +8,8 @@
 typedef struct {
     int64_t count, interleaved;
     int jump, values, points;
-    int piece; /* the taps of a local transform */
+    int piece;         /* the taps of a local transform */
+    int64_t long_ones; /* of the interleaved windows; the others have one tap less */
 } Windows;
 
 typedef struct {
@@ -91,13 +92,19 @@ static int64_t window_start(const Windows *windows, int64_t number)
     return (number - within) * windows->jump + within;
 }
 
+static bool is_mixed(const Windows *windows)
+{
+    return windows->long_ones < windows->interleaved;
+}
+
 static Loop make_loop(const Task *task, int64_t count, int64_t plain, int64_t points)
 {
     return task->direction == COMBINE ? (Loop){count, points, plain} : (Loop){count, plain, points};
 }
 
-/* A sweep takes all windows along axis `along`. */
-static Sweep make_sweep(const Tiling *tiling, const Task *task, int along)
+/* A sweep starts at the window `index`, and takes those of its kind along axis `along`. */
+static Sweep make_sweep(const Tiling *tiling, const Task *task, int along,
+                        const int64_t index[GRID])
 {
     const Windows *row = &task->windows[along];
     const int64_t plain = task->plain->strides[along];
@@ -106,7 +113,7 @@ static Sweep make_sweep(const Tiling *tiling, const Task *task, int along)
         .map = task->map,
         .groups = make_loop(task, row->count / row->interleaved,
                             row->interleaved * row->jump * plain, row->interleaved * tile),
-        .interleaved = make_loop(task, row->interleaved, plain, tile),
+        .interleaved = make_loop(task, is_mixed(row) ? 1 : row->interleaved, plain, tile),
         .vectors = make_loop(task, task->vectors, task->plain_vector, task->vector),
         .last_lanes = task->last_lanes,
         .scale = 1,
@@ -118,7 +125,8 @@ static Sweep make_sweep(const Tiling *tiling, const Task *task, int along)
             continue;
         const Loop steps =
             make_loop(task, 0, task->plain->strides[a] * windows->interleaved, points.steps[a]);
-        sweep.taps[slot] = windows->piece;
+        sweep.taps[slot] = windows->piece - (is_mixed(windows) &&
+                                             index[a] % windows->interleaved >= windows->long_ones);
         sweep.from_steps[slot] = steps.from;
         sweep.to_steps[slot--] = steps.to;
         /* A weight gradient is not repaired. Halving its source keeps a sum of two finite. */
@@ -136,18 +144,20 @@ static bool run_task(const Worker *worker, const Task *task)
     const bool local = worker->tiling->method.local;
     int64_t counts[GRID];
     int longest = 0;
+    bool mixed = false;
     for (int a = 0; a < GRID; a++) {
         counts[a] = task->windows[a].count;
+        mixed |= is_mixed(&task->windows[a]);
         longest = counts[a] >= counts[longest] ? a : longest;
     }
     NestedTransform nested;
-    Sweep sweep;
-    if (local) {
-        sweep = make_sweep(worker->tiling, task, longest);
-        counts[longest] = 1;
-    } else {
+    if (local)
+        counts[longest] =
+            is_mixed(&task->windows[longest]) ? task->windows[longest].interleaved : 1;
+    else
         make_nested(worker->tiling, task, &nested);
-    }
+    Sweep sweep;
+    bool outdated = local;
     bool finite = true;
     int64_t index[GRID] = {0};
     do {
@@ -159,6 +169,9 @@ static bool run_task(const Worker *worker, const Task *task)
             reals_at(worker, task->memory, index_offset(index, task->tile->strides, GRID));
         const char *from = task->direction == COMBINE ? points : plain;
         char *to = task->direction == COMBINE ? plain : points;
+        if (outdated)
+            sweep = make_sweep(worker->tiling, task, longest, index);
+        outdated = mixed;
         if (local)
             finite &= sweeper->apply(&sweep, from, to);
         else
@@ -167,7 +180,8 @@ static bool run_task(const Worker *worker, const Task *task)
     return finite;
 }
 
-bool fal_transform_image(const Worker *worker, int factor, const Block *block)
+bool fal_transform_image(const Worker *worker, int factor, const Block *block,
+                         const int64_t phase[GRID])
 {
     const Tiling *tiling = worker->tiling;
     const int64_t lanes = tiling->machine.lanes;
@@ -200,23 +214,19 @@ bool fal_transform_image(const Worker *worker, int factor, const Block *block)
             .jump = transform.outputs,
             .values = source ? point_count(transform) : transform.outputs,
             .points = point_count(transform),
-            .piece =
-                map == TO_TARGET ? transform.taps : piece_taps(tiling, a, block->count[TAPS + a]),
+            .piece = fal_piece_taps(tiling, block, a, phase),
         };
+        const bool mixed = stride > 1 && has_short_subfilters(tiling, a);
+        task.windows[a].long_ones =
+            mixed ? long_subfilters(tiling, a) : task.windows[a].interleaved;
     }
-    if (source)
-        return run_task(worker, &task);
-    bool finite = true;
-    const Task first = task;
-    int64_t phase[GRID] = {0};
-    do {
-        task.plain_memory = reals_at(worker, first.plain_memory,
+    if (map == TO_TARGET) {
+        task.plain_memory = reals_at(worker, task.plain_memory,
                                      index_offset(phase, task.plain->phase_strides, GRID));
         task.memory =
-            reals_at(worker, first.memory, index_offset(phase, task.tile->phase_strides, GRID));
-        finite &= run_task(worker, &task);
-    } while (next_index(phase, &block->count[PHASES], GRID));
-    return finite;
+            reals_at(worker, task.memory, index_offset(phase, task.tile->phase_strides, GRID));
+    }
+    return run_task(worker, &task);
 }
 
 void fal_transform_filter(const Worker *worker, const Block *block, char *stage, char *tiles)
@@ -235,12 +245,16 @@ void fal_transform_filter(const Worker *worker, const Block *block, char *stage,
     };
     for (int a = 0; a < GRID; a++) {
         const Winograd transform = tiling->method.transforms[a];
-        task.windows[a] = (Windows){filter_length(tiling, a, block->count[TAPS + a]),
-                                    subfilter_count(tiling, a),
-                                    transform.taps,
-                                    transform.taps,
-                                    point_count(transform),
-                                    piece_taps(tiling, a, block->count[TAPS + a])};
+        task.windows[a] = (Windows){
+            .count = filter_length(tiling, a, block->count[TAPS + a]),
+            .interleaved = subfilter_count(tiling, a),
+            .jump = transform.taps,
+            .values = transform.taps,
+            .points = point_count(transform),
+            .piece = fal_piece_taps(tiling, block, a, NULL),
+            .long_ones =
+                tiling->method.local ? long_subfilters(tiling, a) : subfilter_count(tiling, a),
+        };
     }
     run_task(worker, &task);
 }

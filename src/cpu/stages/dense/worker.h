@@ -95,33 +95,18 @@ static inline int64_t trim_positions(const Tiling *tiling, Block *block)
     return offset;
 }
 
-/* With ALONG_TARGETS: a GEMM at each point, of the source's tiles with those of the other operand.
- */
-static inline void multiply_points(const Worker *worker, const Block *block, const char *source,
-                                   const char *other, Gemm gemm)
-{
-    const Tiling *tiling = worker->tiling;
-    const bool writes_filter = tiling->shape->writes_filter;
-    const Tile *tiles = tiling->tiles;
-    const char *acc = gemm.acc;
-    gemm.n_vectors = (int)ceil_div(block->count[TARGET_CHANNELS], tiling->machine.lanes);
-    int64_t counts[GRID]; /* a short piece has fewer points */
-    int64_t strides[GRID];
-    for (int a = INNER, stride = 1; a >= 0; a--) {
-        const Winograd transform = tiling->method.transforms[a];
-        counts[a] = transform.outputs + piece_taps(tiling, a, block->count[TAPS + a]) - 1;
-        strides[a] = stride;
-        stride *= point_count(transform);
-    }
-    int64_t index[GRID] = {0};
-    do {
-        const int64_t point = index_offset(index, strides, GRID);
-        gemm.scalars = reals_at(worker, source, point * tiles[SOURCE].size);
-        gemm.vectors = reals_at(worker, other, point * tiles[writes_filter ? TARGET : FILTER].size);
-        gemm.acc = reals_at(worker, acc, point * tiles[writes_filter ? FILTER : TARGET].size);
-        microkernels(worker)->multiply(&gemm);
-    } while (next_index(index, counts, GRID));
-}
+/* A box of Winograd's points, and how many of the filter's subfilters or taps they have. */
+typedef struct {
+    int64_t first[GRID], count[GRID], subfilters[GRID];
+} Points;
+
+/* points.c. The first gives the r of the F(m, r) that a block gets: for one of its phases, or with
+ * NULL for its longest subfilter. The second finds the boxes by their number, and is false after
+ * the last. The third runs a GEMM along targets at each point; `gemm` is that of point 0. */
+int fal_piece_taps(const Tiling *tiling, const Block *block, int a, const int64_t phase[GRID]);
+bool fal_find_points(const Tiling *tiling, const Block *block, const int64_t phase[GRID],
+                     int number, Points *points);
+void fal_multiply_points(const Worker *worker, const Block *block, const Points *points, Gemm gemm);
 
 /* pack.c: these pack the operands' tiles, or store the result's. The first two return the tiles,
  * or the place in a tensor that is already laid out like them. */
@@ -135,8 +120,9 @@ void fal_move_stage(const Worker *worker, const Block *block, char *stage); /* u
 Prefetch fal_block_prefetch(const Worker *worker, int factor, const Block *block);
 
 /* winograd_tiles.c: between a plain tile and its tiles at Winograd's points. The result is false
- * if a local transform may have left an output that is not finite. */
-bool fal_transform_image(const Worker *worker, int factor, const Block *block);
+ * if a local transform may have left an output that is not finite. The phase may be NULL. */
+bool fal_transform_image(const Worker *worker, int factor, const Block *block,
+                         const int64_t phase[GRID]);
 void fal_transform_filter(const Worker *worker, const Block *block, char *stage, char *tiles);
 
 /* screen.c: the first marks with NaNs those target channels of a stage that need plain sums. The
