@@ -62,7 +62,10 @@ fal_status fal_moments_finish(const Prepared *plan, const PartialMoments *partia
         .result = fal_view(problem, operands, result_role(problem)),
         .channels = partials->channels,
     };
-    fal_problem_shape(problem, result_role(problem), params.set_sizes);
+    int64_t shape[DIMS];
+    fal_problem_shape(problem, result_role(problem), shape);
+    for (int dim = 0; dim < DIMS; dim++)
+        params.set_sizes[dim] = shape[dim];
     params.set_sizes[BATCH] /= moment_samples(problem);
     params.set_sizes[CHANNEL] = 1;
 
