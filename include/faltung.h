@@ -277,6 +277,27 @@ typedef enum fal_precision {
 /* The larger of 256 MiB and the size of the call's three tensors together. */
 #define FAL_WORKSPACE_DEFAULT SIZE_MAX
 
+/* Makes a forward pass convolve activation(norm(input) * weight + bias), rounded to the input's
+ * type and then padded. Some engines do that as they load. All others need the workspace for a
+ * normalised copy of the input, which the default limit then includes. */
+typedef struct fal_input_norm {
+    size_t size;
+    /* The input's; see fal_moments. Those of each sample make this an instance or group norm, and
+     * those of all samples together a batch norm. */
+    const fal_tensor *moments;
+    const fal_tensor *weight; /* these two are like a layer's bias, and may be NULL */
+    const fal_tensor *bias;
+    int64_t groups; /* of a group norm; with 0 each channel is on its own */
+    double epsilon;
+    double negative_slope;
+    fal_activation activation; /* one that takes no weight */
+} fal_input_norm;
+
+/* clang-format off */
+#define FAL_INPUT_NORM_INIT                                                                        \
+    {sizeof(fal_input_norm), NULL, NULL, NULL, 0, 1e-5, 0.01, FAL_ACTIVATION_NONE}
+/* clang-format on */
+
 /* A convolution writes activation(alpha * scale * sum + bias + beta * addend). Wherever options are
  * passed, NULL stands for FAL_OPTIONS_INIT. */
 typedef struct fal_options {
@@ -290,7 +311,7 @@ typedef struct fal_options {
     /* NULL or "auto" lets the planner choose. Otherwise an engine's name, or "engine:config" with
      * a config that fal_explain lists. Configs may differ from one version to the next. */
     const char *algorithm;
-    size_t workspace_limit; /* in bytes; 0 always works when the planner chooses */
+    size_t workspace_limit; /* in bytes; with the planner's choice 0 works, but for input_norm */
     /* Making a plan uses these two only to tune. Its runs bring their own stream and workspace. */
     fal_stream stream;
     const fal_allocator *allocator; /* for this call's workspace; NULL is the context's */
@@ -309,12 +330,13 @@ typedef struct fal_options {
     const fal_tensor *scale;             /* (channels) */
     const fal_tensor *activation_weight; /* (channels) or (1) */
     const fal_tensor *moments; /* gets those of the result as it is stored; see fal_moments */
+    const fal_input_norm *input_norm; /* not in a transposed layer */
 } fal_options;
 
 /* clang-format off */
 #define FAL_OPTIONS_INIT                                                                           \
     {sizeof(fal_options), 1.0, 0.0, NULL, 0.01, FAL_ACTIVATION_NONE, FAL_PRECISION_DEFAULT, NULL,  \
-     FAL_WORKSPACE_DEFAULT, NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL}
+     FAL_WORKSPACE_DEFAULT, NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 /* These find or make a plan, allocate its workspace and run it. The last tensor is the result.
@@ -498,12 +520,15 @@ typedef struct fal_buffers {
     void *weight_grad;
     void *bias_grad;
     void *activation_weight_grad;
+    const void *input_norm_moments;
+    const void *input_norm_weight;
+    const void *input_norm_bias;
 } fal_buffers;
 
 /* clang-format off */
 #define FAL_BUFFERS_INIT                                                                           \
     {sizeof(fal_buffers), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0,                             \
-     NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+     NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 FAL_API fal_status fal_plan_create(fal_context *context, const fal_request *request,

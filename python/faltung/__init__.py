@@ -2,7 +2,7 @@
 
 from ._C import VERSION as _VERSION
 from ._C import UnsupportedError
-from ._conv import bias_grad, conv, conv_input_grad, conv_transpose, conv_weight_grad
+from ._conv import InputNorm, bias_grad, conv, conv_input_grad, conv_transpose, conv_weight_grad
 from ._devices import algorithms, devices, get_num_threads, info, set_num_threads
 from ._matrix import gemm, gemv, ger
 from ._norm import NormGrads, moments, norm, norm_grad
@@ -13,6 +13,7 @@ __version__ = _VERSION
 __all__ = [
     "Candidate",
     "Explanation",
+    "InputNorm",
     "NormGrads",
     "UnsupportedError",
     "algorithms",

@@ -14,7 +14,7 @@ _NORM = "x", "weight", "bias", "activation_weight", "addend", *_STATISTICS
 
 # By operation. The first is always given, and the others follow its framework and device.
 ARRAYS: dict[int, tuple[str, ...]] = {
-    _C.CONV: _FORWARD,
+    _C.CONV: (*_FORWARD, "input_moments", "input_weight", "input_bias"),
     _C.CONV_TRANSPOSE: _FORWARD,
     _C.CONV_INPUT_GRAD: ("dy", "w", "addend", "out"),
     _C.CONV_WEIGHT_GRAD: ("x", "dy", "addend", "out"),

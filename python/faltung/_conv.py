@@ -5,14 +5,35 @@ is a parameter here and a line there.
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
+from dataclasses import KW_ONLY, dataclass
+from typing import Generic, TypeAlias, TypeVar
 
 from . import _C
+from ._arrays import Arguments
 from ._dispatch import run
 
 Array = TypeVar("Array")  # of NumPy, PyTorch, CuPy or JAX
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
+
+
+@dataclass(frozen=True, eq=False)
+class InputNorm(Generic[Array]):
+    """What `conv` applies to `x` before it pads: activation(normalised x * weight + bias).
+
+    `moments` are those of `x`, as `conv` and `faltung.moments` give them. Those of each sample make
+    it an instance norm, or with `groups` a group norm, and those of the whole batch a batch norm.
+    The other fields are as in `faltung.norm`, but the activation cannot be "prelu" or "snake".
+    """
+
+    moments: Array
+    weight: Array | None = None
+    bias: Array | None = None
+    _: KW_ONLY
+    groups: int | None = None
+    epsilon: float = 1e-5
+    activation: str | None = None
+    negative_slope: float = 0.01
 
 
 def conv(
@@ -29,6 +50,7 @@ def conv(
     upsample: PerAxis = 1,
     flip: bool = False,
     skip_zero_taps: bool = False,
+    input_norm: InputNorm[Array] | None = None,
     activation: str | None = None,
     negative_slope: float = 0.01,
     activation_weight: Array | None = None,
@@ -61,6 +83,7 @@ def conv(
         upsample: 1, or 2 to repeat each input before the padding; for all axes, or one per axis.
         flip: Reverses the taps, which gives true convolution.
         skip_zero_taps: A tap whose weight is 0 is not in the window, and so meets no NaN.
+        input_norm: A norm and an activation for `x`, whose result need not be stored.
         activation: None, "relu", "leaky_relu" (with `negative_slope`), "silu", "gelu", "gelu_tanh",
             "prelu" or "snake".
         activation_weight: Of "prelu" and "snake": (out channels,) or (1,), typed like the bias.
@@ -75,7 +98,7 @@ def conv(
             but spread rounding errors, NaNs and infinities beyond their windows.
         deterministic: The plan depends on the problem and the machine alone, and never on tuning.
         tune: Times the best candidates first, unless the cache has a result for this kind of call.
-        workspace_limit: The most bytes of scratch memory. 0 always works.
+        workspace_limit: The most bytes of scratch memory. 0 always works, but for `input_norm`.
         stream: A CUDA stream or its handle, to use in place of the framework's current one.
 
     Raises:
@@ -84,8 +107,19 @@ def conv(
         UnsupportedError: The named algorithm declines this problem.
         MemoryError: There is no room for the result or the workspace.
     """
-    result: Array = run(_C.CONV, locals())
+    arguments = locals()
+    if input_norm is not None:
+        spread_input_norm(arguments)
+    result: Array = run(_C.CONV, arguments)
     return result
+
+
+def spread_input_norm(arguments: Arguments) -> None:
+    """The extension takes each of its fields as an argument."""
+    norm = arguments["input_norm"]
+    if not isinstance(norm, InputNorm) or norm.moments is None:
+        raise TypeError("input_norm must be a faltung.InputNorm with moments, or None")
+    arguments.update({f"input_{name}": each for name, each in vars(norm).items()})
 
 
 def conv_transpose(

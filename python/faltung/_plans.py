@@ -165,5 +165,7 @@ def _bind(partial: functools.partial[Any]) -> "tuple[_C.Context, _Call]":
     arguments = dict(bound.arguments)
     if operation == _C.NORM_GRAD:
         _norm.spread_out(arguments)
+    if arguments.get("input_norm") is not None:
+        _conv.spread_input_norm(arguments)
     framework, device = resolve(operation, arguments)
     return framework.context(device), (operation, arguments, framework)

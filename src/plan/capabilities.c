@@ -46,6 +46,7 @@ const char *fal_missing_capability(const Capabilities *can, const Problem *probl
         {CAN_ACTIVATION_WEIGHT, problem->layouts[ACTIVATION_WEIGHT].type,
          "it takes no activation weight"},
         {CAN_MOMENTS, problem->layouts[MOMENTS].type, "it gives no moments"},
+        {CAN_INPUT_NORM, has_input_norm(problem), "it does not normalise as it loads"},
         {CAN_UPSAMPLE, has_upsampling(problem), "it does not upsample"},
         {CAN_WIDE_PADDING, fal_has_wide_padding(problem), "the padding is wider than the input"},
         {CAN_PADDING_VALUE, problem->padding_filled, "it takes no padding value"},

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const char norm_first[] = "norm_first=1";
+
 ConfigText fal_config_format(const char *const *names, const Config *config)
 {
     ConfigText result = {""};
@@ -13,6 +15,10 @@ ConfigText fal_config_format(const char *const *names, const Config *config)
         snprintf(result.text + length, sizeof result.text - length, "%s%s=%" PRId32,
                  i > 0 ? "," : "", names[i], config->values[i]);
     }
+    const size_t length = strlen(result.text);
+    if (config->values[FIELD_NORM_FIRST])
+        snprintf(result.text + length, sizeof result.text - length, "%s%s", names[0] ? "," : "",
+                 norm_first);
     return result;
 }
 
@@ -33,5 +39,7 @@ bool fal_config_parse(const char *const *names, const char *text, Config *config
         config->values[i] = (int32_t)value;
         text = end;
     }
-    return *text == '\0';
+    config->values[FIELD_NORM_FIRST] = *text != '\0';
+    return !config->values[FIELD_NORM_FIRST] ||
+           ((!names[0] || *text++ == ',') && strcmp(text, norm_first) == 0);
 }

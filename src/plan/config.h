@@ -1,4 +1,5 @@
-/* A config as text: "name=value,name=value", with the engine's names in the engine's order. */
+/* A config as text: "name=value,name=value", with the engine's names in the engine's order.
+ * The planner's own field follows, unless it is 0. */
 #ifndef FAL_PLAN_CONFIG_H
 #define FAL_PLAN_CONFIG_H
 

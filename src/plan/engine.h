@@ -11,10 +11,13 @@ typedef struct Device Device;
 
 enum { CONFIG_FIELDS = 12, MAX_CANDIDATES = 32 };
 
+/* After the engine's fields comes one of the planner's: 1 if a first plan normalises the input. */
+enum { FIELD_NORM_FIRST = CONFIG_FIELDS };
+
 /* An engine's choices for a problem, such as its tiles; unused fields are 0. A config should not
  * spell out the batch or image size, so that one found good for a size serves its neighbours. */
 typedef struct {
-    int32_t values[CONFIG_FIELDS];
+    int32_t values[CONFIG_FIELDS + 1];
 } Config;
 
 typedef struct {
@@ -28,6 +31,9 @@ typedef struct {
      * `run` get the problem that the candidate was proposed for. */
     bool leaves_moments;
     size_t moments_workspace; /* bytes of that plan, which reuses the workspace */
+    /* Likewise an input norm may be left to a first plan. These bytes then come before all others,
+     * and hold its result and its workspace. */
+    size_t norm_workspace;
 } Candidate;
 
 /* Collects an engine's best candidates that fit the caller's workspace limit. */

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "plan/registry.h"
+#include "problem/input_norm.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -37,11 +38,15 @@ static fal_status make_without_steps(Device *device, const Call *call, const Cho
     made->call.goal.algorithm = NULL;
     made->choice = *choice;
     made->implementation = pass;
-    made->problem = choice->candidate.leaves_moments ? fal_without_moments(&call->goal.problem)
-                                                     : call->goal.problem;
+    made->problem = call->goal.problem;
+    if (choice->candidate.norm_workspace > 0)
+        made->problem = fal_without_input_norm(&made->problem);
+    if (choice->candidate.leaves_moments)
+        made->problem = fal_without_moments(&made->problem);
     made->prepared =
-        (Prepared){&made->problem, &made->choice.candidate, device, (char *)made + head,
-                   shared,         call->goal.limit};
+        (Prepared){&made->problem, &made->choice.candidate,
+                   device,         (char *)made + head,
+                   shared,         call->goal.limit - choice->candidate.norm_workspace};
     atomic_init(&made->references, 1);
 
     const fal_status status = pass && pass->prepare ? pass->prepare(&made->prepared) : FAL_OK;
@@ -92,9 +97,16 @@ static fal_status add_steps(fal_plan *plan)
     const Problem *problem = &plan->call.goal.problem;
     const Candidate *candidate = &plan->choice.candidate;
     Device *device = plan->prepared.device;
+    if (candidate->norm_workspace > 0) {
+        const Problem first = fal_norm_of_input(problem);
+        TRY(make_step(device, &first, candidate->norm_workspace - fal_normalised_bytes(problem),
+                      &plan->norm));
+    }
     if (candidate->leaves_moments) {
         const Problem second = fal_moments_of_result(problem);
-        return make_step(device, &second, candidate_workspace(candidate), &plan->moments);
+        return make_step(device, &second,
+                         candidate_workspace(candidate) - candidate->norm_workspace,
+                         &plan->moments);
     }
     FOR_EACH_ROLE (role, plan->implementation ? 0 : plan->call.results) {
         const Problem clearing = clearing_problem(problem, role);
@@ -119,6 +131,7 @@ void fal_plan_drop(fal_plan *plan)
 {
     if (!plan || atomic_fetch_sub_explicit(&plan->references, 1, memory_order_acq_rel) > 1)
         return;
+    destroy(plan->norm);
     destroy(plan->moments);
     for (Role role = 0; role < ROLES; role++)
         destroy(plan->clearing[role]);

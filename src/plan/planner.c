@@ -4,7 +4,7 @@
 #include "base/integers.h"
 #include "plan/config.h"
 #include "plan/registry.h"
-#include "problem/tensor.h"
+#include "problem/input_norm.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -73,6 +73,7 @@ void fal_shortlist_add(Shortlist *shortlist, const Candidate *candidate)
 {
     Candidate whole = *candidate;
     whole.config.values[0] += shortlist->surcharge.config.values[0];
+    whole.config.values[FIELD_NORM_FIRST] = whole.norm_workspace > 0;
     whole.seconds += shortlist->surcharge.seconds;
     if (whole.workspace <= MAX_EXTENT)
         whole.workspace += shortlist->surcharge.workspace;
@@ -144,13 +145,23 @@ static bool gives_moments(const Problem *problem)
     return problem->layouts[MOMENTS].type && !is_norm_problem(problem);
 }
 
-const char *fal_engine_declines(const Engine *engine, const Problem *problem, const Device *device)
+static const char *declines_but_for_moments(const Engine *engine, const Problem *problem,
+                                            const Device *device)
 {
     const char *reason = declines_whole(engine, problem, device);
     if (!reason || !gives_moments(problem))
         return reason;
     const Problem plain = fal_without_moments(problem);
     return declines_whole(engine, &plain, device);
+}
+
+const char *fal_engine_declines(const Engine *engine, const Problem *problem, const Device *device)
+{
+    const char *reason = declines_but_for_moments(engine, problem, device);
+    if (!reason || !has_input_norm(problem))
+        return reason;
+    const Problem plain = fal_without_input_norm(problem);
+    return declines_but_for_moments(engine, &plain, device);
 }
 
 /* Collects the candidates that leave the moments of the goal's problem to a second plan. */
@@ -170,17 +181,43 @@ static void propose_without_moments(const Device *device, const Engine *engine, 
     shortlist->surcharge = (Candidate){0};
 }
 
-/* Asks an engine that does not decline the goal's problem. */
+/* Collects the candidates that do all of the goal's problem, or all but its moments. */
 static void propose(const Device *device, const Engine *engine, const Goal *goal,
                     Shortlist *shortlist)
 {
     const Problem *problem = &goal->problem;
-    if (gives_moments(problem)) {
+    if (gives_moments(problem))
         propose_without_moments(device, engine, goal, shortlist);
-        if (declines_whole(engine, problem, device))
-            return;
+    if (!declines_whole(engine, problem, device))
+        engine->passes[problem->pass]->propose(problem, device, shortlist);
+}
+
+/* Collects the candidates that leave the input norm of the goal's problem to a first plan. */
+static void propose_after_norm(const Device *device, const Engine *engine, const Goal *goal,
+                               Shortlist *shortlist)
+{
+    const Problem norm = fal_norm_of_input(&goal->problem);
+    const size_t copy = fal_normalised_bytes(&goal->problem);
+    Choice first;
+    if (!affords(shortlist, copy) ||
+        !fal_planner_choose_step(device, &norm, fal_shortlist_limit(shortlist) - copy, &first))
+        return;
+    const size_t bytes = copy + (size_t)round_up((int64_t)first.candidate.workspace, MAX_ALIGNMENT);
+    Goal plain = *goal;
+    plain.problem = fal_without_input_norm(&goal->problem);
+    plain.limit -= bytes;
+    Config only = shortlist->only ? *shortlist->only : (Config){0};
+    only.values[FIELD_NORM_FIRST] = 0;
+    Shortlist second = {
+        .limit = plain.limit, .only = shortlist->only ? &only : NULL, .shared = shortlist->shared};
+    propose(device, engine, &plain, &second);
+    if (second.least_refused > 0)
+        affords(shortlist, bytes + second.least_refused);
+    for (Candidate *next = second.best; next < second.best + second.count; next++) {
+        next->seconds += first.candidate.seconds;
+        next->norm_workspace = bytes;
+        fal_shortlist_add(shortlist, next);
     }
-    engine->passes[problem->pass]->propose(problem, device, shortlist);
 }
 
 /* Why the engine cannot be asked, or NULL. */
@@ -204,6 +241,8 @@ void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goa
     const char *reason = why_unavailable(device, engine, goal, &shortlist->shared);
     if (!reason)
         reason = fal_engine_declines(engine, &goal->problem, device);
+    if (!reason && has_input_norm(&goal->problem))
+        propose_after_norm(device, engine, goal, shortlist);
     if (!reason)
         propose(device, engine, goal, shortlist);
     if (shortlist->count > 0)
@@ -299,6 +338,8 @@ static fal_status fill_ranking(const Device *device, const Goal *goal, Ranking *
     const Engine *named = NULL;
     TRY(fal_planner_named_engine(device, goal, &named));
     Shortlist shortlist = {.declined = "none has this pass"};
+    const Engine *cramped = NULL; /* the engine that needs the least beyond the limit */
+    size_t least = SIZE_MAX;
     ranking->count = 0;
     for (const Engine *const *row = device->engines; *row; row++) {
         if (named ? *row != named : !(*row)->passes[goal->problem.pass])
@@ -306,7 +347,13 @@ static fal_status fill_ranking(const Device *device, const Goal *goal, Ranking *
         fal_planner_ask(device, *row, goal, NULL, &shortlist);
         TRY(narrow(device, *row, goal, &shortlist));
         fal_ranking_merge(ranking, *row, &shortlist);
+        if (shortlist.least_refused > 0 && shortlist.least_refused < least) {
+            least = shortlist.least_refused;
+            cramped = *row;
+        }
     }
+    if (ranking->count == 0 && cramped && !named)
+        fal_planner_ask(device, cramped, goal, NULL, &shortlist);
     return ranking->count > 0 ? FAL_OK : fal_planner_refuse(device, goal, shortlist.declined);
 }
 

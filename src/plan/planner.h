@@ -43,18 +43,19 @@ void fal_choice_name(const Choice *choice, const Problem *problem, char *name, s
 /* The bytes of a run that is given packed weights, or has none. */
 static inline size_t candidate_workspace(const Candidate *candidate)
 {
-    return candidate->workspace > candidate->moments_workspace ? candidate->workspace
-                                                               : candidate->moments_workspace;
+    const size_t own = candidate->workspace;
+    return candidate->norm_workspace +
+           (own > candidate->moments_workspace ? own : candidate->moments_workspace);
 }
 
-/* The bytes of a run that packs its own weights. Those come first in its workspace. */
+/* The bytes of a run that packs its own weights. Those come before the engine's workspace. */
 size_t fal_candidate_bytes(const Candidate *candidate);
 
 /* Whether the engine is nonlocal, and the goal does not allow that. */
 bool fal_planner_bars(const Engine *engine, const Goal *goal);
 
-/* Why the engine does not take the problem, even with a convolution's moments left to a second
- * plan: a constant string, or NULL. */
+/* Why the engine does not take the problem, even with a convolution's input norm and moments left
+ * to other plans: a constant string, or NULL. */
 const char *fal_engine_declines(const Engine *engine, const Problem *problem, const Device *device);
 
 /* Fills the shortlist with the engine's answer, whichever algorithm the goal names. */

@@ -1,6 +1,7 @@
 /* Running plans. Nothing here allocates or takes a lock. */
 #include "base/error.h"
 #include "plan/plan.h"
+#include "problem/input_norm.h"
 
 /* A graph may replay the plan's kernels at any time, so the device keeps the plan. */
 static void keep_for_graphs(const fal_plan *used)
@@ -51,10 +52,8 @@ static fal_status clear_results(const fal_plan *plan, const Operands *operands)
     return FAL_OK;
 }
 
-fal_status fal_plan_queue(const fal_plan *plan, const Operands *operands)
+static fal_status run_with_moments(const fal_plan *plan, const Operands *operands)
 {
-    if (!plan->implementation)
-        return clear_results(plan, operands);
     TRY(pack_and_run(plan, operands));
     if (!plan->moments)
         return FAL_OK;
@@ -66,6 +65,34 @@ fal_status fal_plan_queue(const fal_plan *plan, const Operands *operands)
         .stream = operands->stream,
     };
     return pack_and_run(plan->moments, &step);
+}
+
+static fal_status run_after_norm(const fal_plan *plan, Operands operands)
+{
+    char *copy = operands.workspace;
+    const Operands step = {
+        .data = {[INPUT] = operands.data[INPUT],
+                 [OUTPUT] = copy,
+                 [MOMENTS] = operands.data[INPUT_MOMENTS],
+                 [SCALE] = operands.data[INPUT_SCALE],
+                 [BIAS] = operands.data[INPUT_BIAS]},
+        .alpha = 1,
+        .negative_slope = operands.input_slope,
+        .epsilon = operands.epsilon,
+        .workspace = copy + fal_normalised_bytes(&plan->problem),
+        .stream = operands.stream,
+    };
+    TRY(pack_and_run(plan->norm, &step));
+    operands.data[INPUT] = copy;
+    operands.workspace = copy + plan->choice.candidate.norm_workspace;
+    return run_with_moments(plan, &operands);
+}
+
+fal_status fal_plan_queue(const fal_plan *plan, const Operands *operands)
+{
+    if (!plan->implementation)
+        return clear_results(plan, operands);
+    return plan->norm ? run_after_norm(plan, *operands) : run_with_moments(plan, operands);
 }
 
 static fal_status repeat(const fal_plan *plan, const Call *call, Operands operands)

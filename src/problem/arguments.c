@@ -78,6 +78,15 @@ fal_status fal_read_norm(const fal_norm *given, fal_norm *norm)
     return check_enum("kind", (int)norm->kind, FAL_NORM_RMS, "fal_norm_kind");
 }
 
+fal_status fal_read_input_norm(const fal_input_norm *given, fal_input_norm *norm)
+{
+    *norm = (fal_input_norm)FAL_INPUT_NORM_INIT;
+    TRY(read_sized(SIZED("input_norm", fal_input_norm, FAL_INPUT_NORM_INIT, activation), given,
+                   norm));
+    return check_enum("input_norm.activation", (int)norm->activation, ACTIVATION_COUNT - 1,
+                      "fal_activation");
+}
+
 fal_status fal_read_norm_grads(const fal_norm_grads *grads, fal_norm_grads *copy)
 {
     REQUIRE(grads);

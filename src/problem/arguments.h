@@ -16,6 +16,7 @@
 fal_status fal_read_conv(const fal_conv *given, fal_conv *conv);
 fal_status fal_read_options(const fal_options *given, fal_options *options);
 fal_status fal_read_norm(const fal_norm *given, fal_norm *norm);
+fal_status fal_read_input_norm(const fal_input_norm *given, fal_input_norm *norm);
 fal_status fal_read_norm_grads(const fal_norm_grads *grads, fal_norm_grads *copy);
 fal_status fal_read_context_options(const fal_context_options *given, fal_context_options *options);
 fal_status fal_read_allocator(const fal_allocator *given, fal_allocator *allocator);

@@ -37,6 +37,8 @@ size_t fal_default_limit(const Problem *problem)
             elements *= (double)upsampled_size(problem, a);
         bytes += elements * (double)sum_size(problem);
     }
+    if (has_input_norm(problem)) /* room for a normalised copy */
+        bytes += fal_role_bytes(problem, INPUT);
     return bytes < (double)MAX_EXTENT ? (size_t)max64((int64_t)bytes, least_default_limit)
                                       : MAX_EXTENT;
 }
@@ -52,7 +54,7 @@ void fal_call_set_limit(const fal_options *options, Call *call)
 
 static bool is_dense(Role role)
 {
-    return role == MOMENTS || role == STATISTICS;
+    return role == MOMENTS || role == STATISTICS || role == INPUT_MOMENTS;
 }
 
 /* The problem's dimension for axis `d` of a tensor. */

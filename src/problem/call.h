@@ -39,7 +39,7 @@ typedef struct {
     Argument arguments[ROLES];
     Roles tensors; /* that have elements */
     Roles results; /* those of them that are written */
-    double alpha, beta, negative_slope, padding_value, epsilon, momentum;
+    double alpha, beta, negative_slope, padding_value, epsilon, momentum, input_slope;
     int64_t repeats; /* runs of the problem; above 1 only for some batches of matrices */
     bool is_matrix;  /* so the problem's weight need not be the caller's */
 } Call;

@@ -4,8 +4,16 @@
 #include "base/kernel_types.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 static const char *const activation_names[] = {"none", ACTIVATION_NAMES};
+
+fal_status fal_check_epsilon(const char *name, double epsilon)
+{
+    if (isfinite(epsilon) && epsilon >= 0)
+        return FAL_OK;
+    return FAIL(FAL_INVALID_VALUE, "%s is %g, but must be finite and not negative", name, epsilon);
+}
 
 fal_status fal_check_per_channel(Named named, const Channels *channels)
 {
@@ -24,7 +32,7 @@ fal_status fal_check_activation_weight(fal_activation activation, Named weight,
                                        const Channels *channels)
 {
     const fal_tensor *tensor = weight.tensor;
-    const bool needed = activation == FAL_ACTIVATION_PRELU || activation == FAL_ACTIVATION_SNAKE;
+    const bool needed = takes_weight(activation);
     if (needed != (tensor != NULL))
         return FAIL(FAL_INVALID_VALUE, "%s is %s, but activation \"%s\" %s", weight.name,
                     needed ? "missing" : "given", activation_names[activation],
@@ -86,9 +94,12 @@ fal_status fal_refuse_forward_options(const fal_options *options, const char *el
     if (options->activation != FAL_ACTIVATION_NONE)
         return FAIL(FAL_INVALID_VALUE, "activation is %d, but must be FAL_ACTIVATION_NONE in %s",
                     (int)options->activation, elsewhere);
-    if (!options->scale && !options->activation_weight && !options->moments)
-        return FAL_OK;
-    const char *name = options->moments ? "moments" : "activation_weight";
-    return FAIL(FAL_INVALID_VALUE, "options.%s is given, but must be NULL in %s",
-                options->scale ? "scale" : name, elsewhere);
+    const char *name = options->scale               ? "scale"
+                       : options->moments           ? "moments"
+                       : options->activation_weight ? "activation_weight"
+                       : options->input_norm        ? "input_norm"
+                                                    : NULL;
+    return name ? FAIL(FAL_INVALID_VALUE, "options.%s is given, but must be NULL in %s", name,
+                       elsewhere)
+                : FAL_OK;
 }

@@ -11,6 +11,13 @@ typedef struct {
     Named typed; /* the tensor whose type they follow */
 } Channels;
 
+static inline bool takes_weight(fal_activation activation)
+{
+    return activation == FAL_ACTIVATION_PRELU || activation == FAL_ACTIVATION_SNAKE;
+}
+
+fal_status fal_check_epsilon(const char *name, double epsilon);
+
 /* The functions below take checked tensors, and accept one that is NULL. */
 
 /* One value for each channel. */

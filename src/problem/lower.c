@@ -1,7 +1,7 @@
 #include "problem/lower.h"
 
 #include "base/error.h"
-#include "problem/channels.h"
+#include "problem/input_norm.h"
 #include "problem/layer.h"
 
 enum { LAYER_ROLES = MOMENTS + 1 };
@@ -217,6 +217,9 @@ fal_status fal_lower_layer(const fal_request *request, const fal_options *option
     lower_geometry(&lowering.layer, problem);
     call->padding_value = problem->padding_filled ? lowering.layer.conv.padding_value : 0;
     lower_tensors(&lowering, call);
+    const Channels input = {"input", problem->batch, lowering.layer.in_channels,
+                            first_operand(&lowering)};
+    TRY(fal_lower_input_norm(options->input_norm, &input, request->alignment, call));
     fal_call_set_limit(options, call);
     return fal_check_distinct(lowering.tensors[results[request->pass]]);
 }

@@ -136,9 +136,7 @@ static fal_status check_parameters(const Lowering *lowering)
 
 static fal_status check_scalars(const fal_norm *norm, const fal_options *options)
 {
-    if (!isfinite(norm->epsilon) || norm->epsilon < 0)
-        return FAIL(FAL_INVALID_VALUE, "epsilon is %g, but must be finite and not negative",
-                    norm->epsilon);
+    TRY(fal_check_epsilon("epsilon", norm->epsilon));
     if (!isfinite(norm->momentum))
         return FAIL(FAL_INVALID_VALUE, "momentum is %g, but must be finite", norm->momentum);
     if (options->alpha != 1)
@@ -150,6 +148,8 @@ static fal_status check_scalars(const fal_norm *norm, const fal_options *options
     if (options->scale)
         return FAIL(FAL_INVALID_VALUE,
                     "options.scale is given, but must be NULL in a norm, which has a weight");
+    if (options->input_norm)
+        return FAIL(FAL_INVALID_VALUE, "options.input_norm is given, but must be NULL in a norm");
     return FAL_OK;
 }
 

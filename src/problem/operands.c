@@ -97,6 +97,7 @@ Operands fal_unbound_operands(const Call *call)
         .padding_value = call->padding_value,
         .epsilon = call->epsilon,
         .momentum = call->momentum,
+        .input_slope = call->input_slope,
     };
 }
 

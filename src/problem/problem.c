@@ -3,8 +3,8 @@
 #include "base/integers.h"
 
 _Static_assert(sizeof(Layout) == 2 * sizeof(int32_t) + DIMS * sizeof(int64_t) &&
-                   sizeof(Problem) == 10 * sizeof(int32_t) + 8 * sizeof(bool) +
-                                          4 * sizeof(int64_t) + AXES * sizeof(Axis) +
+                   sizeof(Problem) == 11 * sizeof(int32_t) + 12 * sizeof(bool) +
+                                          5 * sizeof(int64_t) + AXES * sizeof(Axis) +
                                           ROLES * sizeof(Layout),
                "problems are compared as memory, so they must have no padding bytes");
 
@@ -32,25 +32,31 @@ static Axis pointwise_axis(int64_t size)
     return (Axis){size, size, .taps = 1, .stride = 1, .dilation = 1};
 }
 
-Problem fal_moments_of_result(const Problem *problem)
+Problem fal_pointwise_problem(const Problem *problem, Role image, fal_pass pass)
 {
-    const Role result = result_role(problem);
     int64_t shape[DIMS];
-    fal_problem_shape(problem, result, shape);
-    Problem moments = {
-        .pass = FAL_MOMENTS,
+    fal_problem_shape(problem, image, shape);
+    Problem pointwise = {
+        .pass = pass,
         .type = problem->type,
         .threads = problem->threads,
         .upsample = {1, 1, 1},
-        .batch_moments = problem->batch_moments,
         .batch = problem->batch,
         .groups = 1,
         .in_channels = shape[CHANNEL],
         .out_channels = shape[CHANNEL],
-        .layouts = {[INPUT] = problem->layouts[result], [MOMENTS] = problem->layouts[MOMENTS]},
+        .layouts[INPUT] = problem->layouts[image],
     };
     for (int a = 0; a < AXES; a++)
-        moments.axes[a] = pointwise_axis(shape[SPATIAL + a]);
+        pointwise.axes[a] = pointwise_axis(shape[SPATIAL + a]);
+    return pointwise;
+}
+
+Problem fal_moments_of_result(const Problem *problem)
+{
+    Problem moments = fal_pointwise_problem(problem, result_role(problem), FAL_MOMENTS);
+    moments.batch_moments = problem->batch_moments;
+    moments.layouts[MOMENTS] = problem->layouts[MOMENTS];
     fal_merge_pixels(&moments);
     return moments;
 }
@@ -151,10 +157,15 @@ double fal_problem_flops(const Problem *problem)
            (double)fal_problem_taps(problem);
 }
 
+double fal_role_bytes(const Problem *problem, Role role)
+{
+    return count_elements(problem, role) * (double)fal_type_size(problem->layouts[role].type);
+}
+
 double fal_problem_bytes(const Problem *problem)
 {
     double bytes = 0;
     for (Role role = INPUT; role <= OUTPUT; role++)
-        bytes += count_elements(problem, role) * (double)fal_type_size(problem->layouts[role].type);
+        bytes += fal_role_bytes(problem, role);
     return bytes;
 }

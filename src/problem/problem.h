@@ -36,8 +36,11 @@ typedef enum {
     ACTIVATION_WEIGHT,
     /* These two are dense, with all means before all biased variances, and have the accumulators'
      * type. The strides in their layouts are 0. */
-    MOMENTS,    /* (2, moment_samples, channels), of a convolution's result or of the input */
-    STATISTICS, /* (2, channels) in a batch norm, and (2, batch, groups) in a group norm */
+    MOMENTS,       /* (2, moment_samples, channels), of a convolution's result or of the input */
+    STATISTICS,    /* (2, channels) in a batch norm, and (2, batch, groups) in a group norm */
+    INPUT_MOMENTS, /* of a convolution's input norm, and as dense; then its weight and its bias */
+    INPUT_SCALE,
+    INPUT_BIAS,
     RUNNING_MEAN,
     RUNNING_VARIANCE,
     INPUT_GRAD,
@@ -77,8 +80,9 @@ typedef struct {
     fal_padding_mode padding_mode;
     fal_activation activation;
     fal_precision precision;
-    fal_norm_kind norm;     /* an instance norm is a group norm, and other kinds have one group */
-    int32_t threads;        /* that a run may use on the host */
+    fal_norm_kind norm; /* an instance norm is a group norm, and other kinds have one group */
+    fal_activation input_activation; /* a convolution's `norm` and this apply to its input */
+    int32_t threads;                 /* that a run may use on the host */
     int32_t upsample[AXES]; /* 1, or 2 to repeat each input; Axis.input is the size as stored */
     bool scaled;            /* alpha is other than 1 */
     bool frozen;            /* a batch norm goes by its running statistics */
@@ -86,9 +90,10 @@ typedef struct {
     bool shared_activation_weight; /* one value, with stride 0, serves several channels */
     bool padding_filled;           /* the mode is zeros, but padding_value is not 0 */
     bool skips_zero_taps;
-    bool unused[2];
+    bool unused[6];
     int64_t batch, groups;
     int64_t in_channels, out_channels; /* per group */
+    int64_t input_group;               /* the channels that share a mean in an input norm */
     Axis axes[AXES];
     Layout layouts[ROLES];
 } Problem;
@@ -98,7 +103,7 @@ typedef struct {
     void *data[ROLES]; /* the elements at index 0; the addend may be the result */
     double alpha, beta, negative_slope;
     double padding_value; /* as the caller gave it, not yet rounded to the problem's type */
-    double epsilon, momentum;
+    double epsilon, momentum, input_slope;
     const void *packed; /* the weights, if the candidate packs them; data[WEIGHT] is then unset */
     void *workspace;
     fal_stream stream;
@@ -119,14 +124,19 @@ static inline Role result_role(const Problem *problem)
 /* Whether such a tensor has one value for each channel. */
 static inline bool is_per_channel(Role role)
 {
-    return role == BIAS || role == SCALE || role == ACTIVATION_WEIGHT || role == RUNNING_MEAN ||
-           role == RUNNING_VARIANCE || role >= SCALE_GRAD;
+    return role == BIAS || role == SCALE || role == ACTIVATION_WEIGHT ||
+           (role >= INPUT_SCALE && role <= RUNNING_VARIANCE) || role >= SCALE_GRAD;
 }
 
 /* The size of the middle axis of MOMENTS. */
 static inline int64_t moment_samples(const Problem *problem)
 {
     return problem->batch_moments ? 1 : problem->batch;
+}
+
+static inline bool has_input_norm(const Problem *problem)
+{
+    return problem->layouts[INPUT_MOMENTS].type != 0;
 }
 
 static inline bool has_upsampling(const Problem *problem)
@@ -213,6 +223,9 @@ Problem fal_without_epilogue(const Problem *problem);
 Problem fal_without_moments(const Problem *problem);
 Problem fal_moments_of_result(const Problem *problem);
 
+/* The start of a norm's problem, or of FAL_MOMENTS, whose input is that image of a convolution. */
+Problem fal_pointwise_problem(const Problem *problem, Role image, fal_pass pass);
+
 /* Merges the spatial axes of a norm's problem into the innermost, wherever its tensors allow. */
 void fal_merge_pixels(Problem *problem);
 
@@ -231,8 +244,10 @@ int64_t fal_weight_elements(const Problem *problem);
  * of `dim`; 1 unless that one is dense. */
 int fal_dense_vector(const Layout *layout, int dim);
 
-/* Multiplications plus additions, and the bytes of the three tensors, for cost models. */
+/* Multiplications plus additions, and the bytes of one or all of the three tensors, for cost
+ * models. */
 double fal_problem_flops(const Problem *problem);
+double fal_role_bytes(const Problem *problem, Role role);
 double fal_problem_bytes(const Problem *problem);
 
 #endif

@@ -169,6 +169,9 @@ static void print_extras(const Problem *problem, Key *key)
         print(key, " scale=%s", types[layouts[SCALE].type]);
     if (layouts[MOMENTS].type)
         print(key, " moments=%s", problem->batch_moments ? "batch" : "sample");
+    if (has_input_norm(problem))
+        print(key, " input_norm=%" PRId64 ",%s", problem->input_group,
+              activations[problem->input_activation]);
     if (fal_has_wide_padding(problem))
         print(key, " wide_padding=yes");
     if (problem->padding_filled)

@@ -12,25 +12,28 @@ enum {
     PATTERN_BYTES = 8192,
 };
 
-/* Values of either sign between 1/4 and 1/2, since zeros would draw less power and run faster. */
-static void make_pattern(fal_type type, uint64_t pattern[PATTERN_BYTES / 8])
+/* Values of either sign between 1/4 and 1/2, since zeros would draw less power and run faster.
+ * A variance must be `positive`. */
+static void make_pattern(fal_type type, bool positive, uint64_t pattern[PATTERN_BYTES / 8])
 {
     static const struct {
-        uint64_t free, exponent;
+        uint64_t sign, fraction, exponent;
     } bits[] = {
-        [FAL_FLOAT64] = {0x800fffffffffffff, 0x3fd0000000000000},
-        [FAL_FLOAT32] = {0x807fffff807fffff, 0x3e8000003e800000},
-        [FAL_FLOAT16] = {0x83ff83ff83ff83ff, 0x3400340034003400},
-        [FAL_BFLOAT16] = {0x807f807f807f807f, 0x3e803e803e803e80},
+        [FAL_FLOAT64] = {0x8000000000000000, 0x000fffffffffffff, 0x3fd0000000000000},
+        [FAL_FLOAT32] = {0x8000000080000000, 0x007fffff007fffff, 0x3e8000003e800000},
+        [FAL_FLOAT16] = {0x8000800080008000, 0x03ff03ff03ff03ff, 0x3400340034003400},
+        [FAL_BFLOAT16] = {0x8000800080008000, 0x007f007f007f007f, 0x3e803e803e803e80},
     };
+    const uint64_t drawn = bits[type].fraction | (positive ? 0 : bits[type].sign);
     for (int i = 0; i < PATTERN_BYTES / 8; i++)
-        pattern[i] = (fal_hash(0, &i, sizeof i) & bits[type].free) | bits[type].exponent;
+        pattern[i] = (fal_hash(0, &i, sizeof i) & drawn) | bits[type].exponent;
 }
 
-static fal_status fill(Device *device, fal_type type, char *start, int64_t bytes, fal_stream stream)
+static fal_status fill(Device *device, const Problem *problem, Role role, char *start,
+                       int64_t bytes, fal_stream stream)
 {
     uint64_t pattern[PATTERN_BYTES / 8];
-    make_pattern(type, pattern);
+    make_pattern(problem->layouts[role].type, role == INPUT_MOMENTS, pattern);
     int64_t filled = min64(bytes, PATTERN_BYTES);
     TRY(ON_DEVICE(device, copy, start, pattern, (size_t)filled, stream));
     TRY(ON_DEVICE(device, stream_synchronize, stream));
@@ -106,7 +109,7 @@ fal_status fal_scratch_open(Device *device, const Call *call, const Tuning *tuni
         const int64_t room = room_for(call, tuning, role);
         if (room == 0)
             continue;
-        TRY(fill(device, call->goal.problem.layouts[role].type, next, room, tuning->stream));
+        TRY(fill(device, &call->goal.problem, role, next, room, tuning->stream));
         operands->data[role] = place(call, role, next);
         next += room;
     }

@@ -79,6 +79,9 @@ class Case(Line):
     scale: str | None = None
     activation_weight: str | None = None  # a layout, or "shared" for one value
     moments: str | None = None  # of each "sample", or of the "batch"
+    input_norm: str | int | None = None  # "batch", "instance", or the groups of a group norm
+    input_affine: str | None = None  # the layout of its weight and bias
+    input_activation: str | None = None
 
     activation: str | None = None
     negative_slope: float = 0.01
@@ -137,6 +140,9 @@ class Case(Line):
             "scale": (self.cout,),
             "activation_weight": (1 if self.activation_weight == "shared" else self.cout,),
             "moments": (2, 1 if self.moments == "batch" else batch, self.cout),
+            "input_moments": (2, 1 if self.input_norm == "batch" else batch, self.cin),
+            "input_weight": (self.cin,),
+            "input_bias": (self.cin,),
         }[self.result if role == "addend" else role]
 
     def lacks_batch(self, role):
@@ -144,9 +150,11 @@ class Case(Line):
 
     def type_of(self, role):
         role = self.result if role == "addend" else role
-        if role == "moments":
+        if role.endswith("moments"):
             return "float64" if self.dtype == "float64" else "float32"
-        may_be_wide = role in PER_CHANNEL or role == self.result == "w"
+        may_be_wide = (
+            role in (*PER_CHANNEL, "input_weight", "input_bias") or role == self.result == "w"
+        )
         return "float32" if self.wide and may_be_wide and self.dtype in HALF_TYPES else self.dtype
 
     @property

@@ -335,6 +335,22 @@ def fuse(case, index, data):
     return case
 
 
+def normalising(cases):
+    """Those that can take an input norm, each with one."""
+    return [_normalise(case) for case in cases if not case.transposed and case.cin and case.n != 0]
+
+
+def _normalise(case):
+    rng = random.Random(f"{case}")
+    groups = rng.choice([n for n in range(1, case.cin + 1) if case.cin % n == 0])
+    return case.but(
+        input_norm=rng.choice(["batch", "instance", groups, groups]),
+        input_affine=rng.choice([None, "first", "first+sliced"]),
+        input_activation=rng.choice(ACTIVATIONS[: 6 if case.data == "normal" else 3]),
+        workspace_limit=None,
+    )
+
+
 def viewed(cases, view, roles="xwy", orders=None):
     """Turns some of each case's tensors into views. A result cannot be broadcast."""
     result = []

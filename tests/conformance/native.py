@@ -12,6 +12,7 @@ import faltung._C
 from faltung._devices import library_path
 
 from .. import simulator
+from . import input_norm
 from .case import ACTIVATIONS, RESULT, TYPES
 
 INVALID_VALUE, INVALID_TYPE, UNSUPPORTED, OUT_OF_MEMORY, UNAVAILABLE = range(1, 6)
@@ -50,6 +51,16 @@ class Conv(ctypes.Structure):
     )
 
 
+class InputNorm(ctypes.Structure):
+    _fields_ = _fields(
+        (c_size_t, "size"),
+        (POINTER(Tensor), "moments weight bias"),
+        (c_int64, "groups"),
+        (c_double, "epsilon negative_slope"),
+        (c_int, "activation"),
+    )
+
+
 class Options(ctypes.Structure):
     _fields_ = _fields(
         (c_size_t, "size"),
@@ -62,6 +73,7 @@ class Options(ctypes.Structure):
         (c_void_p, "stream allocator"),
         (c_int, "tune fast_transforms deterministic reserved"),
         (POINTER(Tensor), "scale activation_weight moments"),
+        (POINTER(InputNorm), "input_norm"),
     )
 
 
@@ -101,6 +113,7 @@ class Buffers(ctypes.Structure):
         (c_size_t, "workspace_bytes"),
         (c_void_p, "scale activation_weight moments statistics running_mean running_variance"),
         (c_void_p, "input_grad addend_grad weight_grad bias_grad activation_weight_grad"),
+        (c_void_p, "input_moments input_weight input_bias"),
     )
 
 
@@ -174,6 +187,8 @@ def request(case, tensors, algorithm):
         algorithm=algorithm.encode(),
         workspace_limit=-1 if case.workspace_limit is None else case.workspace_limit,
     )
+    if case.input_norm:
+        options.input_norm = pointer(_input_norm(case, described))
     pointers = [placed.pointer | 16 for placed in tensors.values()]
     return Request(
         size=ctypes.sizeof(Request),
@@ -182,6 +197,17 @@ def request(case, tensors, algorithm):
         options=pointer(options),
         alignment=min(address & -address for address in pointers),
         **{FIELDS[role]: tensor for role, tensor in described.items()},
+    )
+
+
+def _input_norm(case, described):
+    return InputNorm(
+        ctypes.sizeof(InputNorm),
+        *(described.pop(role, None) for role in input_norm.ROLES),
+        groups=input_norm.groups_of(case) or 0,
+        epsilon=input_norm.epsilon_of(case),
+        negative_slope=input_norm.SLOPE,
+        activation=ACTIVATIONS.index(case.input_activation),
     )
 
 

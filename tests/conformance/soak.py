@@ -61,6 +61,8 @@ def draw_case(rng, products, weights=FAMILIES):
         case = layer if layer.products < products else case
     if rng.random() < (0.8 if family is families.filters else 0.2):
         (case,) = families.repadded([case])
+    if case.compute == "forward" and case.data in ("normal", "integers") and rng.random() < 0.2:
+        case = next(iter(families.normalising([case])), case)
     return case
 
 

@@ -9,7 +9,7 @@ import torch
 import faltung
 
 from .. import simulator
-from . import native
+from . import input_norm, native
 from .case import OPERANDS, PER_CHANNEL
 from .data import (
     FOR_LOCAL_ENGINES,
@@ -78,6 +78,7 @@ class Trial:
             self.inputs += [role for role in PER_CHANNEL if getattr(case, role)]
         if case.addend not in (None, "out"):
             self.inputs.append("addend")
+        self.inputs += input_norm.roles_of(case)
         self.allocates = getattr(case, case.result) == "new"
         self.results = [case.result, "moments"] if case.moments else [case.result]
         self.tensors = {role: self._place(role) for role in [*self.inputs, *self.results]}
@@ -85,8 +86,8 @@ class Trial:
 
     def _place(self, role):
         case = self.case
-        layout = getattr(case, role)
-        layout = "first" if layout in (None, "new", "shared") or role == "moments" else layout
+        layout = case.input_affine if role in input_norm.ROLES else getattr(case, role)
+        layout = "first" if layout in (None, "new", "shared") or "moments" in role else layout
         dtype = getattr(torch, case.type_of(role))
         return Placed(case.shape(role), dtype, layout, self.device, f"{case.seed} {role}")
 
@@ -97,14 +98,15 @@ class Trial:
         self.values = {}
         for role in self.inputs:
             if role != "addend" or case.beta:  # else it stays poisoned
-                self.tensors[role].write(draw(case, role, generator))
+                drawing = input_norm.draw if role in input_norm.ROLES else draw
+                self.tensors[role].write(drawing(case, role, generator))
                 self.values[role] = self.tensors[role].read()
         if case.addend == "out" and case.beta:
             self.out.write(draw(case, "addend", generator))
             self.values["addend"] = self.out.read()
         self.calm = self._disturb() if case.data in {*NON_FINITE, *OUTLIERS} else None
         self.originals = {role: placed.block.clone() for role, placed in self.tensors.items()}
-        self.oracle = Oracle(case, self.values)
+        self.oracle = Oracle(case, input_norm.normalised(case, self.values))
 
     def _disturb(self):
         """Disturbs the source. Gives its memory from before, or None if any result may change."""
@@ -167,6 +169,14 @@ class Trial:
             options |= {name: getattr(case, name) for name in names}
         if case.upsamples and case.compute != "bias_grad":
             options["upsample"] = case.upsample
+        if case.input_norm:
+            options["input_norm"] = faltung.InputNorm(
+                *map(self._array, input_norm.roles_of(case)),
+                groups=input_norm.groups_of(case),
+                epsilon=input_norm.epsilon_of(case),
+                activation=case.input_activation,
+                negative_slope=input_norm.SLOPE,
+            )
         if case.padding_value:
             options["padding_value"] = float(case.padding_value)
         if case.skip_zero_taps:

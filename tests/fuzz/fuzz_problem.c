@@ -45,6 +45,7 @@ enum { X, W, Y, PARAMETER, MOMENT_ROWS, MEANS, DX, DW, TENSORS };
 
 typedef struct {
     fal_conv conv;
+    fal_input_norm input_norm;
     fal_norm norm;
     fal_norm_grads grads;
     fal_tensor tensors[TENSORS]; /* those of rank 0 are not used */
@@ -128,6 +129,13 @@ static bool draw_convolution(Bytes *bytes, Draft *draft)
         draw_epilogue(bytes, draft);
         draft->options.scale = choose(bytes, 2) ? &tensors[PARAMETER] : NULL;
     }
+    if (draft->request.pass == FAL_FORWARD && choose(bytes, 4) == 3) {
+        const int64_t *shape = tensors[X].shape;
+        draft->input_norm.moments =
+            make_pairs(&tensors[MEANS], &tensors[X], choose(bytes, 2) ? 1 : shape[0], shape[1]);
+        draft->input_norm.groups = number(bytes, 0);
+        draft->options.input_norm = &draft->input_norm;
+    }
     return true;
 }
 
@@ -170,8 +178,8 @@ static bool draw_request(Bytes *bytes, Draft *draft)
 {
     static const fal_pass passes[] = {FAL_FORWARD,      FAL_INPUT_GRAD,    FAL_WEIGHT_GRAD,
                                       FAL_NORM_FORWARD, FAL_NORM_BACKWARD, FAL_MOMENTS};
-    *draft = (Draft){FAL_CONV_INIT, FAL_NORM_INIT,    FAL_NORM_GRADS_INIT,
-                     {{0}},         FAL_OPTIONS_INIT, FAL_REQUEST_INIT};
+    *draft = (Draft){FAL_CONV_INIT, FAL_INPUT_NORM_INIT, FAL_NORM_INIT,   FAL_NORM_GRADS_INIT,
+                     {{0}},         FAL_OPTIONS_INIT,    FAL_REQUEST_INIT};
     fal_request *request = &draft->request;
     request->pass = passes[choose(bytes, COUNT_OF(passes))];
     if (request->pass >= FAL_NORM_FORWARD)
@@ -265,6 +273,7 @@ static void run_if_small(const Draft *draft, const fal_plan *plan)
         buffers.addend = buffers.output;
         buffers.scale = buffers.activation_weight = parameter;
         buffers.running_mean = buffers.running_variance = buffers.weight;
+        buffers.input_norm_moments = buffers.statistics;
         buffers.workspace_bytes = fal_plan_workspace(plan);
         buffers.workspace = malloc(buffers.workspace_bytes + 1);
         succeeded(fal_plan_run(plan, &buffers, NULL));

@@ -72,6 +72,9 @@ def calls():
     moments = Sketch("sm_90", "float32", (2, 1, 64), (64, 64, 1))
     for engine in ("halo", "implicit", "tiled"):
         yield with_field(halves(engine, moments=moments)["forward"], "moments")
+    norm = faltung.InputNorm(moments, activation="silu")
+    for engine, groups in ("tiled", 1), ("depthwise", 64):
+        yield halves(engine, groups=groups, input_norm=norm)["forward"]
     signal = Sketch("sm_90", "float32", (1, 1, 4096), (0, 0, 1))
     box = Sketch("sm_90", "float32", (1, 1, 3000), (0, 0, 0))
     for engine in ("filter", "box"):

@@ -9,6 +9,7 @@ from ..conformance.test_epilogue import FUSED, assert_right, fused_jobs
 from ..conformance.test_filters import BOXES, LARGE, PHOTOS
 from ..conformance.test_floats import KINDS, in_orders
 from ..conformance.test_floats import LAYERS as FLOATS
+from ..conformance.test_input_norm import ON_LOAD, on_load_jobs
 from ..conformance.test_locality import SPARSE
 from ..conformance.test_padding import WIDE
 from ..conformance.test_upsampling import LAYERS as UPSAMPLING
@@ -67,6 +68,10 @@ def test_structural_zeros_spread_no_nan(gpu, monkeypatch):
 def test_moments_from_the_epilogue(gpu, moments, first):
     rows = [FUSED[first], FUSED[4 + first], FUSED[9 + first]]  # halo, implicit and tiled
     assert_right(fused_jobs("sim", rows, moments=moments))
+
+
+def test_normalising_on_load(gpu):
+    assert_right(on_load_jobs("sim", ON_LOAD[:3]))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -261,6 +261,16 @@ bool fal_py_read_norm(PyObject *arguments, fal_norm *norm)
            fal_py_read_flag(arguments, NAME_frozen, &norm->frozen);
 }
 
+bool fal_py_read_input_norm(PyObject *arguments, fal_input_norm *norm)
+{
+    return to_integer(NAME_input_groups, fal_py_optional(arguments, NAME_input_groups),
+                      &norm->groups) &&
+           read_real(arguments, NAME_input_epsilon, &norm->epsilon) &&
+           read_real(arguments, NAME_input_negative_slope, &norm->negative_slope) &&
+           to_choice(NAME_input_activation, fal_py_optional(arguments, NAME_input_activation),
+                     activations, &norm->activation);
+}
+
 static bool read_workspace_limit(PyObject *arguments, size_t *limit)
 {
     PyObject *value = fal_py_optional(arguments, NAME_workspace_limit);

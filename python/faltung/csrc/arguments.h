@@ -7,6 +7,7 @@
 /* Each reader leaves its result as it is where the argument is missing. */
 bool fal_py_read_layer(PyObject *arguments, int axes, fal_conv *conv);
 bool fal_py_read_norm(PyObject *arguments, fal_norm *norm);
+bool fal_py_read_input_norm(PyObject *arguments, fal_input_norm *norm);
 bool fal_py_read_options(PyObject *arguments, fal_options *options);
 bool fal_py_read_shape(PyObject *arguments, Name name, fal_tensor *tensor);
 bool fal_py_read_type(PyObject *arguments, fal_type *type);

@@ -33,6 +33,9 @@ typedef enum {
     ACTIVATION_WEIGHT,
     MOMENTS,
     STATISTICS,
+    INPUT_MOMENTS, /* these three are a layer's input norm's */
+    INPUT_WEIGHT,
+    INPUT_BIAS,
     RUNNING_MEAN,
     RUNNING_VARIANCE,
     GRAD_OF_INPUT, /* these five are in the order of fal_norm_grads */

@@ -30,6 +30,7 @@ typedef struct {
     View *result; /* only described unless the caller gave `out`; NULL in NORM_GRAD, with several */
     fal_conv conv;
     fal_norm norm;
+    fal_input_norm input_norm;
     fal_norm_grads grads;
     fal_options options;
     fal_request request;

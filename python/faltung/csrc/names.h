@@ -13,7 +13,8 @@
     X(a) X(b) X(y) X(batched) X(upsample) X(padding_value) X(skip_zero_taps) X(scale)              \
     X(activation_weight) X(moments) X(kind) X(weight) X(epsilon) X(momentum) X(frozen)             \
     X(statistics) X(running_mean) X(running_variance) X(input_grad) X(addend_grad) X(weight_grad)  \
-    X(bias_grad) X(activation_weight_grad) X(across_batch)                                         \
+    X(bias_grad) X(activation_weight_grad) X(across_batch) X(input_moments) X(input_weight)        \
+    X(input_bias) X(input_groups) X(input_epsilon) X(input_activation) X(input_negative_slope)     \
     X(exchange) X(export) X(empty) X(current_stream) X(waits) X(allocates)
 /* clang-format on */
 

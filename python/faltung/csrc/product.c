@@ -45,6 +45,24 @@ static bool open_epilogue(Call *call, PyObject *arguments)
            fal_py_open_operand(call, arguments, MOMENTS, NAME_moments, WRITTEN);
 }
 
+static bool open_input_norm(Call *call, PyObject *arguments)
+{
+    if (!fal_py_optional(arguments, NAME_input_moments))
+        return true;
+    fal_input_norm *norm = &call->input_norm;
+    *norm = (fal_input_norm)FAL_INPUT_NORM_INIT;
+    if (!fal_py_read_input_norm(arguments, norm) ||
+        !fal_py_open_operand(call, arguments, INPUT_MOMENTS, NAME_input_moments, READ) ||
+        !fal_py_open_operand(call, arguments, INPUT_WEIGHT, NAME_input_weight, READ) ||
+        !fal_py_open_operand(call, arguments, INPUT_BIAS, NAME_input_bias, READ))
+        return false;
+    norm->moments = tensor_of(&call->views[INPUT_MOMENTS]);
+    norm->weight = tensor_of(&call->views[INPUT_WEIGHT]);
+    norm->bias = tensor_of(&call->views[INPUT_BIAS]);
+    call->options.input_norm = norm;
+    return true;
+}
+
 static bool open_operands(Call *call, const Signature *signature, PyObject *arguments)
 {
     const Operand first = signature->first;
@@ -52,7 +70,8 @@ static bool open_operands(Call *call, const Signature *signature, PyObject *argu
     if (!fal_py_open_operand(call, arguments, first.role, first.name, REQUIRED) ||
         (second.name &&
          !fal_py_open_operand(call, arguments, second.role, second.name, REQUIRED)) ||
-        (signature->pass == FAL_FORWARD && !open_epilogue(call, arguments)) ||
+        (signature->pass == FAL_FORWARD &&
+         !(open_input_norm(call, arguments) && open_epilogue(call, arguments))) ||
         !fal_py_open_operand(call, arguments, ADDEND, NAME_addend, READ) ||
         !fal_py_open_operand(call, arguments, signature->result, NAME_out, WRITTEN))
         return false;

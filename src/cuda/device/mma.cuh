@@ -70,6 +70,16 @@ STORE_QUAD(store_shared_quad, "st.shared.v4.b32")
 STORE_QUAD(stmatrix_x4, "stmatrix.sync.aligned.m8n8.x4.shared.b16") // from sm_90 on
 STORE_QUAD(stmatrix_x4_trans, "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16")
 
+// A predicated store. Unlike a branch, it lets several stores share their address arithmetic.
+INLINE void store_shared_quad_if(bool wanted, u32 address, const Quad &q)
+{
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%0], {%1, %2, %3, %4};}" ::"r"(
+            address),
+        "r"(q.pairs[0]), "r"(q.pairs[1]), "r"(q.pairs[2]), "r"(q.pairs[3]), "r"(int(wanted))
+        : "memory");
+}
+
 // Transposes one matrix that the warp holds.
 INLINE u32 transposed(u32 pair)
 {

@@ -46,6 +46,13 @@ typedef struct {
     EpilogueChain chain;
 } EpilogueParams;
 
+/* The table that input_norm.cuh reads; see stages/input_terms.h. */
+typedef struct {
+    void *data;
+    int sample_pitch; /* in channels; 0 in a batch norm */
+    float negative_slope;
+} InputNormParams;
+
 /* Of some of a channel's pixels. m2 is the sum of their squared deviations. */
 typedef struct __attribute__((aligned(16))) {
     float count, mean, m2, unused;

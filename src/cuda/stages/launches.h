@@ -6,7 +6,7 @@
 #include "cuda/stages/pack_params.h"
 
 /* A weight gradient packs nothing, and only it has partials to add. */
-enum { MAIN_KERNEL, PACK_KERNEL, SUM_KERNEL = PACK_KERNEL, LAST_KERNEL };
+enum { MAIN_KERNEL, PACK_KERNEL, SUM_KERNEL = PACK_KERNEL, LAST_KERNEL, TERMS_KERNEL };
 
 /* Where the main kernel leaves its partials in the workspace, counted in accumulators. */
 typedef struct {

@@ -5,6 +5,14 @@
 #include "cuda/runtime/kernel.h"
 #include "cuda/stages/moments_params.h"
 
+static inline ChannelVector channel_vector(const Problem *problem, const Operands *operands,
+                                           Role role)
+{
+    const Layout *layout = &problem->layouts[role];
+    return (ChannelVector){layout->type ? operands->data[role] : NULL, layout->strides[CHANNEL],
+                           (int)layout->type};
+}
+
 /* The bytes of three planes. */
 size_t fal_partial_planes_bytes(const Problem *problem, const PartialPlanes *planes);
 

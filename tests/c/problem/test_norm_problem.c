@@ -89,8 +89,9 @@ static void assert_bound(fal_pass pass)
     for (Role role = 0; role < ROLES; role++) {
         const bool forward_only =
             role == MOMENTS || role == RUNNING_MEAN || role == RUNNING_VARIANCE;
+        const bool of_layers = role == WEIGHT || (role >= INPUT_MOMENTS && role <= INPUT_BIAS);
         const bool used =
-            role != WEIGHT && (pass == FAL_NORM_FORWARD ? role < INPUT_GRAD : !forward_only);
+            !of_layers && (pass == FAL_NORM_FORWARD ? role < INPUT_GRAD : !forward_only);
         assert_ptr_equal(trace.operands.data[role], used ? arena + (ptrdiff_t)role * PLACE : NULL);
         assert_int_equal(trace.problem.layouts[role].type, used ? FAL_FLOAT32 : 0);
     }

@@ -18,13 +18,15 @@ enum {
 };
 
 /* Instructions. */
-FITTED(PER_TILE, 70);    /* to locate a tile, and for its epilogue */
-FITTED(PER_WINDOW, 12);  /* for the loop over the windows */
-FITTED(PER_ROW, 5);      /* for a row's address and bounds */
-FITTED(PER_CHANNEL, 2);  /* for the address of each further channel, where they lie apart */
-FITTED(PER_ACCESS, 2);   /* for a load or store, with its predicate */
-FITTED(PER_ZEROED, 0.6); /* for a register that is cleared before a predicated load */
-FITTED(PER_REDUCED, 8);  /* for an accumulator that a reducer adds up */
+FITTED(PER_TILE, 70);        /* to locate a tile, and for its epilogue */
+FITTED(PER_WINDOW, 12);      /* for the loop over the windows */
+FITTED(PER_ROW, 5);          /* for a row's address and bounds */
+FITTED(PER_CHANNEL, 2);      /* for the address of each further channel, where they lie apart */
+FITTED(PER_ACCESS, 2);       /* for a load or store, with its predicate */
+FITTED(PER_ZEROED, 0.6);     /* for a register that is cleared before a predicated load */
+FITTED(PER_REDUCED, 8);      /* for an accumulator that a reducer adds up */
+FITTED(PER_NORMALISED, 0.5); /* for an element beside its input norm, to keep the padding */
+FITTED(PER_SPECIAL, 2);      /* for a special function in that norm's activation */
 
 FITTED(SKIPPING_SLOWDOWN, 1.3); /* of a kernel whose FMAs are predicated on their weights */
 
@@ -279,9 +281,15 @@ static TileWork tile_work(const DepthwisePass *pass, const Tiling *tiling, const
     const double accesses = (double)target_rows(tiling) * target_row.accesses;
     const double per_tile =
         PER_TILE + target_rows(tiling) * row_instructions(pass, &forms[ROW_TARGET], &target_row);
+    const double normalising =
+        has_input_norm(&pass->problem)
+            ? PER_NORMALISED +
+                  fal_input_norm_instructions(pass->problem.input_activation, PER_SPECIAL)
+            : 0;
     const double per_window = PER_WINDOW + fmas * pass->sum_bytes / 4 +
                               weight_loads * (2 - packed) +
-                              rows * row_instructions(pass, &forms[ROW_SOURCE], &source_row);
+                              rows * row_instructions(pass, &forms[ROW_SOURCE], &source_row) +
+                              rows * source_row.elements * normalising;
     return (TileWork){
         .instructions = per_tile + windows * per_window,
         .unrolled = per_tile + per_window,

@@ -1,5 +1,6 @@
 /* The GPU's engine for depthwise layers, channel multipliers and narrow groups: register tiles
  * and plain FMAs, in all four types and on any GPU. */
+#include "base/error.h"
 #include "base/integers.h"
 #include "cuda/device/views.h"
 #include "cuda/engines/depthwise/tiling.h"
@@ -34,6 +35,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
     const int64_t more = max64(problem->in_channels, problem->out_channels);
     if (fewer > 1 && (problem->groups == 1 || more > MAX_NARROW))
         return "the layer is neither depthwise nor in groups of up to 32 channels";
+    if (has_input_norm(problem) && fal_type_size(problem->type) != 2)
+        return "it normalises only 16-bit inputs";
     const int64_t taps = fal_problem_taps(problem);
     if (taps > MAX_TERMS / more || problem->groups > MAX_WEIGHTS / (taps * fewer * more))
         return "the filters are too large";
@@ -130,6 +133,7 @@ static void write_source(const DepthwisePass *pass, const Tiling *tiling, const 
         {"PADDING_FILLED", problem->padding_filled},
     };
     fal_source_define_all(source, shared, COUNT_OF(shared));
+    fal_source_define_input_norm(source, problem);
     print_geometry(tiling, source);
     if (pass->weight_grad) {
         fal_source_define(source, "REDUCER_C_TILES", estimate->reducer_c_tiles);
@@ -233,6 +237,7 @@ static fal_status prepare(const Prepared *plan)
     state->first_weight = weight_strides(pass, strides) * pass->element_bytes;
     plan_packing(&tiling, state);
     plan_prefetch(state);
+    TRY(fal_input_terms_prepare(plan));
     sources[PACK_KERNEL] = fal_pack_source("depthwise_pack", plan->problem);
     const int count = PACK_KERNEL + (plan->candidate->packed > 0);
     return fal_kernels_acquire(plan->device, count, sources, state->launches.kernels);
@@ -243,6 +248,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     const State *state = plan->state;
     const DepthwisePass *pass = &state->pass;
     DepthwiseParams params = state->params;
+    TRY(fal_input_terms_launch(plan, operands, &params.input_norm));
     params.epilogue = fal_epilogue_params(&pass->problem, operands);
     params.source = fal_view(&pass->problem, operands, pass->roles[ROW_SOURCE]);
     params.target = fal_view(&pass->problem, operands, pass->roles[ROW_TARGET]);
@@ -257,7 +263,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 
 static const Implementation implementation = {
     .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT |
-                        CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS},
+                        CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS | CAN_INPUT_NORM},
     .state_size = sizeof(State),
     .check_limits = check_limits,
     .propose = propose,

@@ -102,9 +102,8 @@ INLINE void add_windows(const DepthwiseParams &p, const Tile &tile, Accumulators
 {
     NO_UNROLL
     for (int block = 0; block < SOURCE_BLOCKS; block++) {
-        const Image source = Image(p.source, p.source_size, tile.sample,
-                                   first_source_channel(tile.c_tile) + block * SOURCES)
-                                 .padded_with(p.padding_value);
+        const SourceImage source(p, tile.sample,
+                                 first_source_channel(tile.c_tile) + block * SOURCES);
         each_window<0>(p, tile.first[0], [&](int tap_z, Index z) {
             each_window<1>(p, tile.first[1], [&](int tap_y, Index y) {
                 each_window<2>(p, tile.first[2], [&](int tap_x, Index x) {

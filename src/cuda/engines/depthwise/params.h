@@ -53,6 +53,7 @@ typedef struct {
     i64 partial_strides[5], split_stride;
     Divisor splits;
     double padding_value;
+    InputNormParams input_norm;
 } DepthwiseParams;
 
 /* The packed weights are [window][chunk][channel tile][16 bytes of Real]. */

@@ -23,15 +23,6 @@ struct Image {
     {
     }
 
-    INLINE Image padded_with(double value) const
-    {
-        Image padded = *this;
-        const Real values[2] = {Real(value), Real(value)};
-        if constexpr (PADDING_FILLED)
-            padded.blank = Vector<PER_WORD>(values).word(0);
-        return padded;
-    }
-
     INLINE bool holds(int axis, Index position) const
     {
         return position >= 0 && position < Index(size[axis]);
@@ -105,6 +96,7 @@ struct Row {
     static constexpr bool ALONG = F.order == ORDER_FIRST; // the vectors lie along the row
 
     Word words[SLOTS][CHANNELS]; // two 16-bit elements of one word share its register
+    bool present[SLOTS];         // and not padded with a value
 
     INLINE Real at(int slot, int channel) const
     {
@@ -123,8 +115,10 @@ struct Row {
                                        segment.image.blank);
             UNROLL
             for (int i = 0; i < COUNT; i++)
-                if (AT + i >= LOW && AT + i < LOW + SLOTS)
+                if (AT + i >= LOW && AT + i < LOW + SLOTS) {
                     words[AT + i - LOW][channel] = vector.word(i);
+                    present[AT + i - LOW] = segment.holds(AT);
+                }
         }
         if constexpr (AT + COUNT < LOW + SLOTS)
             load_along<AT + COUNT>(segment);
@@ -139,6 +133,7 @@ struct Row {
             UNROLL
             for (int slot = 0; slot < SLOTS; slot++) {
                 const int at = LOW + slot * UNIT;
+                present[slot] = segment.holds(at);
                 UNROLL
                 for (int first = 0; first < CHANNELS; first += WIDTH) {
                     const Vector<WIDTH> vector(segment.address(at, first), segment.holds(at),

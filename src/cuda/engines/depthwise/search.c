@@ -90,12 +90,14 @@ static Candidate candidate_of(const DepthwisePass *pass, const Tiling *tiling)
     const int64_t weights =
         problem->groups * pass->sources * pass->targets * fal_problem_taps(problem);
 
-    return (Candidate){
+    Candidate candidate = {
         .config = tiling->config,
         .seconds = estimate.blocks <= MAX_TILES / tiling->threads ? estimate.seconds : INFINITY,
         .packed = tiling->config.values[FIELD_PACKED] ? packed_bytes(pass, tiling) : 0,
         .workspace = (size_t)(estimate.splits * weights * pass->sum_bytes),
     };
+    fal_input_terms_surcharge(problem, &candidate);
+    return candidate;
 }
 
 /* Proposes a tiling once, with the blocks and the weights that suit it best, so that the tuner's
@@ -179,7 +181,10 @@ void fal_depthwise_search(const DepthwisePass *pass, Shortlist *shortlist)
     const bool vectors = pass->widths[ROW_SOURCE].across > 1 || pass->channels_inner;
     Tiling tiling = {.tile_c = 0};
     int32_t *config = tiling.config.values;
-    for (int limit = 1, last = 0; limit <= MAX_TILE_C; limit *= 2) {
+    /* Beside an input norm, loads of single channels took 1.4 times as long as those of pairs. */
+    const int fewest =
+        has_input_norm(&pass->problem) && pass->widths[ROW_SOURCE].across > 1 ? 2 : 1;
+    for (int limit = fewest, last = 0; limit <= MAX_TILE_C; limit *= 2) {
         const int targets = greatest_part(pass->targets, limit);
         const int widest = (int)max64(pass->sources, pass->targets);
         const int groups =

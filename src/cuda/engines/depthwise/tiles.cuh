@@ -4,6 +4,7 @@
 // A tile has TILE_C channels, its channel tile: TARGETS channels in each of GROUPS groups. Its
 // window has SOURCES channels in each of these groups.
 #pragma once
+#include "cuda/device/input_norm.cuh"
 #include "cuda/engines/depthwise/rows.cuh"
 
 constexpr AxisMap AXIS_MAPS[3] = AXIS_MAP_VALUES;
@@ -95,6 +96,33 @@ struct Tile {
 constexpr int TAP_WEIGHTS = SOURCES * TILE_C;
 constexpr int ROW_WEIGHTS = X::WINDOW_TAPS * TAP_WEIGHTS;
 
+// The source, from a window's first channel on.
+struct SourceImage : Image {
+    const InputNormParams &norm;
+    InputTerms terms[GROUPS * SOURCES];
+
+    INLINE SourceImage(const DepthwiseParams &p, u32 sample, u32 channel)
+        : Image(p.source, p.source_size, sample, channel), norm(p.input_norm)
+    {
+        const Real padding[2] = {Real(p.padding_value), Real(p.padding_value)};
+        if constexpr (PADDING_FILLED)
+            blank = Vector<PER_WORD>(padding).word(0);
+        UNROLL
+        for (int i = 0; i < HAS_INPUT_NORM * GROUPS * SOURCES; i++)
+            terms[i] = InputTerms::of(norm, sample, channel + i);
+    }
+
+    // What the FMAs take. The compiler normalises an element once for all of them.
+    INLINE Real value(const Row<ROW_SOURCE> &row, int slot, int channel) const
+    {
+        const Real loaded = row.at(slot, channel);
+        if constexpr (!HAS_INPUT_NORM)
+            return loaded;
+        const Real normalised = rounded(terms[channel].apply(norm, loaded));
+        return row.present[slot] ? normalised : element_of(blank, false);
+    }
+};
+
 // Goes through a window row by row, with its loads AHEAD rows before their use. The multiplier has
 //   load_weight(weight), which precedes the weight's first FMA, and
 //   multiply(z, y, x, weight, source value), for the tile's position (z, y, x).
@@ -103,7 +131,7 @@ struct Window {
     static constexpr int ROWS = Z::SLOTS * Y::SLOTS;
 
     Multiplier &multiplier;
-    const Image &image;
+    const SourceImage &image;
     const Index (&origin)[3];
     Row<ROW_SOURCE> rows[ROWS];
 
@@ -125,7 +153,7 @@ struct Window {
                 for (int x = 0; x < X::TILE; x++)
                     if (const int slot = X::slot_of(x, i / TAP_WEIGHTS);
                         X::PHASES == 1 || slot >= 0)
-                        multiplier.multiply(z, y, x, weight, rows[ROW].at(slot, channel));
+                        multiplier.multiply(z, y, x, weight, image.value(rows[ROW], slot, channel));
             }
         }
         if constexpr (LINE + 1 < Z::TILE * Y::TILE)

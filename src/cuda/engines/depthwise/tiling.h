@@ -5,6 +5,7 @@
 
 #include "cuda/engines/depthwise/params.h"
 #include "cuda/runtime/gpu.h"
+#include "cuda/stages/input_terms.h"
 
 enum {
     FIELD_GROUPS,

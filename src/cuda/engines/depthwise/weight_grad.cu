@@ -71,9 +71,8 @@ INLINE void add_tile(const DepthwiseParams &p, const WeightTile &own, const Tile
                                        tile.first[1] + y * Y::SPACING, tile.first[2]);
     }
 
-    const Image source = Image(p.source, p.source_size, tile.sample,
-                               first_source_channel(own.c_tile) + own.block * SOURCES)
-                             .padded_with(p.padding_value);
+    const SourceImage source(p, tile.sample,
+                             first_source_channel(own.c_tile) + own.block * SOURCES);
     const Index origin[3] = {Z::origin(tile.first[0], own.taps[0]),
                              Y::origin(tile.first[1], own.taps[1]),
                              X::origin(tile.first[2], own.taps[2])};

@@ -28,6 +28,9 @@ static const char *check_limits(const Problem *problem, const Device *device)
     const char *reason = fal_hopper_check_limits(problem);
     if (reason)
         return reason;
+    if (has_input_norm(problem) &&
+        (problem->type == FAL_FLOAT32 || fal_load_order(problem, INPUT) != ORDER_LAST))
+        return "it normalises only 16-bit inputs with channels last";
     if (problem->type != FAL_FLOAT32)
         return fal_staged_check_limits(in_place(problem), problem, device);
     if (has_moments(problem))
@@ -40,7 +43,7 @@ static const char *check_limits(const Problem *problem, const Device *device)
 
 STAGED_IMPLEMENTATION(forward, fal_halo_forward, check_limits,
                       CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_DILATION | CAN_EPILOGUE |
-                          CAN_MOMENTS,
+                          CAN_MOMENTS | CAN_INPUT_NORM,
                       HOPPER, HOPPER);
 
 /* wgmma cannot transpose TF32 operands, which the weight gradient would need. That pass also

@@ -82,6 +82,7 @@ static void write_source(const Problem *problem, const Forward *pass, const Forw
         (Source){.name = "halo_forward", .shared_bytes = tiling->shared_bytes, .awaits = true};
     fal_source_define_all(source, constants, COUNT_OF(constants));
     fal_source_define_epilogue(source, problem);
+    fal_source_define_input_norm(source, problem);
     fal_source_define_wgmma(source, tiling->n);
 }
 
@@ -90,6 +91,8 @@ static HaloForwardParams forward_params(const Forward *pass, const ForwardTiling
     HaloForwardParams params = {
         .channels = (int)pass->out_channels,
         .input_depth = (int)pass->axes[DEPTH].input,
+        .input_height = (int)pass->axes[HEIGHT].input,
+        .input_width = (int)pass->axes[WIDTH].input,
         .k_blocks = (int)tiling->k_blocks,
         .n_blocks = (int)tiling->n_blocks,
         .slab = (int)tiling->slab,
@@ -148,6 +151,7 @@ static fal_status prepare(const Prepared *plan)
         pack_layout(problem, &pass, &config, &tiling, state->launches.pack.weight.strides);
 
     TRY(fal_moments_prepare(plan, moments_walk(&config, &tiling), &state->params.moments));
+    TRY(fal_input_terms_prepare(plan));
     Source sources[] = {[PACK_KERNEL] = fal_pack_source("halo_pack", problem)};
     write_source(problem, &pass, &config, &tiling, &sources[MAIN_KERNEL]);
     return fal_kernels_acquire(plan->device, COUNT_OF(sources), sources, state->launches.kernels);
@@ -157,6 +161,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 {
     const State *state = plan->state;
     HaloForwardParams params = state->params;
+    TRY(fal_input_terms_launch(plan, operands, &params.input_norm));
     params.epilogue = fal_epilogue_params(plan->problem, operands);
     params.weights = operands->packed;
     params.moments.data = operands->workspace;

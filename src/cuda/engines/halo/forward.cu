@@ -130,6 +130,8 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1)
         stages.init(STAGE_FILLERS, CONSUMERS * 4);
         boxes.init(1, TRANSPOSERS);
         weights_ready.init(1);
+        for (int slot = 0; HAS_INPUT_NORM && slot < STAGES; slot++)
+            landed(slot).init(1);
         fence_proxy_async();
         // The grid is then a multiple of p.n_blocks, so a block always has the same channels.
         if constexpr (RESIDENT) {

@@ -7,6 +7,13 @@ FITTED(TILE_CYCLES, 100);     /* and at the start of a work tile */
 FITTED(FETCH_CYCLES, 1500);   /* the latency of a stage's loads */
 FITTED(TRANSPOSE_CYCLES, 40); /* a producer warp transposes four 8x8 matrices */
 
+/* An input norm. Each of the producer's warps is alone with its stalls, which no other hides. */
+FITTED(NORM_ROUND_CYCLES, 98);         /* to load, place and store 8 elements */
+FITTED(NORM_INSTRUCTION_CYCLES, 0.78); /* for an instruction that normalises them */
+FITTED(NORM_SPECIAL, 13);              /* instructions that a special function is worth */
+FITTED(NORM_STAGE_CYCLES, 430);        /* for a stage's barriers and terms */
+FITTED(NORM_INTERFERENCE, 0.19);       /* the share of all that by which it delays the MMAs */
+
 /* A warp's epilogue for 16 bytes of each thread: channels last, channels first, or element-wise. */
 FITTED(LAST_VECTOR_CYCLES, 25);
 FITTED(FIRST_VECTOR_CYCLES, 45);
@@ -32,6 +39,15 @@ static double pipelined(double a, double b)
     return overlapped_with_loss(a, b, PIPELINE_LOSS);
 }
 
+static double normalising_cycles(const Forward *pass, const ForwardTiling *tiling)
+{
+    const int64_t rounds = ceil_div(fetched_bytes(tiling), (int64_t)TRANSPOSERS * SCRATCH_BYTES);
+    const double instructions =
+        VECTOR * fal_input_norm_instructions(pass->input_activation, NORM_SPECIAL);
+    return (double)rounds * (NORM_ROUND_CYCLES + instructions * NORM_INSTRUCTION_CYCLES) +
+           NORM_STAGE_CYCLES;
+}
+
 /* A stage takes as long as the busiest of the tensor cores, shared memory and its loading. */
 static double stage_cycles(const Forward *pass, const ForwardConfig *config,
                            const ForwardTiling *tiling)
@@ -45,7 +61,7 @@ static double stage_cycles(const Forward *pass, const ForwardConfig *config,
                                          tiling->rows * config->block_k * pass->element
                                    : 0;
     const double shared = mmas * (operand_bytes(WGMMA_M) + operand_bytes(tiling->n)) + fetched +
-                          2.0 * (double)transposed;
+                          2.0 * (double)transposed + 2.0 * pass->normalises * fetched_bytes(tiling);
     const double multiplying =
         pipelined(mmas * wgmma_cycles(tiling->n), shared / SHARED_BYTES_PER_CYCLE);
 
@@ -53,6 +69,13 @@ static double stage_cycles(const Forward *pass, const ForwardConfig *config,
     const double weights = config->resident ? 0 : tiling->weight_bytes / L2_BYTES_PER_CYCLE;
     const double fetching =
         pipelined(tiling->copies * fetch_cycles(&tiling->box) + weights, FETCH_CYCLES / ahead);
+    if (pass->normalises) { /* a stage is free again only after all three steps */
+        const double normalising = normalising_cycles(pass, tiling);
+        const double round_trip = (FETCH_CYCLES + normalising + multiplying) / tiling->stages;
+        return pipelined(pipelined(multiplying + NORM_INTERFERENCE * normalising, normalising),
+                         pipelined(fetching, round_trip)) +
+               STAGE_CYCLES;
+    }
     const double transposing =
         (double)transposed / (TRANSPOSERS * SCRATCH_BYTES) * TRANSPOSE_CYCLES;
     return pipelined(multiplying, pipelined(fetching, transposing)) + STAGE_CYCLES;

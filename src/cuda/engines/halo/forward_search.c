@@ -18,6 +18,7 @@ static void propose_tiles(const Problem *problem, const Forward *pass, const Chi
                                            fal_halo_forward_seconds(pass, chip, &config, &tiling),
                                        .packed = tiling.packed};
                 fal_moments_surcharge(problem, chip, moments_walk(&config, &tiling), &candidate);
+                fal_input_terms_surcharge(problem, &candidate);
                 fal_shortlist_add(shortlist, &candidate);
             }
 }

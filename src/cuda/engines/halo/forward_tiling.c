@@ -5,7 +5,8 @@
 
 enum {
     MIN_STAGES = 2,
-    MAX_STAGES = 4, /* more hide no further latency */
+    MAX_STAGES = 4,  /* more hide no further latency */
+    NORM_STAGES = 2, /* further ones, for the time in which a stage is normalised */
     MAX_BOXES = 3,
     MAX_MMAS = 160,      /* in a stage; they are unrolled, and more would overflow the code cache */
     LINEAR_COLUMNS = 64, /* of a box; channels first, that is one line of L2 */
@@ -45,6 +46,8 @@ Forward fal_halo_forward_of(const Problem *problem)
         .in_channels = source_channels(problem),
         .out_channels = result_channels(problem),
         .moments = has_moments(problem),
+        .normalises = has_input_norm(problem),
+        .input_activation = problem->input_activation,
         .bytes = fal_problem_bytes(problem),
     };
     pass.input_order = fal_load_order(problem, pass.source);
@@ -65,15 +68,20 @@ static int moment_registers(const Forward *pass, const ForwardConfig *config)
     return pass->moments ? 2 * config->block_n / WARP * sharing : 0;
 }
 
-/* A producer that transposes keeps more registers, if the consumers can spare them. */
+/* A producer that transposes or normalises keeps more registers, if the consumers can spare them.
+ * The latter cannot do with fewer than a transposer likes. */
 static bool fit_registers(const Forward *pass, const ForwardConfig *config, ForwardTiling *tiling)
 {
     enum { TRANSPOSER_REGISTERS = 56, SPILLED_MOMENTS = 16 /* cost less than a smaller tile */ };
+    enum { NORM_REGISTERS = 80, COMFORT = 16 /* that the consumers must then have to spare */ };
     tiling->moment_registers = moment_registers(pass, config);
     const int needed = config->patches * tiling->n / 2 + EPILOGUE_REGISTERS +
                        (int)max64(tiling->moment_registers - SPILLED_MOMENTS, 0);
+    const Registers ample = registers_beside(config->consumers, NORM_REGISTERS);
     tiling->registers = registers_beside(config->consumers, TRANSPOSER_REGISTERS);
-    if (pass->input_order != ORDER_FIRST || !consumer_holds(tiling->registers, needed + 1))
+    if (pass->normalises)
+        tiling->registers = consumer_holds(ample, needed + COMFORT) ? ample : tiling->registers;
+    else if (pass->input_order != ORDER_FIRST || !consumer_holds(tiling->registers, needed + 1))
         tiling->registers = split_registers(config->consumers);
     return consumer_holds(tiling->registers, needed) &&
            wgmma_fits(config->consumers, tiling->n / 2);
@@ -133,8 +141,9 @@ static bool lay_out(const Forward *pass, const Chip *chip, const ForwardConfig *
     tiling->scratch_at = tiling->boxes_at + tiling->boxes * fetched_bytes(tiling);
     tiling->spare_at = tiling->scratch_at + scratch;
     tiling->barriers_at = tiling->spare_at + VECTOR * HALF_BYTES;
+    const int landings = pass->normalises ? tiling->stages : 0;
     tiling->shared_bytes =
-        tiling->barriers_at + (tiling->stages + tiling->boxes + 1) * BARRIER_BYTES;
+        tiling->barriers_at + (tiling->stages + tiling->boxes + 1 + landings) * BARRIER_BYTES;
     return tiling->shared_bytes <= chip->shared_bytes;
 }
 
@@ -143,9 +152,10 @@ static bool fill_shared(const Forward *pass, const Chip *chip, const ForwardConf
                         ForwardTiling *tiling)
 {
     const bool transposes = pass->input_order == ORDER_FIRST;
+    const int most_stages = MAX_STAGES + (pass->normalises ? NORM_STAGES : 0);
     for (tiling->boxes = transposes ? MAX_BOXES : 0; tiling->boxes >= (transposes ? MIN_STAGES : 0);
          tiling->boxes--)
-        for (tiling->stages = MAX_STAGES; tiling->stages >= MIN_STAGES; tiling->stages--)
+        for (tiling->stages = most_stages; tiling->stages >= MIN_STAGES; tiling->stages--)
             if (lay_out(pass, chip, config, tiling))
                 return true;
     return false;

@@ -5,6 +5,7 @@
 #include "cuda/device/hopper.h"
 #include "cuda/engines/halo/params.h"
 #include "cuda/stages/epilogue_moments.h"
+#include "cuda/stages/input_terms.h"
 
 /* A forward pass or an input gradient with stride 1, seen as a forward pass. */
 typedef struct {
@@ -15,7 +16,8 @@ typedef struct {
     int input_order, output_order;
     int output_width; /* elements that a thread stores at once */
     bool linear;      /* there is no height, so tiles lie along the width */
-    bool moments;
+    bool moments, normalises;
+    fal_activation input_activation;
     double bytes;
 } Forward;
 

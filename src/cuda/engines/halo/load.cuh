@@ -3,12 +3,15 @@
 //
 // Channels last, one thread issues the TMA loads. Channels first, the tile must be transposed,
 // which TMA cannot do, and a box must start on 16 bytes. So one thread loads wider boxes into a
-// second ring buffer, and the other three warps transpose them into the stages.
+// second ring buffer, and the other three warps transpose them into the stages. Channels last,
+// those warps are free to apply an input norm (normalise.cuh).
 #pragma once
-#include "cuda/engines/halo/scheduler.cuh"
+#include "cuda/engines/halo/normalise.cuh"
 
-// Arrivals that fill a stage: the fetching thread, or each transposer and the weights' load.
-constexpr int STAGE_FILLERS = INPUT_ORDER == ORDER_LAST ? 1 : TRANSPOSERS + !RESIDENT;
+// Arrivals that fill a stage: the fetching thread, or each of the other warps and the weights'
+// load.
+constexpr int STAGE_FILLERS =
+    INPUT_ORDER == ORDER_LAST && !HAS_INPUT_NORM ? 1 : TRANSPOSERS + !RESIDENT;
 
 // Calls visit(corner of the input tile, its packed weights) for each of the block's stages.
 template <class Visit>
@@ -42,10 +45,14 @@ INLINE void tma_load_tile(u32 to, const TensorMap &map, Corner corner, Barrier d
 
 INLINE void fetch_stages(const HaloForwardParams &p, const TensorMap &map, Stages stages)
 {
+    constexpr int STREAMED_BYTES = RESIDENT ? 0 : WEIGHT_BYTES;
     each_stage(p, [&](Corner corner, const char *weights) {
         const u32 stage = stages.wait_empty();
-        stages.full().arrive_expecting(ROWS * COLUMNS * PIXEL + (RESIDENT ? 0 : WEIGHT_BYTES));
-        tma_load_tile<ROWS * COLUMNS * PIXEL>(stage, map, corner, stages.full());
+        const Barrier done = HAS_INPUT_NORM ? landed(stages.slot) : stages.full();
+        done.arrive_expecting(ROWS * COLUMNS * PIXEL + (HAS_INPUT_NORM ? 0 : STREAMED_BYTES));
+        if constexpr (HAS_INPUT_NORM && !RESIDENT)
+            stages.full().arrive_expecting(STREAMED_BYTES);
+        tma_load_tile<ROWS * COLUMNS * PIXEL>(stage, map, corner, done);
         if constexpr (!RESIDENT)
             tma_load_bytes(stage + INPUT_BYTES, weights, WEIGHT_BYTES, stages.full());
         stages.advance();
@@ -143,12 +150,27 @@ INLINE void transpose_boxes(const HaloForwardParams &p, Stages stages, Boxes box
     });
 }
 
+INLINE void normalise_stages(const HaloForwardParams &p, Stages stages, int warp)
+{
+    StageNorm norm(p, warp);
+    each_stage(p, [&](Corner corner, const char *) {
+        norm.move_to(corner);
+        landed(stages.slot).wait(stages.parity);
+        norm.apply(stages.buffers + stages.slot * STAGE_BYTES);
+        fence_proxy_async();
+        stages.full().arrive_as_warp();
+        stages.advance();
+    });
+}
+
 INLINE void produce(const HaloForwardParams &p, const TensorMap &map, Stages stages, Boxes boxes,
                     int warp)
 {
     const bool fetches = warp == TRANSPOSERS && lane_index() == 0;
     if constexpr (INPUT_ORDER == ORDER_LAST) {
-        if (fetches)
+        if (HAS_INPUT_NORM && warp < TRANSPOSERS)
+            normalise_stages(p, stages, warp);
+        else if (fetches)
             fetch_stages(p, map, stages);
     } else if (warp < TRANSPOSERS) {
         transpose_boxes(p, stages, boxes, warp);

@@ -4,7 +4,7 @@
 
 #include "cuda/device/params.h"
 
-enum { TRANSPOSERS = 3 }; /* the producer's warps that transpose a channels-first input */
+enum { TRANSPOSERS = 3 }; /* the producer's warps that transpose or normalise the input */
 
 /* The axes of the halo engine's arrays are depth, height, width. */
 typedef struct {
@@ -13,12 +13,13 @@ typedef struct {
     int channels;        /* of the result */
     int size[3];         /* of the result */
     int before[3];
-    int input_depth;
+    int input_depth, input_height, input_width;
     int k_blocks, n_blocks; /* of BLOCK_K input and of BLOCK_N output channels */
     int tiles[3];           /* along each axis; a tile is `slab` planes deep */
     int slab;
     int work_tiles;
     PartialMoments moments;
+    InputNormParams input_norm;
 } HaloForwardParams;
 
 /* A thread of pack.cu has a digit for each dimension of the weight. They count pairs of output

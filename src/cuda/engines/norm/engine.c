@@ -122,27 +122,20 @@ static fal_status prepare(const Prepared *plan)
 
 /* ---- Running --------------------------------------------------------------------------------- */
 
-static ChannelVector vector_of(const Problem *problem, const Operands *operands, Role role)
-{
-    const Layout *layout = &problem->layouts[role];
-    return (ChannelVector){layout->type ? operands->data[role] : NULL, layout->strides[CHANNEL],
-                           (int)layout->type};
-}
-
 static NormParams bind(const Problem *problem, const Schedule *schedule, const Operands *operands)
 {
     NormParams params = schedule->access.params;
     for (int t = 0; t < NORM_TENSORS; t++)
         params.tensors[t].data = operands->data[TENSOR_ROLES[t]];
-    params.parameters =
-        (Parameters){vector_of(problem, operands, SCALE), vector_of(problem, operands, BIAS),
-                     vector_of(problem, operands, ACTIVATION_WEIGHT)};
-    params.grads = (Parameters){vector_of(problem, operands, SCALE_GRAD),
-                                vector_of(problem, operands, BIAS_GRAD),
-                                vector_of(problem, operands, ACTIVATION_WEIGHT_GRAD)};
+    params.parameters = (Parameters){channel_vector(problem, operands, SCALE),
+                                     channel_vector(problem, operands, BIAS),
+                                     channel_vector(problem, operands, ACTIVATION_WEIGHT)};
+    params.grads = (Parameters){channel_vector(problem, operands, SCALE_GRAD),
+                                channel_vector(problem, operands, BIAS_GRAD),
+                                channel_vector(problem, operands, ACTIVATION_WEIGHT_GRAD)};
     params.statistics.data = operands->data[problem->pass == FAL_MOMENTS ? MOMENTS : STATISTICS];
-    params.statistics.running_mean = vector_of(problem, operands, RUNNING_MEAN);
-    params.statistics.running_variance = vector_of(problem, operands, RUNNING_VARIANCE);
+    params.statistics.running_mean = channel_vector(problem, operands, RUNNING_MEAN);
+    params.statistics.running_variance = channel_vector(problem, operands, RUNNING_VARIANCE);
     params.statistics.momentum = operands->momentum;
     params.epsilon = operands->epsilon;
     params.negative_slope = operands->negative_slope;

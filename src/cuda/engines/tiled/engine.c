@@ -33,7 +33,8 @@ static void round_alignment(Problem *problem, Role role)
         layout->alignment = (int)fal_type_size(layout->type);
 }
 
-/* With moments for each sample, no tile may span two. So the batch stays outside the axes. */
+/* With moments or an input norm for each sample, no tile may span two. So the batch stays outside
+ * the axes. */
 static Problem arrange_each_sample(const Problem *problem)
 {
     Problem sample = *problem;
@@ -47,7 +48,8 @@ static Problem arrange_each_sample(const Problem *problem)
 
 Problem fal_tiled_arrange(const Problem *problem)
 {
-    const bool by_sample = has_moments(problem) && !problem->batch_moments;
+    const bool by_sample =
+        (has_moments(problem) && !problem->batch_moments) || problem->norm == FAL_NORM_GROUP;
     Problem arranged = by_sample ? arrange_each_sample(problem) : fal_arrange(problem);
     for (Role role = 0; role < ROLES && fal_is_sequence(&arranged); role++)
         if (has_batch(problem, role))

@@ -29,6 +29,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
         return "a float32 result takes no epilogue";
     if (has_moments(problem) && problem->layouts[ADDEND].type)
         return "it gives no moments beside an addend";
+    if (has_input_norm(problem) && problem->in_channels % CELL != 0)
+        return "it normalises only groups that have a multiple of 8 channels";
     if (source_channels(problem) * fal_problem_taps(problem) > MAX_K)
         return "a sum has too many terms to keep in the tensor cores";
     for (int i = 0; i < AXES && problem->pass == FAL_INPUT_GRAD; i++)
@@ -115,6 +117,7 @@ static Source main_source(const Design *design)
     Source source = {.name = "tiled_forward", .shared_bytes = tiling->shared_bytes};
     fal_source_define_all(&source, constants, COUNT_OF(constants));
     fal_source_define_epilogue(&source, problem);
+    fal_source_define_input_norm(&source, problem);
     define_axes(&source, "BOX", box->sizes[1], box->sizes[2], box->sizes[3]);
     define_axes(&source, "PITCH", box->pitches[1], box->pitches[2], box->pitches[3]);
     define_axes(&source, "PHASES", axes[0].phases, axes[1].phases, axes[2].phases);
@@ -186,6 +189,7 @@ static fal_status prepare(const Prepared *plan)
                       design.tiling.packed_words, &state->layout);
 
     TRY(fal_moments_prepare(plan, moments_walk(&design.tiling), &state->params.moments));
+    TRY(fal_input_terms_prepare(plan));
     const Source source = main_source(&design);
     const Source pack_source = fal_pack_source("tiled_pack", plan->problem);
     return fal_acquire_with_borders(plan, &source, &pack_source);
@@ -196,6 +200,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     const State *state = plan->state;
     const TiledPass *pass = &state->pass;
     TiledForwardParams params = state->params;
+    TRY(fal_input_terms_launch(plan, operands, &params.input_norm));
     params.source = fal_tile_tensor(&pass->problem, operands, pass->source);
     params.weights = operands->packed;
     params.moments.data = operands->workspace;
@@ -204,7 +209,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 }
 
 const Implementation fal_tiled_forward = {
-    .can = {CAN_16_BIT | CAN_STRICT | CAN_GEOMETRY | CAN_EPILOGUE | CAN_MOMENTS | CAN_WIDE_RESULT,
+    .can = {CAN_16_BIT | CAN_STRICT | CAN_GEOMETRY | CAN_EPILOGUE | CAN_MOMENTS | CAN_WIDE_RESULT |
+                CAN_INPUT_NORM,
             .min_arch = 80},
     .state_size = sizeof(State),
     .check_limits = check_limits,

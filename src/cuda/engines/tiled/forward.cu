@@ -11,6 +11,7 @@
 // There is no pipeline within a block. Blocks are small instead, so that one's loads overlap
 // another's MMAs.
 #include "cuda/engines/tiled/moments.cuh"
+#include "cuda/engines/tiled/normalise.cuh"
 
 using I = Index<S>;
 
@@ -68,6 +69,10 @@ INLINE void load_k_tile(const TiledForwardParams &p, u32 tile, Corner<S> corner,
         cp_async_wait();
     }
     __syncthreads();
+    if constexpr (HAS_INPUT_NORM) {
+        normalise_tile<S, THREADS>(tile, {p.source, corner}, p.input_norm);
+        __syncthreads();
+    }
 }
 
 INLINE Coord phase_of(u32 phase)

@@ -27,10 +27,14 @@ FITTED(FILLING_WARPS, 4.1);     /* fewer keep no unit busy */
 FITTED(PACK_CYCLES, 0.0098);    /* of the chip, for a byte */
 FITTED(SLACK, 1.2);             /* for the blocks that start first and end last */
 FITTED(HOPPER_MMA_CYCLES, 1.6);
-FITTED(OWN_L1_BYTES, 24e3);     /* of L1, that can never be shared memory */
-FITTED(VECTOR_INSTRUCTIONS, 7); /* to move a vector of the box to the result */
-FITTED(PLACE_INSTRUCTIONS, 35); /* to find where a thread's vectors go */
-FITTED(MOMENTS_CYCLES, 0.035);  /* for each result, which nothing overlaps */
+FITTED(OWN_L1_BYTES, 24e3);         /* of L1, that can never be shared memory */
+FITTED(VECTOR_INSTRUCTIONS, 7);     /* to move a vector of the box to the result */
+FITTED(PLACE_INSTRUCTIONS, 35);     /* to find where a thread's vectors go */
+FITTED(MOMENTS_CYCLES, 0.035);      /* for each result, which nothing overlaps */
+FITTED(NORM_CELL_INSTRUCTIONS, 14); /* to find a cell, beside those of its input norm */
+FITTED(NORM_ISSUE_CYCLES, 0.36);    /* of one of those */
+FITTED(NORM_SPECIAL, 2.8);          /* instructions that a special function is worth */
+FITTED(NORM_CYCLES, 1560);          /* for the terms of an input norm, and its barrier */
 FITTED(BORDER_PASSES, 3); /* border accumulation takes as long as moving its workspace so often */
 
 static Work load_work(const TiledTiling *tiling)
@@ -128,6 +132,19 @@ static double box_results(const TiledTiling *tiling)
     return (double)(sizes[0] * round_up((int64_t)sizes[1] * sizes[2] * sizes[3], 128));
 }
 
+/* Of one K tile. A warp reads and writes 512 bytes at a time, and each thread reads its terms. */
+static Work norm_work(const TiledPass *pass, const TiledTiling *tiling)
+{
+    const TileAxis *axes = tiling->tile.axes;
+    const double cells = (double)axes[DEPTH].slots * axes[HEIGHT].slots * axes[WIDTH].slots *
+                         tiling->tile.cells / WARP;
+    const double instructions =
+        CELL * fal_input_norm_instructions(pass->problem.input_activation, NORM_SPECIAL) +
+        NORM_CELL_INSTRUCTIONS;
+    return (Work){.shared = 8 * cells + tiling->threads,
+                  .issue = cells * instructions * NORM_ISSUE_CYCLES};
+}
+
 static void add(Work *sum, Work work, double times)
 {
     sum->tensor += times * work.tensor;
@@ -154,7 +171,9 @@ double fal_tiled_forward_seconds(const TiledPass *pass, const Chip *chip, const 
     const double warps = (double)tiling->threads / WARP;
     const double epilogues = (double)config->n_tiles * tiling->serial_phases;
     const double loads = tiling->k_tiles > 1 ? epilogues * tiling->k_tiles : 1;
-    const Work load = load_work(tiling);
+    Work load = load_work(tiling);
+    if (tiling->normalises)
+        add(&load, norm_work(pass, tiling), 1);
     const Work multiply = multiply_work(chip, config, tiling);
     const Work store = store_work(pass, config, tiling, epilogues);
     Work all = {.issue = warps * WARP_INSTRUCTIONS * ISSUE_CYCLES};
@@ -167,8 +186,9 @@ double fal_tiled_forward_seconds(const TiledPass *pass, const Chip *chip, const 
     const double fetches = tile->load == LOAD_CELLS ? 1 : ceil((double)tile->bytes / held);
     const double steps =
         (double)config->n_tiles * (double)tiling->set_bytes / (double)tiling->step_bytes;
-    const double waits = BLOCK_CYCLES + loads * fetches * FETCH_CYCLES + epilogues * BOX_CYCLES +
-                         weights_miss(chip, tiling) * steps * MISS_CYCLES / tiling->ahead;
+    const double waits =
+        BLOCK_CYCLES + loads * (fetches * FETCH_CYCLES + tiling->normalises * NORM_CYCLES) +
+        epilogues * BOX_CYCLES + weights_miss(chip, tiling) * steps * MISS_CYCLES / tiling->ahead;
     const double life =
         waits + fmax(1, FILLING_WARPS / warps) *
                     (loads * cycles_of(load) + config->n_tiles * cycles_of(multiply) +

@@ -37,6 +37,7 @@ static bool offer(Search *search, const TiledConfig *config, TiledTiling *tiling
                            fal_tiled_forward_seconds(&search->pass, search->chip, config, tiling),
                            tiling->packed, .workspace = search->pass.workspace};
     fal_moments_surcharge(search->problem, search->chip, moments_walk(tiling), &candidate);
+    fal_input_terms_surcharge(search->problem, &candidate);
     const int kind =
         config->spread ? 0 : 1 + (int)min64(ilogb(config->outputs[WIDTH] - 1) - 2, WIDTH_KINDS - 2);
     Candidate *best = &search->best[kind];

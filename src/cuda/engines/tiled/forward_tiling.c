@@ -157,7 +157,7 @@ static int registers_of(const TiledConfig *config, const TiledTiling *tiling)
     const int weights = (tiling->ahead + 1) * (int)(tiling->step_bytes / WARP / 4);
     const int fragments =
         (tiling->height_inside ? config->mmas_m : 2) * (tiling->tile.bundle_cells > 1 ? 4 : 2);
-    const bool through_registers = tiling->tile.load != LOAD_CELLS;
+    const bool through_registers = tiling->tile.load != LOAD_CELLS || tiling->normalises;
     const int loading = through_registers ? 56 + (tiling->k_tiles > 1 ? acc : 0) : 0;
     return (int)round_up(max64(acc + weights + fragments + 22, loading + 8), 8);
 }
@@ -194,6 +194,7 @@ bool fal_tiled_forward_tile(const TiledPass *pass, const PassAxis axes[AXES], co
     const int strips = outputs[DEPTH] * outputs[HEIGHT] * outputs[WIDTH] / config->mmas_m;
     tiling->warps_m = (int)ceil_div(strips, WARP_STRIPS);
     tiling->threads = config->warps_n * tiling->warps_m * WARP;
+    tiling->normalises = has_input_norm(&pass->problem);
     lay_out_tile(pass, axes, config, tiling);
     if (tiling->tile.bytes > chip->shared_bytes || !lay_out_box(pass, axes, chip, config, tiling))
         return false;

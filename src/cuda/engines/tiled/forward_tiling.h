@@ -5,6 +5,7 @@
 #include "cuda/engines/tiled/pass.h"
 #include "cuda/runtime/gpu.h"
 #include "cuda/stages/epilogue_moments.h"
+#include "cuda/stages/input_terms.h"
 
 enum { WARP_STRIPS = 16, MMA_N = 8, SECTOR_ELEMENTS = 16 };
 
@@ -41,7 +42,7 @@ typedef struct {
     Tile tile;
     ResultBox box;
     int warps_m, threads;
-    bool height_inside;
+    bool height_inside, normalises;
     int ahead; /* steps by which the weights are read early */
     int k_tiles, n_blocks, bundle_blocks;
     int serial_phases, taps; /* the latter of all phases */

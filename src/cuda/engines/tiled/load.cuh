@@ -315,16 +315,6 @@ INLINE void load_unfolded(u32 tile, const Region<T> &region, u32 thread)
         });
 }
 
-// A predicated store. Unlike a branch, it lets several stores share their address arithmetic.
-INLINE void store_cell_if(bool wanted, u32 address, const Quad &q)
-{
-    asm volatile(
-        "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.shared.v4.b32 [%0], {%1, %2, %3, %4};}" ::"r"(
-            address),
-        "r"(q.pairs[0]), "r"(q.pairs[1]), "r"(q.pairs[2]), "r"(q.pairs[3]), "r"(int(wanted))
-        : "memory");
-}
-
 // 2 or 4 neighbouring pixels of 8 channels.
 template <int PIXELS>
 struct Patch {
@@ -385,9 +375,9 @@ INLINE void load_rows(u32 tile, const Region<T> &region, u32 thread)
                 const u32 x = patch * PIXELS + (i ^ rotation) - T::LEAD;
                 u32 along = x;
                 const u32 segment = take_small(along, W::STEP);
-                store_cell_if(x < SPAN && segment < SEGMENTS,
-                              start + (segment * W::LENGTH + along) * T::SLOT_PITCH,
-                              held.cell(i ^ rotation));
+                store_shared_quad_if(x < SPAN && segment < SEGMENTS,
+                                     start + (segment * W::LENGTH + along) * T::SLOT_PITCH,
+                                     held.cell(i ^ rotation));
             }
         });
 }

@@ -39,6 +39,7 @@ typedef struct {
     int k_tiles;
     PhaseRanges ranges[3];
     PartialMoments moments;
+    InputNormParams input_norm;
 } TiledForwardParams;
 
 /* Tap t of the filter is at tap e of the tile for phase p, if
