@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from faltung.torch import _record, compare, convert
+from faltung.torch._compile import fuse
 from faltung.torch._compile import rewrite as rewriting
 from faltung.torch._compile.rewrite import rewrite
 
@@ -160,6 +161,38 @@ def test_a_bias_keeps_its_gradient_where_the_norm_does_not_cancel_it():
     assert "relu + moments" in check(
         Net(how, conv1=conv(), conv2=conv(), norm=nn.InstanceNorm2d(4))
     )
+
+
+@pytest.fixture
+def on_load(monkeypatch):
+    """Norms join their convolutions as they do on a GPU."""
+    monkeypatch.setattr(fuse, "_may_normalise_on_load", lambda _: True)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_norm_joins_its_convolution_in_inference(on_load, trains):
+    layers = [
+        *(conv(), nn.GroupNorm(2, 4), nn.SiLU(), nn.ZeroPad2d(1), conv(padding=0)),
+        *(nn.InstanceNorm2d(4, affine=True), nn.LeakyReLU(0.2), conv(padding_mode="reflect")),
+        *(nn.BatchNorm2d(4, track_running_stats=False), conv(groups=4)),
+    ]
+    report = check(chain(*layers), trains=trains)
+    assert ("by given moments" in report) == trains
+    assert ("group norm + silu + padding + convolution + moments" in report) != trains
+
+
+def test_norms_that_cannot_join_their_convolution(on_load):
+    def how(m, x):
+        shared = m.norm(m.conv(x))
+        y = m.conv(m.norm(m.conv(shared) + shared) + x)
+        y = m.conv(m.tracking(m.conv(m.prelu(m.norm(y)))))
+        y = m.conv(F.interpolate(m.norm(y), scale_factor=2.0))
+        return m.up(m.norm(y))
+
+    layers = {"norm": nn.GroupNorm(2, 4), "tracking": nn.BatchNorm2d(4), "prelu": nn.PReLU(4)}
+    report = check(Net(how, conv=conv(), up=nn.ConvTranspose2d(4, 4, 2), **layers), trains=False)
+    assert "by given moments + prelu" in report
+    assert " norm + " not in report
 
 
 # ---- A convolution's epilogue ----
@@ -557,6 +590,23 @@ def test_a_whole_network_under_autocast(inductor):
         errors.append(torch.stack([(a - b).norm() for a, b in pairs]))
     assert "given moments" in inductor()
     assert (errors[0] <= 1.5 * errors[1]).all(), errors
+
+
+@pytest.mark.gpu
+def test_norms_join_their_convolutions_under_autocast(inductor):
+    wide = {"channels": (16, 16)}
+    layers = conv(**wide), nn.GroupNorm(4, 16), nn.SiLU(), conv(**wide), nn.InstanceNorm2d(16)
+    theirs = chain(*layers, nn.LeakyReLU(), conv(taps=1, padding=0, **wide)).cuda()
+    x = torch.randn(2, 16, 512, 512, device="cuda")
+    with torch.no_grad():
+        expected = copy.deepcopy(theirs).double()(x.double())
+        with torch.autocast("cuda", torch.bfloat16):
+            errors = [
+                (each(x) - expected).norm()
+                for each in (torch.compile(convert(copy.deepcopy(theirs))), theirs)
+            ]
+    assert "instance norm + leaky_relu + convolution" in inductor()
+    assert errors[0] <= 1.5 * errors[1], errors
 
 
 def flat(tensors):

@@ -1,6 +1,6 @@
 """Lets each of our calls take on its neighbours.
 
-    before a convolution:  nearest upsampling, then padding
+    before a convolution:  nearest upsampling, then padding; or a norm, then padding
     after a convolution:   a cut at the end, a frozen batch norm, a residual, an activation
     after a norm:          a residual, an activation
 
@@ -332,3 +332,41 @@ def share_moments(graph: Graph) -> None:
         moments = graph.unpack(conv)
         for each in norms:
             each.update_kwarg("moments", moments)
+
+
+def take_input_norms(graph: Graph) -> None:
+    """In inference, a norm that has its moments joins the one convolution that reads it."""
+    for norm in graph.calls(steps.norm):
+        given: Keywords = norm.kwargs
+        if len(norm.users) != 1 or "moments" not in given:
+            continue
+        (conv,) = norm.users
+        if not layout.only_convolves(conv, norm) or not graph.can_delay(norm, conv):
+            continue
+        layer: Keywords = conv.kwargs
+        x, producer = value(given["x"]), given["moments"].args[0]
+        if (
+            not _may_normalise_on_load(x)
+            or not x.dtype == given["dtype"] == layer["dtype"]
+            or any(y.requires_grad for y in tree_leaves(value(conv)))
+            or any(given.get(name) for name in ("addend", "activation_weight", "running", "place"))
+            or (given["kind"] == "batch") != producer.kwargs["moments_across_batch"]
+            or layer["transposed"]
+            or "upsample" in layer
+        ):
+            continue
+        conv.kwargs = layer | {
+            "x": given["x"],
+            "input_norm": (given["moments"], given["weight"], given["bias"]),
+            "input_groups": given["groups"] if given["kind"] == "group" else None,
+            "input_epsilon": given["epsilon"],
+            "input_activation": given.get("activation"),
+            "input_negative_slope": given.get("negative_slope", 0.0),
+        }
+        conv.meta["taken"] = (_label(norm), given.get("activation"), *conv.meta.get("taken", ()))
+        graph.fx.erase_node(norm)
+
+
+def _may_normalise_on_load(x: torch.Tensor) -> bool:
+    """Elsewhere the call would make the same two steps, and keep `x` for longer."""
+    return x.is_cuda and x.dtype in HALVES

@@ -104,12 +104,14 @@ def _forward(settings: Any, call: _Call, args: Sequence[Any], out: Tensor, momen
     given = call.forward.copy()
     given["x"], given["w"], given["bias"], given["addend"], given["scale"] = args[:5]
     given["activation_weight"], given["out"], given["moments"] = args[5], out, moments
+    if args[6] is not None:
+        given["input_moments"], given["input_weight"], given["input_bias"] = args[6:9]
     _run_pass("conv", _C.CONV_TRANSPOSE if call.transposed else _C.CONV, settings, call, given)
 
 
 def _conv(*args: Any) -> list[Tensor]:
     x, settings = args[0], settings_for(args[0])
-    call, shape, strides, sizes = _plan(args[6], x.shape, args[1].shape)
+    call, shape, strides, sizes = _plan(args[-1], x.shape, args[1].shape)
     y = settings[1](shape, strides, x.dtype)
     moments = sizes and settings[1](sizes, dense_strides(sizes, False), accumulator_type(x.dtype))
     _forward(settings, call, args, y, moments)
@@ -123,7 +125,7 @@ def _fake_conv(x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
 
 
 def _conv_into(buffer: Tensor, place: Place, *args: Any) -> None:
-    call = _plan(args[6], args[0].shape, args[1].shape)[0]
+    call = _plan(args[-1], args[0].shape, args[1].shape)[0]
     _forward(settings_for(buffer), call, args, part(buffer, place), None)
 
 
@@ -220,7 +222,7 @@ def _define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[.
 
 _CONV = (
     "Tensor x, Tensor w, Tensor? bias, Tensor? addend, Tensor? scale, Tensor? activation_weight, "
-    "str call"
+    "Tensor? input_moments, Tensor? input_weight, Tensor? input_bias, str call"
 )
 _INTO = "Tensor(a!) buffer, int[] place"
 

@@ -32,6 +32,7 @@ def rewrite(nodes: fx.Graph) -> list[str]:
     layout.choose(graph)
     buffers.join(graph)
     fuse.share_moments(graph)
+    fuse.take_input_norms(graph)
     lines = collections.Counter([*map(fuse.describe, graph.ours()), *graph.notes])
     layout.lay_out_operands(graph)
     layout.restore_strides(graph)

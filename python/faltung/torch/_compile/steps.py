@@ -70,6 +70,7 @@ def conv(
     addend: Tensor | None = None,
     scale: Tensor | None = None,
     activation_weight: Tensor | None = None,
+    input_norm: Sequence[Tensor | None] = (),
     bias_cancels: bool = False,
     into: Tensor | None = None,
     place: Place | None = None,
@@ -77,20 +78,20 @@ def conv(
 ) -> Any:
     """The other keywords are the `call` of the operators. With moments, it returns those too.
 
+    `input_norm` is the moments, the weight and the bias, and has no gradients.
     `bias_cancels` says that a norm subtracts the bias again, so that its gradient is zero.
     """
     if bias is not None and bias.dtype not in (dtype, torch.float32):
         bias = bias.to(dtype)
     call = json.dumps(keywords)
+    tensors = addend, scale, activation_weight, *(input_norm or [None] * 3)
     if place:
         if into is None:
             shape = describe_result(call, x.shape, w.shape)[0]
             into = _buffer(x, shape, dtype, keywords["channels_last"], place)
-        _ops.fused_conv_into(
-            into, place, x, w.to(dtype), bias, addend, scale, activation_weight, call
-        )
+        _ops.fused_conv_into(into, place, x, w.to(dtype), bias, *tensors, call)
         return into
-    results = _Conv.apply(x, w, bias, addend, scale, activation_weight, call, bias_cancels)
+    results = _Conv.apply(x, w, bias, *tensors, call, bias_cancels)
     return results if len(results) > 1 else results[0]
 
 
@@ -122,7 +123,7 @@ class _Conv(torch.autograd.Function):
         dx, dw, dbias = (next(found) if each else None for each in wanted)
         if for_bias and ctx.bias_cancels:
             dbias = dy.new_zeros(dy.shape[1], dtype=ctx.types[1])
-        return dx, dw, dbias, dy if for_addend else None, None, None, None, None
+        return dx, dw, dbias, dy if for_addend else None, *[None] * 7
 
 
 def _wide(narrow: Tensor, dtype: torch.dtype) -> torch.dtype:
