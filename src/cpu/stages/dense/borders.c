@@ -41,7 +41,8 @@ static void add_boxes(const Parts *parts, Interval box[GRID], int a, bool inside
 {
     if (a == GRID) {
         if (!inside)
-            fal_for_each_part(parts, box, add_part);
+            fal_for_each_part(parts, box, (Interval){0, parts->block->count[TARGET_CHANNELS]},
+                              add_part);
         return;
     }
     const Shape *shape = parts->worker->tiling->shape;

@@ -35,15 +35,15 @@ FITTED(RUN_SECONDS, 2.6e-9);      /* a jump in a tensor */
 FITTED(TENSOR_SECONDS, 0.037e-9); /* of a tensor */
 FITTED(PACKED_SECONDS, 0.08e-9);  /* written to packed weights or partials */
 FITTED(MISSED_SECONDS, 0.012e-9); /* of tiles that L2 has lost */
-FITTED(STREAM_SECONDS, 0.006e-9); /* of packed weights, behind a GEMM */
-FITTED(COLD_SECONDS, 0.029e-9);   /* more, if L3 has lost them too */
+FITTED(STREAM_SECONDS, 0.02e-9);  /* of packed weights, behind a GEMM */
+FITTED(COLD_SECONDS, 0.015e-9);   /* more, if L3 has lost them too */
 
 /* What the fit takes a run to have of L1 and of L3. */
 static const double L1_BYTES = 48 << 10;
 static const double L3_BYTES = 24 << 20;
 
 /* L2 starts to lose lines once they fill this share of it. */
-FITTED(SAFE_FILL, 0.5);
+FITTED(SAFE_FILL, 0.3);
 
 /* Tiles as large as the cache are this much slower, since they rarely have all of it. */
 FITTED(CROWDING, 0.04);

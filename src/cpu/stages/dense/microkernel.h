@@ -67,6 +67,9 @@ typedef struct {
     /* Kahan summation: moves `acc`, which is whole vectors, into the totals, and leaves in it
      * what that would round away. */
     void (*carry)(void *totals, void *acc, int64_t count);
+
+    /* False if a value in `count` vectors, which lie `stride` reals apart, is not finite. */
+    bool (*are_finite)(const void *vectors, int64_t stride, int64_t count);
 } Microkernels;
 
 SIMD_DECLARE(Microkernels, fal_microkernels);

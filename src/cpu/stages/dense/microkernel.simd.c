@@ -216,4 +216,12 @@ static void carry(void *totals, void *acc, int64_t count)
     }
 }
 
-const Microkernels SIMD_NAME(fal_microkernels) = {multiply, add, carry};
+static bool are_finite(const void *vectors, int64_t stride, int64_t count)
+{
+    Vector zeros = vec_zero();
+    for (int64_t i = 0; i < count; i++)
+        zeros += vec_load((const Real *)vectors + i * stride) * 0;
+    return !vec_has_nan(zeros);
+}
+
+const Microkernels SIMD_NAME(fal_microkernels) = {multiply, add, carry, are_finite};

@@ -12,11 +12,12 @@ Interval fal_block_interval(const Parts *parts, int a)
     return (Interval){max64(first, 0), min64(axis->target, first + length)};
 }
 
-void fal_for_each_part(const Parts *parts, const Interval box[GRID], PartTask *task)
+void fal_for_each_part(const Parts *parts, const Interval box[GRID], Interval channels,
+                       PartTask *task)
 {
     const Tiling *tiling = parts->helper->tiling;
     const int64_t *sizes = tiling->sizes;
-    const int64_t targets = parts->block->count[TARGET_CHANNELS];
+    const int64_t targets = channels.end - channels.first;
     int64_t counts[SOURCE_CHANNELS] = {ceil_div(targets, sizes[TARGET_CHANNELS])};
     for (int a = 0; a < GRID; a++) {
         const int64_t length = box[a].end - box[a].first;
@@ -28,7 +29,7 @@ void fal_for_each_part(const Parts *parts, const Interval box[GRID], PartTask *t
     do {
         const int64_t done = index[TARGET_CHANNELS] * sizes[TARGET_CHANNELS];
         Block part = {.group = parts->block->group};
-        part.first[TARGET_CHANNELS] = parts->block->first[TARGET_CHANNELS] + done;
+        part.first[TARGET_CHANNELS] = parts->block->first[TARGET_CHANNELS] + channels.first + done;
         part.count[TARGET_CHANNELS] = min64(sizes[TARGET_CHANNELS], targets - done);
         bool empty = false;
         for (int a = 0; a < GRID; a++) {

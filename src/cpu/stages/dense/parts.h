@@ -20,8 +20,9 @@ typedef void PartTask(const Parts *parts, const Block *part);
 /* From the block's first index in the target to its last. */
 Interval fal_block_interval(const Parts *parts, int a);
 
-/* Cuts the box, with the block's channels, into blocks of the helper's tiling. */
-void fal_for_each_part(const Parts *parts, const Interval box[GRID], PartTask *task);
+/* Cuts the box, with some of the block's channels, into blocks of the helper's tiling. */
+void fal_for_each_part(const Parts *parts, const Interval box[GRID], Interval channels,
+                       PartTask *task);
 
 /* Where the first channel of one of the part's positions falls in the block's plain tile, or -1 if
  * that is another phase. A position in the padding falls on the one that it is a copy of. */

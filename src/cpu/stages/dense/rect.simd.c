@@ -64,28 +64,34 @@ INLINE void load_square(const Rect *rect, fal_type type, int64_t stride, int64_t
 {
     const Access *from = &rect->tensors[MOVED];
     Vector square[LANES];
+    int64_t offset = from->offset + first * from->along + line * stride;
     UNROLL
-    for (int i = 0; i < LANES; i++) {
+    for (int i = 0; i < LANES; i++, offset += from->along) {
         square[i] = vec_zero();
+        /* Hides how the offset came about, or the compiler keeps one for each row, on the stack. */
+        __asm__("" : "+r"(offset));
         if (i < length) {
-            const int64_t offset = from->offset + (first + i) * from->along + line * stride;
             prefetch_line(from->data, (offset + rect->next) * type_bytes(type));
             square[i] = load_vector(type, from->data, offset, stride, lines);
         }
     }
     vec_transpose(square);
+    offset = line * rect->pitch + first;
     UNROLL
-    for (int j = 0; j < LANES; j++)
+    for (int j = 0; j < LANES; j++, offset += rect->pitch) {
+        __asm__("" : "+r"(offset));
         if (j < lines)
-            vec_store_as(REAL_TYPE, rect->tile, (line + j) * rect->pitch + first, square[j],
-                         rect->padded ? LANES : length);
+            vec_store_as(REAL_TYPE, rect->tile, offset, square[j], rect->padded ? LANES : length);
+    }
 }
 
 INLINE void load_squares(const Rect rect, fal_type type, int64_t stride, bool common)
 {
     for (int64_t first = 0; first < rect.length; first += LANES) {
         const int length = part(rect.length - first);
-        for (int64_t line = 0; line < rect.lines; line += LANES) {
+        for (int64_t next = 0; next < rect.lines; next += LANES) {
+            /* A last square that overlaps the one before costs less than a part of one. */
+            const int64_t line = max64(0, min64(next, rect.lines - LANES));
             const int lines = part(rect.lines - line);
             if (common && length == LANES && lines == LANES)
                 load_square(&rect, type, stride, first, line, LANES, LANES);

@@ -13,7 +13,8 @@ static const double LEAST_GAIN = 0.002;
 
 /* Trading takes longer than it could save on a briefer call. */
 static const double TRADING_SECONDS = 200e-6;
-enum { TRADING_ROUNDS = 6 };
+static const double LEAPING_SECONDS = 10e-3;
+enum { TRADING_ROUNDS = 10, LEAP = 4 };
 
 enum { FITTING_STEPS = 2 }; /* from a bucket's size of blocks to its number of blocks */
 
@@ -128,6 +129,28 @@ static bool trade(Search *search)
     return search->seconds < before;
 }
 
+/* Weights that leave the cache pay only with more positions, and the reverse. So where no single
+ * step helps, this takes a long one along two extents. */
+static bool leap(Search *search)
+{
+    const Search before = *search;
+    for (int e = POSITIONS; e < PHASES; e++) {
+        for (int other = 0; other < EXTENTS; other++) {
+            const int64_t size = resized(&before, e, LEAP);
+            const int64_t other_size = resized(&before, other, LEAP);
+            if (other == e || size == before.sizes[e] || other_size == before.sizes[other])
+                continue;
+            const double seconds = try_sizes(&before, e, size, other, other_size);
+            if (seconds < search->seconds * (1 - LEAST_GAIN)) {
+                for (int i = 0; i < EXTENTS; i++)
+                    search->sizes[i] = search->trial->sizes[i];
+                search->seconds = seconds;
+            }
+        }
+    }
+    return search->seconds < before.seconds;
+}
+
 static Search begin(const Shape *shape, const Machine *machine, const Method *method,
                     Tiling *tiling)
 {
@@ -146,7 +169,7 @@ static void search_sizes(Search *search)
     for (int64_t hot = search->trial->hot; grow(search, &hot);)
         ;
     for (int round = 0; round < TRADING_ROUNDS && search->seconds > TRADING_SECONDS; round++)
-        if (!trade(search))
+        if (!trade(search) && !(search->seconds > LEAPING_SECONDS && leap(search)))
             break;
 }
 
