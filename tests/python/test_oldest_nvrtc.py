@@ -41,6 +41,8 @@ def norms():
     x = Sketch("sm_90", "bfloat16", (1, 2, 1 << 20), (2 << 20, 1 << 20, 1))
     weight = Sketch("sm_90", "float32", (2,), (1,))
     statistics = Sketch("sm_90", "float32", (2, 2), (2, 1))
+    apart = "norm:columns=1,cluster=0,flatten=0,samples=0,tiles=0"
+    yield functools.partial(faltung.norm, x, "batch", weight, algorithm=apart)
     for kind, options in ("batch", {"statistics": statistics}), ("layer", {}):
         for limit in None, 0:
             options |= {"activation": "silu", "workspace_limit": limit}

@@ -65,6 +65,8 @@ INLINE Real normal_cdf(Real x)
 
 INLINE Real normal_density(Real x)
 {
+    if constexpr (IS_16_BIT) // with the logarithm of the factor below, it saves an instruction
+        return power_of_two(fmaf(x * float(-LOG2_E / 2), x, -1.32574806F));
     return Real(0.39894228040143267794) * power_of_two(x * x * Real(-LOG2_E / 2));
 }
 

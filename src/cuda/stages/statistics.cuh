@@ -9,18 +9,33 @@ INLINE void prefetch_to_l2(const void *address)
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Nothing here branches on the type, so that the loads of several vectors are in flight together.
+// A channel's value as memory holds it. Nothing waits for the load before `value` is called, and
+// nothing branches on the type, so that the loads of several vectors are in flight together.
+struct ChannelBits {
+    Element low = 0, high = 0;
+
+    ChannelBits() = default;
+
+    INLINE ChannelBits(const ChannelVector &vector, i64 channel)
+    {
+        const int wide = IS_16_BIT && vector.type != TYPE;
+        const Element *const from =
+            static_cast<const Element *>(vector.data) + (channel * vector.stride << wide);
+        low = vector.data ? from[0] : 0;
+        high = IS_16_BIT && vector.data ? from[wide] : 0;
+    }
+
+    INLINE Real value(const ChannelVector &vector, Real absent) const
+    {
+        const bool wide = IS_16_BIT && vector.type != TYPE;
+        const Real present = wide ? __uint_as_float(u32(high) << 16 | u32(low)) : widen(low);
+        return vector.data ? present : absent;
+    }
+};
+
 INLINE Real load_channel(const ChannelVector &vector, i64 channel, Real absent = 0)
 {
-    const i64 index = channel * vector.stride;
-    if constexpr (IS_16_BIT) {
-        const int wide = vector.type != TYPE;
-        const u16 *const halves = static_cast<const u16 *>(vector.data) + (index << wide);
-        const u16 low = vector.data ? halves[0] : 0, high = vector.data ? halves[wide] : 0;
-        const Real value = wide ? __uint_as_float(u32(high) << 16 | low) : widen(low);
-        return vector.data ? value : absent;
-    }
-    return vector.data ? static_cast<const Real *>(vector.data)[index] : absent;
+    return ChannelBits(vector, channel).value(vector, absent);
 }
 
 INLINE void prefetch_channel(const ChannelVector &vector, i64 channel)

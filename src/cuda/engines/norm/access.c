@@ -189,6 +189,34 @@ int fal_norm_bytes(const Access *access, int first, int last)
     return bytes;
 }
 
+int64_t fal_norm_stage_bytes(const Access *access, const Ring *ring)
+{
+    int64_t bytes = 0;
+    for (int t = TENSOR_X; t <= TENSOR_ADDEND; t++)
+        bytes += ring->tensors >> t & 1 ? fal_norm_bytes(access, t, t) : 0;
+    return bytes * access->vector * ring->items * NORM_THREADS;
+}
+
+int fal_norm_fitting_stages(const Access *access, const Ring *ring, const Chip *chip, int resident,
+                            int static_bytes)
+{
+    const int share = (chip->shared_bytes + BLOCK_RESERVED_BYTES) / resident - BLOCK_RESERVED_BYTES;
+    const int64_t room = max64(share - static_bytes - ring->start, 0);
+    return (int)(room / max64(fal_norm_stage_bytes(access, ring), 1));
+}
+
+void fal_norm_define_ring(Source *source, const Access *access, const Ring *ring)
+{
+    const Constant constants[] = {
+        {"STAGES", ring->stages},
+        {"STAGE_ITEMS", ring->items},
+        {"STAGED_TENSORS", ring->stages ? ring->tensors : 0},
+        {"RING_START", ring->start},
+    };
+    fal_source_define_all(source, constants, COUNT_OF(constants));
+    source->shared_bytes = ring->start + (int)(ring->stages * fal_norm_stage_bytes(access, ring));
+}
+
 Source fal_norm_source(const char *name, const Problem *problem, const Access *access, int tensors)
 {
     const Constant constants[] = {

@@ -3,6 +3,7 @@
 #define FAL_CUDA_ENGINES_NORM_ACCESS_H
 
 #include "cuda/engines/norm/params.h"
+#include "cuda/runtime/chip.h"
 #include "cuda/runtime/source.h"
 #include "problem/problem.h"
 
@@ -58,6 +59,23 @@ int64_t fal_norm_items(const Access *access, NormTiling *tiling);
 
 /* The bytes of one element in each of the tensors from `first` to `last` that are present. */
 int fal_norm_bytes(const Access *access, int first, int last);
+
+/* The ring buffer of ring.cuh. With no stages there is none. */
+typedef struct {
+    int stages;
+    int items;   /* of a thread in each stage, for each tensor */
+    int tensors; /* a bit for each that is read through it */
+    int start;   /* the bytes of dynamic shared memory before it */
+} Ring;
+
+int64_t fal_norm_stage_bytes(const Access *access, const Ring *ring);
+
+/* The stages that fit if `resident` blocks share a multiprocessor, each with `static_bytes`. */
+int fal_norm_fitting_stages(const Access *access, const Ring *ring, const Chip *chip, int resident,
+                            int static_bytes);
+
+/* Adds its constants, and sets the dynamic shared memory. */
+void fal_norm_define_ring(Source *source, const Access *access, const Ring *ring);
 
 /* Begins the source of a kernel that reaches the first `tensors` tensors. */
 Source fal_norm_source(const char *name, const Problem *problem, const Access *access, int tensors);

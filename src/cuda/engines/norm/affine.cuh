@@ -31,12 +31,33 @@ INLINE i64 caller_channel(const NormParams &p, i64 channel)
 struct Affine {
     Real weight, bias, activation_parameter;
 
-    static INLINE Affine of(const NormParams &p, i64 channel)
+    // Loads that are under way.
+    struct Bits {
+        ChannelBits weight, bias, activation_weight;
+    };
+
+    static INLINE Bits start_load(const NormParams &p, i64 channel)
     {
         const Parameters &from = p.parameters;
         channel = caller_channel(p, channel);
-        return {load_channel(from.weight, channel, 1), load_channel(from.bias, channel),
-                load_channel(from.activation_weight, channel, Real(p.negative_slope))};
+        return {{from.weight, channel},
+                {from.bias, channel},
+                HAS_ACTIVATION_WEIGHT ? ChannelBits(from.activation_weight, channel)
+                                      : ChannelBits()};
+    }
+
+    static INLINE Affine of(const NormParams &p, const Bits &bits)
+    {
+        const Parameters &from = p.parameters;
+        return {bits.weight.value(from.weight, 1), bits.bias.value(from.bias, 0),
+                HAS_ACTIVATION_WEIGHT
+                    ? bits.activation_weight.value(from.activation_weight, p.negative_slope)
+                    : Real(p.negative_slope)};
+    }
+
+    static INLINE Affine of(const NormParams &p, i64 channel)
+    {
+        return of(p, start_load(p, channel));
     }
 
     static INLINE void prefetch(const NormParams &p, i64 channel)
@@ -44,7 +65,8 @@ struct Affine {
         channel = caller_channel(p, channel);
         prefetch_channel(p.parameters.weight, channel);
         prefetch_channel(p.parameters.bias, channel);
-        prefetch_channel(p.parameters.activation_weight, channel);
+        if constexpr (HAS_ACTIVATION_WEIGHT)
+            prefetch_channel(p.parameters.activation_weight, channel);
     }
 
     // The input of the activation. Both passes must get the same bits here, or they would disagree
@@ -66,14 +88,13 @@ struct Scaling {
     }
 
     // From the running statistics, from those that a kernel before has left, or none.
-    static INLINE Scaling stored(const NormParams &p, i64 sample, i64 channel)
+    static INLINE Scaling stored(const NormParams &p, i64 set, i64 channel)
     {
         const Statistics &from = p.statistics;
         if (p.frozen)
             return of(p, load_channel(from.running_mean, caller_channel(p, channel)),
                       load_channel(from.running_variance, caller_channel(p, channel)));
         const Real *const data = static_cast<const Real *>(from.data);
-        const i64 set = set_of(p, sample, channel);
         return data ? of(p, data[set], data[from.sets + set]) : Scaling{};
     }
 

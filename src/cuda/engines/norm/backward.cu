@@ -2,24 +2,21 @@
 //
 // The first sweep SUMS each channel's GradSums, and writes the addend's gradient. The second
 // APPLIES the sums of each set to get dx. They are either launches of their own, with grad_sums.cu
-// between them, or FUSED. Without statistics of x there is no second sweep, and the first writes
-// dx.
+// between them, or FUSED, with an exchange. Without statistics of x there is no second sweep, and
+// the first writes dx.
 #include "cuda/engines/norm/affine.cuh"
-#include "cuda/engines/norm/tile.cuh"
-
-// The addend's gradient is g. Reading it back saves a tensor, and it may have replaced dy.
-constexpr bool READS_G = has_tensor(TENSOR_DADDEND);
+#include "cuda/engines/norm/exchange.cuh"
 
 struct Channel {
     Scaling scaling;
     Affine affine;
 };
 
-INLINE const GradSums *sum_grads(const NormParams &p, const NormTiling &tiling, const Tile &tile,
-                                 const Channel (&channels)[ITEM_CHANNELS])
+INLINE GradSums sum_grads(const NormParams &p, const NormTiling &tiling, const Tile &tile,
+                          const Channel (&channels)[ITEM_CHANNELS])
 {
     GradSums sums[ITEM_CHANNELS] = {};
-    tile.sweep(p, tiling, false, [&](const Batch &batch) {
+    sweep<FORWARDS>(p, tiling, tile, [&](const Batch &batch) {
         const Loaded<TENSOR_X> x(p, batch);
         const Loaded<TENSOR_Y> dy(p, batch);
         const Loaded<TENSOR_ADDEND> addend(p, batch);
@@ -27,21 +24,24 @@ INLINE const GradSums *sum_grads(const NormParams &p, const NormTiling &tiling, 
         GradSums block = {};
         UNROLL
         for (int item = 0; item < IN_FLIGHT; item++) {
-            if (!batch[item].mask)
+            if (!batch.items[item].mask)
                 continue;
             Real g[VECTOR] = {}, dx[VECTOR];
             UNROLL
             for (int i = 0; i < VECTOR; i++) {
                 const auto &[scaling, affine] = channels[i % ITEM_CHANNELS];
-                if (batch[item].has(i))
+                if (batch.items[item].has(i))
                     g[i] = (ACROSS ? sums[i] : block)
                                .add(affine, scaling.normalize(x[item][i]), addend[item][i],
                                     has_tensor(TENSOR_ADDEND), dy[item][i]);
                 dx[i] = affine.weight * scaling.inverse_deviation * g[i];
             }
-            Packed<TENSOR_DADDEND>(g).store(p, batch[item]);
+            Packed<TENSOR_DADDEND>(g).store(p, batch.items[item],
+                                            is_held(tiling, tile, batch.number));
+            if constexpr (is_staged(TENSOR_DADDEND))
+                slot<TENSOR_DADDEND>(batch.stage, item) = Packed<TENSOR_DADDEND>(g);
             if constexpr (!APPLIES)
-                Packed<TENSOR_DX>(dx).store(p, batch[item]);
+                Packed<TENSOR_DX>(dx).store(p, batch.items[item]);
         }
         if constexpr (!ACROSS)
             sums[0] = merge(sums[0], block);
@@ -58,17 +58,16 @@ INLINE void store_sums(const NormParams &p, const Tile &tile, const GradSums &su
         sums.store_grads(p, tile.channel());
 }
 
-INLINE GradSums fused_sums(const NormParams &p, const NormTiling &tiling, const Tile &tile,
-                           const Channel &own, const Channel (&channels)[ITEM_CHANNELS])
+// The sums of this thread's set, from those of its channel.
+INLINE GradSums sum_group(const NormParams &p, const NormTiling &tiling, const Tile &tile,
+                          const GradSums &own)
 {
-    const GradSums total = Cluster(tiling).total(tile, sum_grads(p, tiling, tile, channels));
-    if (tile.has_channel() && tile.part == 0)
-        store_sums(p, tile, total);
     if (p.group == 1)
-        return total.times(own.affine.weight);
-    const GradSums *const group = gather_group(p, tile, total.times(own.affine.weight));
+        return own;
+    const GradSums *const group = gather_group(tiling, tile, own);
     GradSums set = {};
-    for (int i = 0; i < p.group && tile.has_channel(); i++)
+#pragma unroll 2
+    for (int i = 0; i < tiling.group.value && tile.has_channel(); i++)
         set = merge(set, group[i]);
     return set;
 }
@@ -78,7 +77,7 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
 {
     InputGrad input_grads[ITEM_CHANNELS];
     tile.spread(own, input_grads);
-    tile.sweep(p, tiling, true, [&](const Batch &batch) {
+    sweep<BACKWARDS>(p, tiling, tile, [&](const Batch &batch) {
         const Loaded<TENSOR_X> x(p, batch, STREAMS);
         const Loaded<READS_G ? TENSOR_DADDEND : TENSOR_Y> dy(p, batch, STREAMS);
         const Loaded<READS_G ? TENSOR_X : TENSOR_ADDEND> addend(p, batch, STREAMS);
@@ -94,8 +93,8 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
                                                         has_tensor(TENSOR_ADDEND), dy[item][i]);
                 dx[i] = input_grads[i % ITEM_CHANNELS](g, normalized);
             }
-            if (batch[item].mask)
-                Packed<TENSOR_DX>(dx).store(p, batch[item], STREAMS);
+            if (batch.items[item].mask)
+                Packed<TENSOR_DX>(dx).store(p, batch.items[item], STREAMS);
         }
     });
 }
@@ -106,37 +105,57 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
 {
     const Tile tile(p, tiling, !SUMS);
     launch_dependents();
-    if (tile.has_channel())
+    if (!FUSED && tile.has_channel())
         Affine::prefetch(p, tile.channel());
     if constexpr (!SUMS && READS_G)
         tile.prefetch<TENSOR_X, TENSOR_DADDEND>(p, tiling, true);
-    else
-        tile.prefetch<TENSOR_X, TENSOR_Y, TENSOR_ADDEND>(p, tiling, !SUMS);
+    else if (!FUSED || (EXCHANGE == EXCHANGE_GLOBAL && blockIdx.x < tiling.first_wave))
+        tile.prefetch<TENSOR_X, TENSOR_Y, TENSOR_ADDEND>(p, tiling, !SUMS,
+                                                         FUSED ? CLEARING_LEAD : 1);
     grid_dependency_wait();
+    const i64 own_set = tile.set(p, tiling);
+    Affine::Bits affine;
+    Real mean = 0, variance = 0; // a fused kernel asks for them before it fills the ring
+    if (tile.has_channel()) {
+        affine = Affine::start_load(p, tile.channel());
+        if constexpr (FUSED) {
+            mean = static_cast<const Real *>(p.statistics.data)[own_set];
+            variance = static_cast<const Real *>(p.statistics.data)[p.statistics.sets + own_set];
+        }
+    }
+    const Exchange exchange(p, tiling, tile);
     Channel own = {}, channels[ITEM_CHANNELS];
     GradSums set = {};
     if (tile.has_channel()) {
-        own = {Scaling::stored(p, tile.sample, tile.channel()), Affine::of(p, tile.channel())};
         if constexpr (!SUMS) {
-            const i64 index = set_of(p, tile.sample, tile.channel());
-            const Real *const pair = static_cast<const Real *>(p.set_sums) + 2 * index;
+            const Real *const pair = static_cast<const Real *>(p.set_sums) + 2 * own_set;
             set = {pair[0], pair[1]};
         }
+        own = {FUSED ? Scaling::of(p, mean, variance) : Scaling::stored(p, own_set, tile.channel()),
+               Affine::of(p, affine)};
     }
     tile.spread(own, channels);
 
+    GradSums recorded = {};
     if constexpr (FUSED) {
-        set = fused_sums(p, tiling, tile, own, channels);
+        const Totals<GradSums> totals =
+            exchange.totals<GradSums>(p, tiling, tile, [&](const Tile &summed) {
+                return sum_grads(p, tiling, summed, channels);
+            });
+        set = sum_group(p, tiling, tile, totals.of_tile.times(own.affine.weight));
+        recorded = totals.of_cluster;
     } else if constexpr (SUMS) {
-        const GradSums *const totals = sum_grads(p, tiling, tile, channels);
-        if (tile.has_channel())
-            store_sums(p, tile, totals[threadIdx.x]);
+        recorded = sum_grads(p, tiling, tile, channels);
     }
 
-    if constexpr (APPLIES)
-        apply(p, tiling, tile, channels,
-              InputGrad::of(own.scaling.inverse_deviation, own.affine.weight, set,
-                            p.pixels * p.group));
-    if constexpr (FUSED)
-        Cluster(tiling).leave();
+    if constexpr (APPLIES) {
+        InputGrad input_grad = {};
+        if (tile.has_channel())
+            input_grad = InputGrad::of(own.scaling.inverse_deviation, own.affine.weight, set,
+                                       p.pixels * p.group);
+        apply(p, tiling, tile, channels, input_grad);
+    }
+    if (SUMS && tile.has_channel() && (!FUSED || tile.rank(tiling) == 0))
+        store_sums(p, tile, recorded);
+    exchange.leave();
 }

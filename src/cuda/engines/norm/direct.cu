@@ -122,7 +122,8 @@ INLINE FineScaling find_scaling(const NormParams &p, i64 set, const Box &box)
     if constexpr (PER_PIXEL)
         return PivotedMoments::of<true>(p, box).pixel_scaling(p);
     if constexpr (BACKWARD || !HAS_STATISTICS)
-        return {Scaling::stored(p, box.first_pixel / p.pixels, box.first_channel)};
+        return {Scaling::stored(p, set_of(p, box.first_pixel / p.pixels, box.first_channel),
+                                box.first_channel)};
     const Moments moments =
         p.partials.data ? merge_given(p, set) : PivotedMoments::of<true>(p, box).moments();
     if (threadIdx.x == 0)
@@ -170,7 +171,8 @@ INLINE GradSums sum_channels(const NormParams &p, i64 first, i64 count)
         p, {0, p.samples * p.pixels, first, count}, [&](const Point &at) {
             const FineScaling scaling =
                 PER_PIXEL ? PivotedMoments::of<false>(p, box_of(p, at.pixel)).pixel_scaling(p)
-                          : FineScaling{Scaling::stored(p, at.pixel / p.pixels, at.channel)};
+                          : FineScaling{Scaling::stored(
+                                p, set_of(p, at.pixel / p.pixels, at.channel), at.channel)};
             GradSums term = {};
             at.add_to(term, scaling);
             return term;

@@ -25,7 +25,7 @@ static const char *const *config_names(const Problem *problem)
     return fast_family(problem)->config_names;
 }
 
-/* ---- The workspace: partials, and then a pair for each set ----------------------------------- */
+/* ---- The workspace: mailboxes, partials, and then a pair for each set ------------------------ */
 
 static size_t partials_bytes(const Problem *problem, const Schedule *schedule)
 {
@@ -36,7 +36,8 @@ static size_t partials_bytes(const Problem *problem, const Schedule *schedule)
 /* Whether a merge leaves the pairs for a launch after it, and the caller has no place for them. */
 static bool keeps_pairs(const Problem *problem, const Schedule *schedule)
 {
-    return schedule->count > 1 && schedule->steps[schedule->count - 1].applies &&
+    return schedule->count > 1 && !schedule->exchange &&
+           schedule->steps[schedule->count - 1].applies &&
            (problem->pass == FAL_NORM_BACKWARD || !has_role(problem, STATISTICS));
 }
 
@@ -44,13 +45,14 @@ static size_t workspace_bytes(const Problem *problem, const Schedule *schedule)
 {
     const size_t sets =
         keeps_pairs(problem, schedule) ? (size_t)schedule->access.params.statistics.sets : 0;
-    return partials_bytes(problem, schedule) + 2 * sets * sum_size(problem);
+    return (size_t)schedule->mailbox_bytes + partials_bytes(problem, schedule) +
+           2 * sets * sum_size(problem);
 }
 
 /* ---- Proposing ------------------------------------------------------------------------------- */
 
 /* Configs are many and alike, so only the best is listed of those with the same steps. */
-enum { KINDS = 3 * (MAX_STEPS + 1) };
+enum { KINDS = 4 * (MAX_STEPS + 1) };
 
 typedef struct {
     const Problem *problem;
@@ -72,7 +74,10 @@ static void consider(void *user, const Config *config)
                                  .seconds = schedule.seconds,
                                  .workspace = workspace_bytes(problem, &schedule)};
     const bool flattened = schedule.access.params.repeats.value > 1;
-    Candidate *best = &search->best[3 * schedule.count + (flattened ? 2 : schedule.cluster > 1)];
+    const int kind = schedule.exchange == EXCHANGE_GLOBAL ? 3
+                     : flattened                          ? 2
+                                                          : schedule.cluster > 1;
+    Candidate *best = &search->best[4 * schedule.count + kind];
     if (fal_shortlist_wanted(search->shortlist) || !config->values[0])
         fal_shortlist_add(search->shortlist, &candidate);
     else if (best->seconds == 0 || candidate.seconds < best->seconds)
@@ -98,6 +103,11 @@ static Source source_of(const Prepared *plan, const Schedule *schedule, const St
     const Config *config = &plan->candidate->config;
     if (step->kind == STEP_MAIN)
         return family_of(problem, config)->source(problem, schedule, step);
+    if (step->kind == STEP_CLEAR) {
+        Source source = {.name = "norm_clear", .awaits = true};
+        fal_source_define(&source, "TYPE", FAL_FLOAT32);
+        return source;
+    }
     if (step->kind == STEP_MERGE_MOMENTS)
         return fal_merge_moments_source(problem);
     Source source = {.name = "norm_grad_sums", .awaits = true};
@@ -141,14 +151,16 @@ static NormParams bind(const Problem *problem, const Schedule *schedule, const O
     params.negative_slope = operands->negative_slope;
 
     params.partials = partials_of(schedule);
-    params.partials.data = schedule->parts ? operands->workspace : NULL;
+    char *const workspace = operands->workspace;
+    params.mailboxes = workspace;
+    params.partials.data = schedule->parts ? workspace + schedule->mailbox_bytes : NULL;
     if (problem->pass == FAL_NORM_FORWARD && has_role(problem, MOMENTS)) {
         params.partials.data = operands->data[MOMENTS];
         params.partials.parts = moment_samples(problem) / params.samples;
     }
     if (keeps_pairs(problem, schedule))
         *(problem->pass == FAL_NORM_BACKWARD ? &params.set_sums : &params.statistics.data) =
-            (char *)operands->workspace + partials_bytes(problem, schedule);
+            workspace + partials_bytes(problem, schedule);
     return params;
 }
 
@@ -192,7 +204,12 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     for (int i = 0; i < schedule->count; i++) {
         Step step = schedule->steps[i];
         const Kernel *kernel = state->kernels[i];
-        if (step.kind == STEP_MERGE_MOMENTS)
+        int64_t mailbox_bytes = schedule->mailbox_bytes;
+        if (step.kind == STEP_CLEAR)
+            TRY(fal_kernel_launch(kernel, (Grid){step.blocks, NORM_THREADS},
+                                  (void *[]){(void *)&params.mailboxes, &mailbox_bytes},
+                                  operands->stream));
+        else if (step.kind == STEP_MERGE_MOMENTS)
             TRY(merge_moments(kernel, schedule, &params, operands->stream));
         else if (step.kind == STEP_GRAD_SUMS)
             TRY(sum_grads(kernel, plan->problem, &params, operands->stream));

@@ -1,20 +1,24 @@
 // The forward pass of the norms whose sets are made of channels; tile.cuh has the tiling.
 //
 // The first sweep SUMS the moments of each channel, and the second APPLIES the norm. They are
-// either launches of their own, with stages/merge_moments.cu between them, or FUSED.
+// either launches of their own, with stages/merge_moments.cu between them, or FUSED, with
+// an exchange.
 #include "cuda/engines/norm/affine.cuh"
-#include "cuda/engines/norm/tile.cuh"
+#include "cuda/engines/norm/exchange.cuh"
+
+// The ring has no room for the addend, so a fused kernel asks L2 for it this many batches ahead.
+constexpr int ADDEND_LEAD = 8 / IN_FLIGHT;
 
 template <class Visit>
 INLINE void each_element(const Batch &batch, const Loaded<TENSOR_X> &x, const Visit &visit)
 {
     UNROLL
     for (int item = 0; item < IN_FLIGHT; item++) {
-        if (!batch[item].mask)
+        if (!batch.items[item].mask)
             continue;
         UNROLL
         for (int i = 0; i < VECTOR; i++)
-            if (batch[item].has(i))
+            if (batch.items[item].has(i))
                 visit(i % ITEM_CHANNELS, x[item][i]);
     }
 }
@@ -35,7 +39,7 @@ INLINE void add_batch(Moments (&moments)[ITEM_CHANNELS], const Batch &batch,
     });
     int added = 0;
     UNROLL
-    for (const Item &item : batch)
+    for (const Item &item : batch.items)
         added += __popc(item.mask) / ITEM_CHANNELS;
     const Real count = moments[0].count + added;
     const Real share = divide(1, max(count, Real(1)));
@@ -47,10 +51,10 @@ INLINE void add_batch(Moments (&moments)[ITEM_CHANNELS], const Batch &batch,
     }
 }
 
-INLINE const Moments *sum_moments(const NormParams &p, const NormTiling &tiling, const Tile &tile)
+INLINE Moments sum_moments(const NormParams &p, const NormTiling &tiling, const Tile &tile)
 {
     Moments moments[ITEM_CHANNELS] = {};
-    tile.sweep(p, tiling, false, [&](const Batch &batch) {
+    sweep<FORWARDS>(p, tiling, tile, [&](const Batch &batch) {
         add_batch(moments, batch, {p, batch});
     });
     return reduce_lanes(tiling, tile, moments);
@@ -60,9 +64,11 @@ INLINE const Moments *sum_moments(const NormParams &p, const NormTiling &tiling,
 INLINE Moments merge_group(const Moments *channels, int group)
 {
     Real sum = 0, m2 = 0;
+#pragma unroll 2
     for (int i = 0; i < group; i++)
         sum += channels[i].mean - channels[0].mean;
     const Real mean = channels[0].mean + sum / group;
+#pragma unroll 2
     for (int i = 0; i < group; i++) {
         const Real deviation = channels[i].mean - mean;
         m2 += fma(deviation * deviation, channels[i].count, channels[i].m2);
@@ -70,33 +76,29 @@ INLINE Moments merge_group(const Moments *channels, int group)
     return {channels[0].count * group, mean, m2};
 }
 
-// Each thread with a channel has the moments of its set, and one of them writes those.
-INLINE Scaling publish(const NormParams &p, const Tile &tile, const Moments &moments)
+// Each thread with a channel gets the moments of its set.
+INLINE Moments fused_moments(const NormParams &p, const NormTiling &tiling, const Tile &tile,
+                             const Exchange &exchange)
 {
-    if (tile.has_channel() && tile.part == 0 && threadIdx.x % u32(p.group) == 0)
-        write_statistics(p.statistics, set_of(p, tile.sample, tile.channel()), moments);
-    return Scaling::of(p, moments.mean, moments.variance());
-}
-
-INLINE Scaling fused_statistics(const NormParams &p, const NormTiling &tiling, const Tile &tile)
-{
-    Moments moments = Cluster(tiling).total(tile, sum_moments(p, tiling, tile));
-    if (p.group > 1) {
-        const Moments *const channels = gather_group(p, tile, moments);
-        if (tile.has_channel())
-            moments = merge_group(channels, p.group);
-    }
-    return publish(p, tile, moments);
+    const auto sum = [&](const Tile &summed) {
+        const Moments total = sum_moments(p, tiling, summed);
+        if constexpr (has_tensor(TENSOR_ADDEND))
+            summed.prefetch<TENSOR_ADDEND>(p, tiling, true, ADDEND_LEAD);
+        return total;
+    };
+    const Moments own = exchange.totals<Moments>(p, tiling, tile, sum).of_tile;
+    if (p.group == 1)
+        return own;
+    const Moments *const channels = gather_group(tiling, tile, own);
+    return tile.has_channel() ? merge_group(channels, p.group) : own;
 }
 
 // The caller's moments, where each channel is a set.
-INLINE Scaling given_statistics(const NormParams &p, const Tile &tile)
+INLINE Moments given_moments(const NormParams &p, const Tile &tile)
 {
     const i64 index = tile.partial_index(p.partials);
     const Real count = p.pixels;
-    return publish(
-        p, tile,
-        {count, partial_at(p.partials, 0, index), partial_at(p.partials, 1, index) * count});
+    return {count, partial_at(p.partials, 0, index), partial_at(p.partials, 1, index) * count};
 }
 
 struct Channel {
@@ -109,9 +111,11 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
 {
     Channel channels[ITEM_CHANNELS];
     tile.spread(own, channels);
-    tile.sweep(p, tiling, true, [&](const Batch &batch) {
+    sweep<BACKWARDS>(p, tiling, tile, [&](const Batch &batch) {
         const Loaded<TENSOR_X> x(p, batch, STREAMS);
         const Loaded<TENSOR_ADDEND> addend(p, batch, STREAMS);
+        if (FUSED && has_tensor(TENSOR_ADDEND) && batch.number >= ADDEND_LEAD)
+            prefetch_batch<TENSOR_ADDEND>(p, tile.batch(p, tiling, batch.number - ADDEND_LEAD));
         UNROLL
         for (int item = 0; item < IN_FLIGHT; item++) {
             Real y[VECTOR];
@@ -122,8 +126,8 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
                                                 has_tensor(TENSOR_ADDEND));
                 y[i] = activate(value, ACTIVATION, affine.activation_parameter);
             }
-            if (batch[item].mask)
-                Packed<TENSOR_Y>(y).store(p, batch[item], STREAMS);
+            if (batch.items[item].mask)
+                Packed<TENSOR_Y>(y).store(p, batch.items[item], STREAMS);
         }
     });
 }
@@ -134,32 +138,42 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
 {
     const Tile tile(p, tiling, !SUMS);
     launch_dependents();
-    if (APPLIES && tile.has_channel())
+    if (APPLIES && !FUSED && tile.has_channel())
         Affine::prefetch(p, tile.channel());
     if constexpr (!SUMS)
         tile.prefetch<TENSOR_X, TENSOR_ADDEND>(p, tiling, true);
+    if (EXCHANGE == EXCHANGE_GLOBAL && blockIdx.x < tiling.first_wave)
+        tile.prefetch<TENSOR_X>(p, tiling, false, CLEARING_LEAD);
     grid_dependency_wait();
-    Channel own = {};
+    Affine::Bits affine;
     if (APPLIES && tile.has_channel())
-        own.affine = Affine::of(p, tile.channel());
+        affine = Affine::start_load(p, tile.channel());
+    const Exchange exchange(p, tiling, tile);
 
-    if constexpr (FUSED) {
-        own.scaling = fused_statistics(p, tiling, tile);
-    } else if constexpr (SUMS) {
-        const Moments *const totals = sum_moments(p, tiling, tile);
-        if (tile.has_channel()) {
-            const i64 index = tile.partial_index(p.partials);
-            partial_at(p.partials, 0, index) = totals[threadIdx.x].count;
-            partial_at(p.partials, 1, index) = totals[threadIdx.x].mean;
-            partial_at(p.partials, 2, index) = totals[threadIdx.x].m2;
-        }
-    } else if (tile.has_channel()) {
-        own.scaling = p.moments_are_sets ? given_statistics(p, tile)
-                                         : Scaling::stored(p, tile.sample, tile.channel());
-    }
-
-    if constexpr (APPLIES)
-        apply(p, tiling, tile, own);
+    Moments moments = {};
     if constexpr (FUSED)
-        Cluster(tiling).leave();
+        moments = fused_moments(p, tiling, tile, exchange);
+    else if constexpr (SUMS)
+        moments = sum_moments(p, tiling, tile);
+    else if (tile.has_channel() && p.moments_are_sets)
+        moments = given_moments(p, tile);
+    const bool has_sets = FUSED || (!SUMS && p.moments_are_sets);
+
+    if constexpr (APPLIES) {
+        Channel own = {};
+        if (tile.has_channel())
+            own = {has_sets ? Scaling::of(p, moments.mean, moments.variance())
+                            : Scaling::stored(p, tile.set(p, tiling), tile.channel()),
+                   Affine::of(p, affine)};
+        apply(p, tiling, tile, own);
+    }
+    if (has_sets && tile.has_channel() && tile.part == 0 && tile.place_in_group(tiling) == 0)
+        write_statistics(p.statistics, tile.set(p, tiling), moments);
+    if (SUMS && !FUSED && tile.has_channel()) {
+        const i64 index = tile.partial_index(p.partials);
+        partial_at(p.partials, 0, index) = moments.count;
+        partial_at(p.partials, 1, index) = moments.mean;
+        partial_at(p.partials, 2, index) = moments.m2;
+    }
+    exchange.leave();
 }

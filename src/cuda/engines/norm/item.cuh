@@ -4,6 +4,7 @@
 // Where rows are RAGGED, they start anywhere in a vector, but alike in all tensors. Items stay
 // aligned, so those at the ends of a row hang over it, and have a mask.
 #pragma once
+#include "cuda/engines/norm/cache_policy.cuh"
 #include "cuda/engines/norm/params.h"
 #include "cuda/stages/statistics.cuh"
 
@@ -24,39 +25,64 @@ INLINE i64 element_stride(const NormParams &p)
                                  : p.tensors[TENSOR].digits[0];
 }
 
+template <int TENSOR>
+INLINE i64 channel_stride(const NormParams &p)
+{
+    return ACROSS ? element_stride<TENSOR>(p) : p.tensors[TENSOR].channel;
+}
+
 struct Item {
     u32 sample, channel;
-    i64 pixel; // along the first digit
+    int further = 0; // channels after `channel`: a constant, which shares that one's address
     u32 digits[RANK];
-    u32 mask; // of the elements that exist
+    int early;     // the elements by which the row starts after its first item
+    u32 mask;      // of the elements that exist
+    bool is_inner; // it exists, and is at neither end of a ragged row
 
     Item() = default;
 
     INLINE Item(const NormParams &p, const NormTiling &tiling, u32 sample, u32 channel, u32 index)
-        : sample(sample), channel(channel), pixel(0), mask(index < tiling.items ? FULL_MASK : 0)
+        : sample(sample), channel(channel), early(0), is_inner(index < tiling.items)
     {
+        mask = is_inner ? FULL_MASK : 0;
         UNROLL
         for (int i = 0; i < RANK; i++)
             digits[i] = i < RANK - 1 ? take(index, tiling.digits[i]) : index;
-        const int early = RAGGED ? offset<TENSOR_X>(p) & (VECTOR - 1) : 0;
-        pixel = ACROSS ? digits[0] : i64(digits[0]) * VECTOR - early;
         if constexpr (RAGGED) {
+            early = (channel_offset<TENSOR_X>(p) + row_offset<TENSOR_X>(p)) & (VECTOR - 1);
+            const u64 end = p.sizes[0] + early;
+            const u32 last = end / VECTOR;
+            is_inner = (RANK == 1 || is_inner) && digits[0] - 1 < last - 1;
             mask &= digits[0] == 0 ? FULL_MASK << early : FULL_MASK;
-            mask &= ~(FULL_MASK << max(min(p.sizes[0] - pixel, i64(VECTOR)), 0LL));
+            mask &= digits[0] < last ? FULL_MASK : digits[0] == last ? (1 << end % VECTOR) - 1 : 0;
         }
     }
 
     template <int TENSOR>
-    INLINE i64 offset(const NormParams &p) const
+    INLINE i64 channel_offset(const NormParams &p) const
     {
-        const NormTensor &tensor = p.tensors[TENSOR];
-        i64 sum = sample * tensor.sample;
-        sum += channel * (ACROSS ? element_stride<TENSOR>(p) : tensor.channel);
-        sum += pixel * (ACROSS ? tensor.digits[0] : element_stride<TENSOR>(p));
+        return sample * p.tensors[TENSOR].sample + channel * channel_stride<TENSOR>(p);
+    }
+
+    template <int TENSOR>
+    INLINE i64 row_offset(const NormParams &p) const
+    {
+        i64 sum = 0;
         UNROLL
         for (int i = 1; i < RANK; i++)
-            sum += digits[i] * tensor.digits[i];
+            sum += digits[i] * p.tensors[TENSOR].digits[i];
         return sum;
+    }
+
+    // What stays the same from item to item comes first, so that it is worked out only once.
+    template <int TENSOR, class Stored>
+    INLINE Stored *address(const NormParams &p) const
+    {
+        const i64 stride = ACROSS ? p.tensors[TENSOR].digits[0] : element_stride<TENSOR>(p);
+        Stored *at = static_cast<Stored *>(p.tensors[TENSOR].data) + channel_offset<TENSOR>(p);
+        at = opaque(opaque(at) + row_offset<TENSOR>(p) - early * stride);
+        at = opaque(at + digits[0] * (ACROSS ? stride : VECTOR * stride));
+        return at + further * channel_stride<TENSOR>(p);
     }
 
     // For an item that exists.
@@ -115,6 +141,16 @@ class Packed
             *reinterpret_cast<Words *>(to) = words;
     }
 
+    // Whether the tensor ends within the item. compute-sanitizer reports even a cp.async that is
+    // told to stop there.
+    static INLINE bool is_cut_off(const NormParams &p, const Item &item)
+    {
+        const NormTensor &tensor = p.tensors[TENSOR];
+        return RAGGED && item.mask != FULL_MASK &&
+               item.address<TENSOR, Stored>(p) + VECTOR >
+                   static_cast<Stored *>(tensor.data) + tensor.span;
+    }
+
     INLINE void gather(const Stored *from, i64 stride, u32 mask)
     {
         UNROLL
@@ -133,21 +169,39 @@ class Packed
     static INLINE void prefetch(const NormParams &p, const Item &item)
     {
         if (has_tensor(TENSOR) && is_vectorized(TENSOR) && item.mask)
-            prefetch_to_l2(static_cast<const Stored *>(p.tensors[TENSOR].data) +
-                           item.offset<TENSOR>(p));
+            prefetch_to_l2(item.address<TENSOR, Stored>(p));
     }
 
     // Zeros, if the tensor or the item is absent. What is `streamed` leaves the caches first.
     INLINE Packed(const NormParams &p, const Item &item, bool streamed = false)
     {
         if constexpr (has_tensor(TENSOR)) {
-            const i64 offset = item.offset<TENSOR>(p);
-            const Stored *const from = static_cast<const Stored *>(p.tensors[TENSOR].data) + offset;
-            const bool passes_end = RAGGED && offset + VECTOR > p.tensors[TENSOR].span;
+            const Stored *const from = item.address<TENSOR, Stored>(p);
+            const bool passes_end = is_cut_off(p, item);
             if (is_vectorized(TENSOR) && !passes_end && item.mask)
                 load_vector(from, streamed);
             if (!is_vectorized(TENSOR) || (passes_end && item.mask))
                 gather(from, element_stride<TENSOR>(p), item.mask);
+        }
+    }
+
+    // The same into shared memory, where `this` lies, and by cp.async if that can do it. It may be
+    // given a CachePolicy.
+    template <class... Policy>
+    INLINE void start_load(const NormParams &p, const Item &item, const Policy &...policy)
+    {
+        if constexpr (ARCH >= 80 && is_vectorized(TENSOR) && sizeof(Words) >= 4) {
+            const Stored *const from = item.address<TENSOR, Stored>(p);
+            if (item.mask && is_cut_off(p, item)) {
+                NO_UNROLL
+                for (int i = 0; item.mask >> i; i++)
+                    reinterpret_cast<Stored *>(this)[i] = from[i];
+            } else if (item.mask) {
+                cp_async<sizeof(Words)>(__cvta_generic_to_shared(this), from, sizeof(Words),
+                                        policy...);
+            }
+        } else {
+            *this = Packed(p, item);
         }
     }
 
@@ -176,8 +230,7 @@ class Packed
     INLINE void store(const NormParams &p, const Item &item, bool streamed = false) const
     {
         if constexpr (has_tensor(TENSOR)) {
-            Stored *const to =
-                static_cast<Stored *>(p.tensors[TENSOR].data) + item.offset<TENSOR>(p);
+            Stored *const to = item.address<TENSOR, Stored>(p);
             if (is_vectorized(TENSOR) && (!RAGGED || item.mask == FULL_MASK)) {
                 store_vector(to, streamed);
             } else {

@@ -6,6 +6,12 @@
 
 enum { NORM_THREADS = 256, MAX_DIGITS = 4 };
 
+/* The most that a channel's thread shows the others of its block. */
+enum { TABLE_REALS = 5 };
+
+/* How a tile's parts get each other's sums. With none, the sweeps are launches of their own. */
+enum { EXCHANGE_NONE, EXCHANGE_CLUSTER, EXCHANGE_GLOBAL };
+
 /* Y is the output, or in the backward pass its gradient. */
 enum { TENSOR_X, TENSOR_Y, TENSOR_ADDEND, TENSOR_DX, TENSOR_DADDEND, NORM_TENSORS };
 
@@ -26,7 +32,8 @@ typedef struct {
     Parameters parameters, grads;
     Statistics statistics;
     PartialPlanes partials;
-    void *set_sums; /* of the backward pass: a pair for each set */
+    void *set_sums;  /* of the backward pass: a pair for each set */
+    void *mailboxes; /* of a global exchange, one for each tile */
     double epsilon, negative_slope;
 
     /* In a flattened tensor, each of a channel's `repeats` pixels counts as a channel here. */
@@ -34,6 +41,7 @@ typedef struct {
     Divisor repeats;
     i64 pixels;            /* of a sample */
     i64 sizes[MAX_DIGITS]; /* in pixels */
+    unsigned zero;         /* that the compiler cannot know; see cache_policy.cuh */
     int frozen;
     int moments_are_sets; /* the caller has given moments, and they need no merge */
     int shared_activation_weight;
@@ -45,7 +53,16 @@ typedef struct {
     unsigned items, batches;    /* of a sample */
     Divisor parts, channel_blocks;
     Divisor columns, lanes;
-    int lanes_in_warp; /* that are neighbours there */
+    Divisor lanes_in_warp; /* that are neighbours there */
+    Divisor group;
+    Divisor mergers; /* the threads that merge a channel's sums: a power of two, within a warp */
+    Divisor cluster_samples; /* 1, or all where a cluster also adds the parameters' gradients */
+
+    /* Of a global exchange. */
+    Divisor branch_parts; /* whose sums are merged first, or 1 */
+    int branches;
+    int mailbox_counters, mailbox_bytes;
+    unsigned first_wave; /* the blocks that the GPU holds at once */
 } NormTiling;
 
 /* The blocks of grad_sums.cu, in the order of their jobs. */

@@ -11,18 +11,27 @@ static const char *const config_names[] = {"vector", "warp_columns", "column_war
 enum {
     WARPS = NORM_THREADS / WARP,
     STATIC_SHARED_BYTES = 32 << 10, /* at most, beside the table of parameters */
-    MAX_REGISTERS = 255,
+    CP_ASYNC_ARCH = 80,
     MAX_RESIDENT = 4,
-    SHORT_BLOCKS = 32, /* waves of them, where blocks need not be persistent */
+    SHORT_BLOCKS = 32, /* waves of them, where blocks have no ring and need not be persistent */
+    MAX_STAGES = 3,
+    /* A block with a ring takes all its share of the batches if they are few. Long blocks drift
+     * apart in memory, so it otherwise takes fewer. */
+    PERSISTENT_BATCHES = 16,
+    SHORT_BATCHES = 6,
 };
 
 FITTED(BASE_REGISTERS, 24); /* for addresses and statistics */
 
-/* What each adds to the time of moving the bytes. */
-FITTED(EXCHANGE_COST, 0.1);  /* a value through shared memory for each element; a shuffle is half */
-FITTED(OCCUPANCY_COST, 0.5); /* having only one block on a multiprocessor */
-FITTED(ACCESS_BYTES, 0.5);   /* a load or a store of a thread */
-FITTED(NARROW_BYTES, 8);     /* starting a piece of a pixel or of a row */
+/* The cycles of a lane in the forward pass. The backward pass takes twice as many. */
+FITTED(ELEMENT_CYCLES, 9);
+FITTED(ITEM_CYCLES, 13);
+FITTED(EXCHANGE_CYCLES, 16); /* for a sum through shared memory; a shuffle takes half */
+
+FITTED(NARROW_BYTES, 12);     /* the cost of starting a piece of a pixel or of a row */
+FITTED(OCCUPANCY_COST, 0.5);  /* the share that having one block on a multiprocessor adds */
+FITTED(RING_SHARE, 0.5);      /* of that and of a batch's time, with a ring */
+FITTED(SPILL_REGISTERS, 170); /* the estimate from which a kernel spills */
 
 FITTED(BATCH_SECONDS, 1.2e-6); /* a round trip to memory, and the barriers */
 
@@ -44,7 +53,7 @@ static double registers_of(const Access *access, const Problem *problem, const C
     const double sums = has_parameter_grads(problem) ? 2 * steps * vector / pixels : 0;
     const double reals = (backward                          ? 2
                           : problem->norm == FAL_NORM_LAYER ? 1.1
-                                                            : 0.7) *
+                                                            : 0.9) *
                              (steps * vector + 2 * pixels) +
                          sums;
     return BASE_REGISTERS + reals * (double)sum_size(problem) / sizeof(float);
@@ -60,6 +69,30 @@ static int table_bytes(const Problem *problem, int64_t channels)
 {
     const int64_t planes = 2 + has_role(problem, ACTIVATION_WEIGHT);
     return (int)(planes * round_up(min64(channels, 1 << 20), 4) * (int64_t)sum_size(problem));
+}
+
+static Ring ring_of(const Access *access, const Problem *problem, const Chip *chip,
+                    const Config *config)
+{
+    Ring ring = {
+        .items = (int)steps_of(access, config),
+        .tensors =
+            1 << TENSOR_X | 1 << TENSOR_ADDEND | (problem->pass == FAL_NORM_BACKWARD) << TENSOR_Y,
+        .start = table_bytes(problem, access->params.channels),
+    };
+    bool copies = chip->arch >= CP_ASYNC_ARCH;
+    for (int t = 0; t < NORM_TENSORS; t++)
+        if (access->types[t] && ring.tensors >> t & 1)
+            copies &= access->vectorized[t] && fal_norm_bytes(access, t, t) * access->vector >= 4;
+    /* Two tables in which warps add one or two sums for each pixel. */
+    const int pixels =
+        NORM_THREADS / config->values[FIELD_WARP_COLUMNS] * (access->across ? 1 : access->vector);
+    const int tables =
+        config->values[FIELD_COLUMN_WARPS] > 1 ? 3 * pixels * (int)sum_size(problem) : 0;
+    const int stages =
+        fal_norm_fitting_stages(access, &ring, chip, resident_of(access, problem, config), tables);
+    ring.stages = copies && stages > 1 ? (int)min64(stages, MAX_STAGES) : 0;
+    return ring;
 }
 
 static void list(const Access *access, const Problem *problem, const Chip *chip,
@@ -90,17 +123,22 @@ static double main_seconds(const Problem *problem, const Chip *chip, const Confi
 
     const double elements = (double)steps_of(access, config) * access->vector; /* of a thread */
     const double filled = (double)access->params.channels * pixels / (elements * in_warp * warps);
-    const int sums =
-        (1 + (problem->norm == FAL_NORM_LAYER)) * (1 + (problem->pass == FAL_NORM_BACKWARD));
+    const int sums = 1 + (problem->norm == FAL_NORM_LAYER);
     const double exchanges = sums * pixels * (log2(in_warp) / 2 + warps - 1) / elements;
-    const double spills = fmax(1, 2 * registers_of(access, problem, config) / MAX_REGISTERS);
+    const double cycles =
+        (1 + (problem->pass == FAL_NORM_BACKWARD)) *
+        (ELEMENT_CYCLES + ITEM_CYCLES / access->vector + EXCHANGE_CYCLES * exchanges);
+    const double arithmetic = norm_elements(access) * cycles / lane_rate(chip);
+    const double spills = fmax(1, registers_of(access, problem, config) / SPILL_REGISTERS);
     const int resident = resident_of(access, problem, config);
-    const double slowdown =
-        (1 + ACCESS_BYTES / vector_bytes + EXCHANGE_COST * exchanges + OCCUPANCY_COST / resident) *
-        spills / sqrt(filled);
+    const double exposed = schedule->ring.stages ? RING_SHARE : 1;
+    const double occupancy = OCCUPANCY_COST * exposed / resident;
+    const double slowdown = (1 + occupancy) * spills / sqrt(filled);
     const double waves = (double)ceil_div(schedule->steps->tiling.batches,
                                           (int64_t)chip->multiprocessors * resident);
-    return pow(fourth(memory * slowdown) + fourth(waves * BATCH_SECONDS), 0.25);
+    return pow(fourth(memory * slowdown) + fourth(arithmetic * slowdown) +
+                   fourth(waves * exposed * BATCH_SECONDS),
+               0.25);
 }
 
 static bool schedule(const Problem *problem, const Chip *chip, Schedule *schedule)
@@ -117,7 +155,11 @@ static bool schedule(const Problem *problem, const Chip *chip, Schedule *schedul
     step->tiling.batches = (unsigned)ceil_div(items, lanes);
     const int64_t slots =
         (int64_t)chip->multiprocessors * resident_of(&schedule->access, problem, config);
-    step->blocks = min64(step->tiling.batches, slots * (step->sums ? 1 : SHORT_BLOCKS));
+    schedule->ring = ring_of(&schedule->access, problem, chip, config);
+    const int64_t share = ceil_div(step->tiling.batches, slots);
+    const int64_t ring_waves = share > PERSISTENT_BATCHES ? ceil_div(share, SHORT_BATCHES) : 1;
+    const int64_t waves = step->sums ? 1 : schedule->ring.stages ? ring_waves : SHORT_BLOCKS;
+    step->blocks = min64(step->tiling.batches, slots * waves);
     schedule->seconds += main_seconds(problem, chip, config, schedule);
     if (step->sums) {
         schedule->parts = step->blocks;
@@ -144,7 +186,7 @@ static Source source(const Problem *problem, const Schedule *schedule, const Ste
     };
     Source source = fal_norm_source("norm_pixels", problem, &schedule->access, NORM_TENSORS);
     fal_source_define_all(&source, constants, COUNT_OF(constants));
-    source.shared_bytes = table_bytes(problem, channels);
+    fal_norm_define_ring(&source, &schedule->access, &schedule->ring);
     return source;
 }
 

@@ -2,11 +2,11 @@
 // pixel stays in the registers of COLUMNS threads, each of which holds STEPS items of it.
 //
 // A warp has WARP_COLUMNS of those columns and adds them by shuffles. COLUMN_WARPS warps add theirs
-// through shared memory. The other threads are lanes, which take other pixels. Blocks that sum
-// the parameters' gradients are persistent, and leave partials for grad_sums.cu.
-#include "cuda/device/reduce.cuh"
+// through shared memory. The other threads are lanes, which take other pixels. Where there is
+// room for a ring, a block loads its next STAGES batches of pixels ahead. Blocks that sum the
+// parameters' gradients leave partials for grad_sums.cu.
 #include "cuda/engines/norm/affine.cuh"
-#include "cuda/engines/norm/item.cuh"
+#include "cuda/engines/norm/ring.cuh"
 
 constexpr int COLUMNS = WARP_COLUMNS * COLUMN_WARPS, LANES = NORM_THREADS / COLUMNS;
 constexpr int WARP_LANES = WARP / WARP_COLUMNS;
@@ -45,7 +45,8 @@ struct Place {
 
     INLINE Item at(Item item, int step) const
     {
-        item.channel = channel(step);
+        item.channel = channel(0);
+        item.further = step * WIDTH;
         item.mask = has(step) ? item.mask : 0;
         return item;
     }
@@ -61,6 +62,15 @@ struct Place {
                 if (has(step))
                     visit(step, i, i % PIXELS);
         }
+    }
+
+    // The total over the lanes of this warp.
+    static INLINE Real add_lanes(Real value)
+    {
+        UNROLL
+        for (int distance = 1; distance < WARP_LANES; distance *= 2)
+            value += __shfl_xor_sync(ALL_LANES, value, distance * (ACROSS ? WARP_COLUMNS : 1));
+        return value;
     }
 
     // Leaves the totals over all columns in each of them.
@@ -89,7 +99,7 @@ struct Place {
     }
 };
 
-// The parameters of all channels, in shared memory.
+// The parameters of all channels, in shared memory. At the end, their gradients take their place.
 class AffineTable
 {
     static constexpr int PITCH = (CHANNELS + 3) / 4 * 4;
@@ -116,6 +126,19 @@ class AffineTable
         __syncthreads();
     }
 
+    static INLINE GradSums sums(int channel)
+    {
+        return {at(0, channel), at(1, channel), HAS_ACTIVATION_WEIGHT ? at(2, channel) : 0};
+    }
+
+    static INLINE void set_sums(int channel, const GradSums &sums)
+    {
+        at(0, channel) = sums.bias;
+        at(1, channel) = sums.weight;
+        if constexpr (HAS_ACTIVATION_WEIGHT)
+            at(2, channel) = sums.activation_weight;
+    }
+
     INLINE Affine operator[](int channel) const
     {
         return {at(0, channel), HAS_BIAS ? at(1, channel) : 0,
@@ -127,11 +150,15 @@ template <int TENSOR>
 struct Loaded {
     Packed<TENSOR> steps[STEPS];
 
-    INLINE Loaded(const NormParams &p, const Place &place, const Item &item)
+    INLINE Loaded(const NormParams &p, const Place &place, const Item &item, int stage)
     {
         UNROLL_STEPS
-        for (int step = 0; step < STEPS; step++)
-            steps[step] = Packed<TENSOR>(p, place.at(item, step));
+        for (int step = 0; step < STEPS; step++) {
+            if constexpr (is_staged(TENSOR))
+                steps[step] = slot<TENSOR>(stage, step);
+            else
+                steps[step] = Packed<TENSOR>(p, place.at(item, step));
+        }
     }
 
     INLINE const Packed<TENSOR> &operator[](int step) const
@@ -139,6 +166,29 @@ struct Loaded {
         return steps[step];
     }
 };
+
+template <int TENSOR>
+INLINE void stage_tensor(const NormParams &p, const Place &place, const Item &item, int stage)
+{
+    if constexpr (is_staged(TENSOR)) {
+        UNROLL_STEPS
+        for (int step = 0; step < STEPS; step++)
+            slot<TENSOR>(stage, step).start_load(p, place.at(item, step));
+    }
+}
+
+INLINE void stage_batch(const NormParams &p, const NormTiling &tiling, const Place &place,
+                        u32 batch, int stage)
+{
+    Item item(p, tiling, 0, 0, batch * LANES + place.lane);
+    if (item.mask) {
+        item.mask = FULL_MASK;
+        stage_tensor<TENSOR_X>(p, place, item, stage);
+        stage_tensor<TENSOR_Y>(p, place, item, stage);
+        stage_tensor<TENSOR_ADDEND>(p, place, item, stage);
+    }
+    commit_stage();
+}
 
 // Two passes over the registers: the mean, and the deviations from it.
 INLINE void find_scalings(const NormParams &p, const Place &place, const Loaded<TENSOR_X> &x,
@@ -171,10 +221,10 @@ INLINE void find_scalings(const NormParams &p, const Place &place, const Loaded<
 }
 
 INLINE void forward(const NormParams &p, const Place &place, const AffineTable &table,
-                    const Item &item)
+                    const Item &item, int stage)
 {
-    const Loaded<TENSOR_X> x(p, place, item);
-    const Loaded<TENSOR_ADDEND> addend(p, place, item);
+    const Loaded<TENSOR_X> x(p, place, item, stage);
+    const Loaded<TENSOR_ADDEND> addend(p, place, item, stage);
     FineScaling scalings[PIXELS];
     find_scalings(p, place, x, scalings);
     UNROLL_STEPS
@@ -196,11 +246,11 @@ INLINE void forward(const NormParams &p, const Place &place, const AffineTable &
 using ChannelSums = GradSums[STEPS][ITEM_CHANNELS];
 
 INLINE void backward(const NormParams &p, const Place &place, const AffineTable &table,
-                     const Item &item, ChannelSums &channel_sums)
+                     const Item &item, int stage, ChannelSums &channel_sums)
 {
-    const Loaded<TENSOR_X> x(p, place, item);
-    const Loaded<TENSOR_Y> dy(p, place, item);
-    const Loaded<TENSOR_ADDEND> addend(p, place, item);
+    const Loaded<TENSOR_X> x(p, place, item, stage);
+    const Loaded<TENSOR_Y> dy(p, place, item, stage);
+    const Loaded<TENSOR_ADDEND> addend(p, place, item, stage);
     FineScaling scalings[PIXELS];
     find_scalings(p, place, x, scalings);
 
@@ -245,20 +295,35 @@ INLINE void backward(const NormParams &p, const Place &place, const AffineTable 
     }
 }
 
-INLINE void store_partials(const NormParams &p, const Place &place, const ChannelSums &sums)
+// The lanes of a warp add their sums by shuffles, and the warps then take turns to add theirs in
+// the table, which is no longer needed.
+INLINE void store_partials(const NormParams &p, const Place &place, ChannelSums &sums)
 {
-    __shared__ GradSums matrix[LANES * WIDTH];
     UNROLL_STEPS
     for (int step = 0; step < STEPS; step++) {
         UNROLL
-        for (int i = 0; i < ITEM_CHANNELS; i++)
-            matrix[place.lane * WIDTH + place.channel(0) + i] = sums[step][i];
-        reduce_rows<NORM_THREADS>(matrix, LANES, WIDTH);
-        NO_UNROLL
-        for (int i = threadIdx.x; i < min(WIDTH, CHANNELS - step * WIDTH); i += NORM_THREADS)
-            matrix[i].store_partial(p.partials, i64(blockIdx.x) * CHANNELS + step * WIDTH + i);
-        __syncthreads();
+        for (GradSums &own : sums[step])
+            own = {place.add_lanes(own.bias), place.add_lanes(own.weight),
+                   HAS_ACTIVATION_WEIGHT ? place.add_lanes(own.activation_weight) : 0};
     }
+    NO_UNROLL
+    for (int lane = 0; lane < LANES; lane += WARP_LANES) {
+        __syncthreads();
+        UNROLL_STEPS
+        for (int step = 0; step < STEPS; step++) {
+            UNROLL
+            for (int i = 0; i < ITEM_CHANNELS; i++)
+                if (const int channel = place.channel(step) + i;
+                    place.lane == lane && place.has(step))
+                    AffineTable::set_sums(
+                        channel, lane == 0 ? sums[step][i]
+                                           : merge(AffineTable::sums(channel), sums[step][i]));
+        }
+    }
+    __syncthreads();
+    NO_UNROLL
+    for (int channel = threadIdx.x; channel < CHANNELS; channel += NORM_THREADS)
+        AffineTable::sums(channel).store_partial(p.partials, i64(blockIdx.x) * CHANNELS + channel);
 }
 
 // Overlaps the first pixels' trip to memory with that of the parameters.
@@ -278,17 +343,27 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
 {
     const Place place;
     launch_dependents();
-    prefetch(p, place, Item(p, tiling, 0, 0, blockIdx.x * LANES + place.lane));
+    if constexpr (!STAGES)
+        prefetch(p, place, Item(p, tiling, 0, 0, blockIdx.x * LANES + place.lane));
     grid_dependency_wait();
+    NO_UNROLL
+    for (int stage = 0; stage < STAGES; stage++)
+        stage_batch(p, tiling, place, blockIdx.x + stage * gridDim.x, stage);
     const AffineTable table(p);
     ChannelSums sums = {};
+    int stage = 0;
     NO_UNROLL
     for (u32 batch = blockIdx.x; batch < tiling.batches; batch += gridDim.x) {
+        await_stages();
         const Item item(p, tiling, 0, 0, batch * LANES + place.lane);
         if constexpr (BACKWARD)
-            backward(p, place, table, item, sums);
+            backward(p, place, table, item, stage, sums);
         else
-            forward(p, place, table, item);
+            forward(p, place, table, item, stage);
+        if constexpr (STAGES) {
+            stage_batch(p, tiling, place, batch + STAGES * gridDim.x, stage);
+            stage = stage == STAGES - 1 ? 0 : stage + 1;
+        }
     }
     if constexpr (SUMS)
         store_partials(p, place, sums);

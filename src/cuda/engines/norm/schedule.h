@@ -10,7 +10,7 @@ enum { MAX_STEPS = 3 };
 /* The kernels count items and blocks in 32 bits, and run a little past their ends. */
 enum { MAX_ITEMS = INT32_MAX - (1 << 24) };
 
-typedef enum { STEP_MAIN, STEP_MERGE_MOMENTS, STEP_GRAD_SUMS } StepKind;
+typedef enum { STEP_MAIN, STEP_CLEAR, STEP_MERGE_MOMENTS, STEP_GRAD_SUMS } StepKind;
 
 typedef struct {
     StepKind kind;
@@ -24,8 +24,11 @@ typedef struct {
     Access access;
     int count;
     Step steps[MAX_STEPS];
-    int cluster;   /* the blocks of a fused kernel's clusters, or 0 */
-    int64_t parts; /* of the partials in the workspace, or 0 */
+    Ring ring;
+    int exchange;
+    int cluster;           /* the blocks of a fused kernel's clusters, or 0 */
+    int64_t mailbox_bytes; /* of all tiles in a global exchange */
+    int64_t parts;         /* of the partials in the workspace, or 0 */
     double seconds;
 } Schedule;
 
@@ -39,6 +42,12 @@ static inline PartialPlanes partials_of(const Schedule *schedule)
 {
     const NormParams *params = &schedule->access.params;
     return (PartialPlanes){NULL, params->samples, schedule->parts, params->channels};
+}
+
+/* The instructions that all lanes of the GPU can start in a second. */
+static inline double lane_rate(const Chip *chip)
+{
+    return chip->multiprocessors * chip->clock * 4 * WARP;
 }
 
 typedef void ConfigVisitor(void *user, const Config *config);
