@@ -21,7 +21,10 @@ import torch
 from . import families, harness, native, soak
 from .case import HALF_TYPES
 from .memory import POISON
-from .trial import VENDORS, DeviceLostError, Trial, engines_of
+from .norms import families as norm_families
+from .norms import native as norm_native
+from .norms.trial import NormTrial
+from .trial import NORM, VENDORS, DeviceLostError, Trial, engines_of
 
 BATCH = 10  # cases whose kernels compile together
 ALIGNMENT = 16  # the most that a request promises
@@ -29,6 +32,7 @@ ALIGNMENT = 16  # the most that a request promises
 # More dense layers than in the soak, since only those reach Hopper's own kernels.
 FAMILIES = {families.small: 2, families.grouped: 1, families.dense: 3}
 PRODUCTS = 2e8
+NORM_ELEMENTS = 1e6
 
 
 @functools.cache
@@ -87,6 +91,27 @@ class MirroredTrial(Trial):
         yield "the run", self.out.read()
 
 
+class MirroredNormTrial(NormTrial):
+    """The same for a norm, whose results may lie on its inputs."""
+
+    def __init__(self, case):
+        super().__init__(case.but(via="plan"), "cpu")
+        self.device = "cuda"
+
+    def runs(self, algorithm):
+        for role, placed in self.tensors.items():
+            placed.block.copy_(self.originals[role])
+        with contextlib.ExitStack() as stack:
+            hold = stack.enter_context
+            plan = hold(native.Plan(self.device, self.request(algorithm)))
+            distinct = dict.fromkeys(self.tensors.values())
+            mirrors = {placed: hold(_mirrored(placed)) for placed in distinct}
+            copies = {role: mirrors[placed] for role, placed in self.tensors.items()}
+            plan.run(norm_native.buffers(self.case, copies, hold(_allocated(plan.workspace))))
+            _call("cuCtxSynchronize")
+        yield {role: self.tensors[role].read().clone() for role in self.case.results}
+
+
 def draw_cases(count, seed):
     rng = random.Random(seed)
     layers = families.in_passes(families.for_every_engine() + families.ragged())
@@ -111,6 +136,17 @@ def draw_jobs(cases, engines):
             yield trial, algorithms
 
 
+def draw_norm_jobs(count, seed):
+    """The set cases run in every config, and each random one in one."""
+    for case in norm_families.for_every_kernel():
+        trial = MirroredNormTrial(case)
+        yield trial, trial.algorithms()
+    rng = random.Random(seed)
+    for _ in range(count):
+        trial = MirroredNormTrial(norm_families.anything(rng, NORM_ELEMENTS))
+        yield trial, [rng.choice(trial.algorithms())]
+
+
 def compiled(jobs):
     """Not the vendors' engines: the sanitizer hangs if cuFFT plans beside other threads."""
     while batch := list(itertools.islice(jobs, BATCH)):
@@ -127,10 +163,15 @@ def main():
     parser.add_argument("--without", nargs="+", default=[], help="all engines but these")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    engines = [e for e in arguments.engines or engines_of("cuda") if e not in arguments.without]
+    engines = arguments.engines or [*engines_of("cuda"), NORM]
+    engines = [engine for engine in engines if engine not in arguments.without]
 
     start, runs, mismatches = time.monotonic(), dict.fromkeys(engines, 0), 0
-    jobs = draw_jobs(draw_cases(arguments.count, arguments.seed), engines)
+    convolving = [engine for engine in engines if engine != NORM]
+    cases = draw_cases(arguments.count, arguments.seed) if convolving else []
+    jobs = draw_jobs(cases, convolving)
+    if NORM in engines:
+        jobs = itertools.chain(jobs, draw_norm_jobs(arguments.count // 4, arguments.seed))
     for trial, algorithms in compiled(jobs):
         trial.fill()
         for algorithm in algorithms:

@@ -65,6 +65,13 @@ def test_batches_of_small_images(device):
     check([*forward, *others], device)
 
 
+def test_every_kernel_of_a_gpu(device):
+    """Some sets are so large that many blocks share them."""
+    if device == "cpu":
+        pytest.skip("these cases are chosen for a GPU")
+    check(families.for_every_kernel(), device)
+
+
 def test_given_moments(device):
     options = {"compute": BOTH[:1], "kind": WITH_STATISTICS, "frozen": [False]}
     check(cases(24, 5, change=families.given_moments, **options), device, 3)

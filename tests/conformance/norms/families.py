@@ -169,6 +169,23 @@ def given_moments(case, rng):
     return case.but(moments=rng.choice(["sample", "batch"]) if case.kind == "batch" else "sample")
 
 
+def for_every_kernel():
+    """Between them, their configs have each kernel, each exchange and each way to load an item."""
+    shapes = [
+        "kind=instance n=2 channels=2 size=270001 activation=gelu addend=same",
+        "kind=group groups=1 n=1 channels=64 size=128x128 x=last activation=silu",
+        "kind=batch n=40 channels=24 size=7x7 activation=relu",
+        "kind=layer n=2 channels=96 size=12x20",
+        "kind=rms n=2 channels=40 size=150 x=last activation=prelu shared=True",
+    ]
+    lines = [f"{compute} {shape}" for shape in shapes for compute in PASSES[:2]]
+    lines += [
+        "norm_forward kind=batch n=3 channels=24 size=500 moments=sample running=True",
+        "moments kind=instance n=2 channels=5 size=9001 moments=sample",
+    ]
+    return [NormCase.parse(f"{line} dtype=bfloat16") for line in lines]
+
+
 def anything(rng, elements=math.inf):
     """For the soak."""
     while True:
