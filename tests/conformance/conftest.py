@@ -1,3 +1,4 @@
+import ctypes
 import os
 
 import pytest
@@ -6,7 +7,9 @@ import torch
 from faltung._frameworks.base import Framework
 from faltung._frameworks.torch import PyTorch
 
-from . import harness
+from . import harness, native
+
+native.library.fal_context_info.restype = ctypes.c_char_p
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +37,32 @@ def leave_a_lost_device():
     yield
     if harness.lost_devices and "PYTEST_XDIST_WORKER" in os.environ:
         os._exit(1)
+
+
+@pytest.fixture
+def own_context(monkeypatch):
+    """Cases with via="plan" run in a context that is opened at its first use in this test."""
+    shared, opened = native.context, []
+
+    def context(device):
+        if not opened:
+            opened.append(shared.__wrapped__(device))
+        return opened[0]
+
+    monkeypatch.setattr(native, "context", context)
+    yield
+    for handle in opened:
+        native.library.fal_context_destroy(handle)
+
+
+@pytest.fixture
+def use_instructions(own_context, monkeypatch):
+    """Gives that context an instruction set, or skips the test."""
+
+    def use(name):
+        monkeypatch.setenv("FALTUNG_CPU_ISA", name)
+        info = native.library.fal_context_info(native.context("cpu")).decode()
+        if f"instruction set: {name}" not in info.splitlines():
+            pytest.skip(f"needs a processor with {name}")
+
+    return use

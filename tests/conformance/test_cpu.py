@@ -3,7 +3,6 @@
 The rest of the suite runs with the best instruction set that FALTUNG_CPU_ISA allows.
 """
 
-import ctypes
 import random
 
 import pytest
@@ -17,31 +16,10 @@ INSTRUCTION_SETS = ("plain", "avx2", "avx512", "neon")
 PRODUCTS = 2e8
 GEOMETRY = (1, 2, 3, 3, 5, 9), (1, 1, 2, 3), (1, 1, 2, 5)  # taps, strides and dilations
 
-native.library.fal_context_info.restype = ctypes.c_char_p
-
-
-@pytest.fixture
-def own_context(monkeypatch):
-    """Cases with via="plan" run in a context that is opened at its first use in this test."""
-    shared, opened = native.context, []
-
-    def context(device):
-        if not opened:
-            opened.append(shared.__wrapped__(device))
-        return opened[0]
-
-    monkeypatch.setattr(native, "context", context)
-    yield
-    for handle in opened:
-        native.library.fal_context_destroy(handle)
-
 
 @pytest.fixture(params=INSTRUCTION_SETS)
-def instruction_set(request, own_context, monkeypatch):
-    monkeypatch.setenv("FALTUNG_CPU_ISA", request.param)
-    info = native.library.fal_context_info(native.context("cpu")).decode()
-    if f"instruction set: {request.param}" not in info.splitlines():
-        pytest.skip(f"needs a processor with {request.param}")
+def instruction_set(request, use_instructions):
+    use_instructions(request.param)
 
 
 def check_plans(cases, configs=1):

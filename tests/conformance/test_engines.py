@@ -40,6 +40,8 @@ def test_every_engine_serves_every_pass(device):
         engines -= {"tiled", "banded"}
     if device != "cpu" and "architecture: sm_90" not in faltung.info(device):
         engines -= HOPPER_ONLY
+    if not re.search(r"instruction set: (amx|avx512_bf16)", faltung.info(device)):
+        engines -= {"bf16"}
     assert served == passes_of(engines)
 
 

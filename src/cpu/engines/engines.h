@@ -4,6 +4,7 @@
 
 #include "plan/engine.h"
 
+extern const Engine fal_cpu_bf16;
 extern const Engine fal_cpu_box;
 extern const Engine fal_cpu_depthwise;
 extern const Engine fal_cpu_fft;

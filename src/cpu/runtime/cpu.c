@@ -173,8 +173,8 @@ static int64_t read_cache_bytes(void)
 
 fal_status fal_cpu_open(const fal_context_options *options, Device **device)
 {
-    Isa isa = ISA_PLAIN;
-    TRY(fal_isa_choose(&isa));
+    Instructions instructions;
+    TRY(fal_isa_choose(&instructions));
     Cpu *cpu = calloc(1, sizeof(Cpu));
     if (cpu && !options->parallel_for)
         cpu->pool = fal_pool_create();
@@ -184,7 +184,7 @@ fal_status fal_cpu_open(const fal_context_options *options, Device **device)
     }
     const int processors = fal_processor_count();
     cpu->device = (Device){.ops = &ops, .name = "cpu"};
-    cpu->isa = isa;
+    cpu->instructions = instructions;
     cpu->cache_bytes = read_cache_bytes();
     cpu->parallel_for = options->parallel_for;
     cpu->thread_count = options->thread_count;
@@ -193,11 +193,10 @@ fal_status fal_cpu_open(const fal_context_options *options, Device **device)
 
     char model[128];
     read_model(model, sizeof model);
-    snprintf(cpu->device.hardware, sizeof cpu->device.hardware, "%s,%s", model,
-             fal_isa_facts(isa)->name);
+    snprintf(cpu->device.hardware, sizeof cpu->device.hardware, "%s,%s", model, instructions.name);
     snprintf(cpu->device.info, sizeof cpu->device.info,
              "processor: %s\ninstruction set: %s\nusable processors: %d\nthread pool: %s\n", model,
-             fal_isa_facts(isa)->name, processors, cpu->pool ? "the library's" : "the caller's");
+             instructions.name, processors, cpu->pool ? "the library's" : "the caller's");
     *device = &cpu->device;
     return FAL_OK;
 }

@@ -15,7 +15,7 @@ enum { RECYCLED_BYTES = 31 << 20 };
 /* Work runs on the caller's threads if `parallel_for` is set, and otherwise on the pool. */
 typedef struct {
     Device device;
-    Isa isa;
+    Instructions instructions;
     int64_t cache_bytes; /* of the largest cache that a core has to itself */
     fal_parallel_for *parallel_for;
     int (*thread_count)(void *user);
@@ -28,7 +28,7 @@ fal_status fal_cpu_open(const fal_context_options *options, Device **device);
 
 static inline Isa cpu_isa(const Device *device)
 {
-    return ((const Cpu *)device)->isa;
+    return ((const Cpu *)device)->instructions.isa;
 }
 
 #endif

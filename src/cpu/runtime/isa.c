@@ -1,12 +1,16 @@
 #include "cpu/runtime/isa.h"
 
 #include "base/error.h"
+#include "base/integers.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 /* The times of x86 are those of Zen 4, to which the cost models are fitted. */
@@ -38,6 +42,54 @@ static bool has_avx512(void)
     return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
            __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
+
+/* The request of arch_prctl for a part of the processor's state, and the part that is AMX's. */
+enum { REQUEST_STATE_PERMISSION = 0x1023, TILE_DATA = 18 };
+
+static Bf16Unit best_unit(void)
+{
+    enum { AMX_BF16 = 1 << 22, AMX_TILE = 1 << 24 }; /* in EDX of CPUID's leaf 7 */
+    if (!has_avx512() || !__builtin_cpu_supports("avx512bf16"))
+        return BF16_NONE;
+    unsigned a = 0;
+    unsigned b = 0;
+    unsigned c = 0;
+    unsigned d = 0;
+    __cpuid_count(7, 0, a, b, c, d);
+    return (d & AMX_BF16) && (d & AMX_TILE) ? BF16_TILES : BF16_VECTORS;
+}
+
+/* It holds for all threads, and in the child of a fork. It is refused where the kernel does not
+ * save tiles, or a thread has a signal stack that is too small for them. */
+static bool may_use_tiles(void)
+{
+    enum { UNASKED, GRANTED, REFUSED };
+    static atomic_int answer;
+    if (answer == UNASKED)
+        answer = syscall(SYS_arch_prctl, REQUEST_STATE_PERMISSION, TILE_DATA) ? REFUSED : GRANTED;
+    return answer == GRANTED;
+}
+
+/* Zen issues it as fast as a multiply-add, and Intel's cores at a third of that rate. */
+double fal_isa_dot_cost(void)
+{
+    return __builtin_cpu_is("intel") ? 3 : 1;
+}
+#else
+static Bf16Unit best_unit(void)
+{
+    return BF16_NONE;
+}
+
+static bool may_use_tiles(void)
+{
+    return false;
+}
+
+double fal_isa_dot_cost(void)
+{
+    return 1;
+}
 #endif
 
 bool fal_isa_usable(Isa isa)
@@ -59,17 +111,50 @@ static bool allows(Isa cap, Isa isa)
     return isa == ISA_PLAIN || (cap != ISA_PLAIN && !(cap == ISA_AVX2 && isa == ISA_AVX512));
 }
 
-fal_status fal_isa_choose(Isa *isa)
+/* What FALTUNG_CPU_ISA may name. The first is the default. */
+static const Instructions caps[] = {
+    {ISA_AVX512, BF16_TILES, false, "amx"},
+    {ISA_AVX512, BF16_VECTORS, false, "avx512_bf16"},
+    {ISA_AVX512, BF16_NONE, false, "avx512"},
+    {ISA_AVX2, BF16_NONE, false, "avx2"},
+    {ISA_NEON, BF16_NONE, false, "neon"},
+    {ISA_PLAIN, BF16_NONE, false, "plain"},
+    {ISA_AVX512, BF16_TILES, true, "amx_model"},
+    {ISA_AVX512, BF16_VECTORS, true, "avx512_bf16_model"},
+};
+
+static Instructions best_under(const Instructions *cap)
+{
+    Instructions best = *cap;
+    for (int level = ISA_PLAIN; level < ISAS; level++)
+        if (allows(cap->isa, level) && fal_isa_usable(level))
+            best.isa = level;
+    if (cap->modelled)
+        return best;
+    best.unit = (Bf16Unit)min64(best_unit(), cap->isa == ISA_NEON ? BF16_TILES : cap->unit);
+    for (const Instructions *row = caps; !row->modelled; row++)
+        if (row->isa == best.isa && row->unit == best.unit)
+            best.name = row->name;
+    return best;
+}
+
+fal_status fal_isa_choose(Instructions *chosen)
 {
     const char *name = getenv("FALTUNG_CPU_ISA");
-    int cap = name && *name ? ISA_PLAIN : ISA_AVX512;
-    while (name && *name && cap < ISAS && strcmp(name, facts[cap].name) != 0)
-        cap++;
-    if (cap == ISAS)
-        return FAIL(FAL_INVALID_VALUE,
-                    "FALTUNG_CPU_ISA is \"%s\", but must be plain, avx2, avx512 or neon", name);
-    for (int level = ISA_PLAIN; level < ISAS; level++)
-        if (allows(cap, level) && fal_isa_usable(level))
-            *isa = level;
-    return FAL_OK;
+    for (int i = 0; i < COUNT_OF(caps); i++) {
+        if (!name || !*name || strcmp(name, caps[i].name) == 0) {
+            *chosen = best_under(&caps[i]);
+            return FAL_OK;
+        }
+    }
+    return FAIL(FAL_INVALID_VALUE,
+                "FALTUNG_CPU_ISA is \"%s\", but must be plain, avx2, avx512, avx512_bf16, amx or "
+                "neon",
+                name);
+}
+
+Bf16Unit fal_isa_claim_unit(const Instructions *instructions)
+{
+    const bool asks = instructions->unit == BF16_TILES && !instructions->modelled;
+    return asks && !may_use_tiles() ? BF16_VECTORS : instructions->unit;
 }

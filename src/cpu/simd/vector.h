@@ -7,7 +7,7 @@
  *     VECTOR_REGISTERS
  *     vec_fma(a, b, c)                     a * b + c
  *     vec_load_part(p, n)                  n in [0, LANES] values, then zeros; reads no others
- *     vec_store_part(p, v, n)              only with 16 bytes are these two left to this file
+ *     vec_store_part(p, v, n)              AVX2 and AVX-512 have these two; the others share them
  *
  * and for float, on n in [0, LANES] values, with rounding to the nearest and on a tie to the even:
  *
@@ -46,7 +46,7 @@ typedef int32_t LaneNumber;
 #define SIMD_NAME_REAL(name) name##_float
 #endif
 
-#if defined(SIMD_AVX512)
+#if defined(SIMD_AVX512) || defined(SIMD_MODEL)
 #define VECTOR_BYTES 64
 #elif defined(SIMD_AVX2)
 #define VECTOR_BYTES 32
@@ -104,7 +104,7 @@ INLINE bool vec_has_nan(Vector values)
     return any != 0;
 }
 
-#if VECTOR_BYTES == 16
+#if !defined(SIMD_AVX2) && !defined(SIMD_AVX512)
 INLINE Vector vec_load_part(const Real *from, int count)
 {
     Vector values = vec_zero();

@@ -223,10 +223,15 @@ static int open_devices(void **state)
                                   &bench.devices[isa]));
         Device *device = bench.devices[isa];
         assert_int_equal(cpu_isa(device), isa);
+        Instructions *instructions = &((Cpu *)device)->instructions;
+        if (isa == ISA_PLAIN) /* it gets the model of AMX */
+            *instructions = (Instructions){ISA_PLAIN, BF16_TILES, true, "plain"};
         for (int row = 0; device->engines[row]; row++) {
             const Engine *engine = device->engines[row];
             bench.present[isa][row] =
-                !engine->open || engine->open(device, &bench.opened[isa][row]) == FAL_OK;
+                engine == &fal_cpu_bf16
+                    ? instructions->unit != BF16_NONE
+                    : !engine->open || engine->open(device, &bench.opened[isa][row]) == FAL_OK;
         }
     }
     return 0;
