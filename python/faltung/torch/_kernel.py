@@ -16,6 +16,7 @@ from . import _binding, _pytorch, _record
 from ._binding import DeviceError, RefusedError
 from ._layer import BIAS_GRAD, FORWARD, INPUT_GRAD, WEIGHT_GRAD, Epilogue, Layer, Pass
 from ._layout import in_layout
+from ._units import UNITS, outdone
 
 _native: Any = torch._C
 
@@ -38,6 +39,10 @@ def run(
     launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
     last = layer.channels_last
     try:
+        if UNITS and first.dtype in UNITS:
+            _yield_to_units(
+                compute, first, extra if compute is WEIGHT_GRAD else second.shape, layer
+            )
         one = _readable(first, layer) if last or not first.is_contiguous() else first
         other = _readable(second, layer) if compute is WEIGHT_GRAD else second
         return launch(settings_for(first), compute, one, other, extra, layer, False)
@@ -53,6 +58,8 @@ def run_fused(
 ) -> Tensor:
     """A forward pass with an epilogue. It raises RefusedError."""
     launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
+    if UNITS and x.dtype in UNITS:
+        _yield_to_units(FORWARD, x, w.shape, layer)
     x = _readable(x, layer)
     return launch(settings_for(x), FORWARD, x, w, bias, layer, False, epilogue)
 
@@ -68,6 +75,8 @@ def gradients(
     dx = dw = dbias = None
     last = layer.channels_last
     try:
+        if UNITS and dy.dtype in UNITS:
+            _yield_to_units(INPUT_GRAD if needed[0] else WEIGHT_GRAD, dy, w.shape, layer)
         settings = settings_for(dy)
         if last or not dy.is_contiguous():  # a single channel is in both layouts
             dy = _readable(dy, layer, x.shape[1] == 1)
@@ -82,6 +91,11 @@ def gradients(
         report((INPUT_GRAD if needed[0] else WEIGHT_GRAD).name, dy, error)
         return None
     return dx, dw, dbias
+
+
+def _yield_to_units(compute: Pass, image: Tensor, weight: Sequence[int], layer: Layer) -> None:
+    if image.is_cpu and (reason := outdone(compute, image.dtype, weight, layer)):
+        raise RefusedError(reason)
 
 
 def _readable(tensor: Tensor, layer: Layer, in_either: bool = False) -> Tensor:

@@ -11,7 +11,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from ... import _shapes
 from .. import _kernel
 from .._binding import DeviceError
-from .._layer import Layer
+from .._layer import FORWARD, Layer
+from .._units import outdone
 from . import steps
 from .graph import (
     CONV,
@@ -70,6 +71,9 @@ def _lift_conv(graph: Graph, node: Node, may_cast: bool) -> None:
         graph.notes.append("convolution stays alone: it may be empty")
         return
     if types != {dtype} and not (may_cast and dtype in HALVES and torch.float64 not in types):
+        return
+    if value(node).is_cpu and (reason := outdone(FORWARD, dtype, value(w).shape, layer)):
+        graph.notes.append(f"convolution stays alone: {reason}")
         return
     axes = value(w).dim() - 2
     geometry = layer.keywords(axes)
