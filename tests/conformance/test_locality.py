@@ -122,6 +122,17 @@ def test_subfilters_of_two_lengths_in_one_k_block():
     check(cases, "cpu", configs=4, engines=["winograd2"])
 
 
+@pytest.mark.parametrize("data", ["integers", "non_finite"])
+def test_taps_that_are_added_at_their_own_shifts(data):
+    """With one result channel, `direct` multiplies whole rows, and their ends must not show."""
+    lines = [
+        "forward n=2 cin=24 cout=1 size=9x37 taps=3x4 dilation=1x2 padding=1",
+        "input_grad n=1 cin=1 cout=32 size=300 taps=9 stride=2 padding=3",
+    ]
+    cases = varied([Case.parse(line) for line in lines], data=data)
+    check(cases, "cpu", configs=10, engines=["direct"])
+
+
 def test_plain_sums_come_before_the_epilogue():
     cases = varied(in_turn(TRANSFORMED, PASSES[:2]), data="inf", addend="out", beta=1, alpha=-2)
     check([*cases, *fused(TRANSFORMED[::3], "integers")], "cpu", 1, 1e8, engines=["winograd2"])

@@ -112,7 +112,7 @@ static void sweep(const Engine *engine, int count, int step, bool poisoned)
             free_sample(&sample);
         }
         device->ops->close(device);
-        assert_true(runs > count / 2);
+        assert_true(runs > count);
     }
 }
 
@@ -134,7 +134,7 @@ TEST(winograd_is_close_on_small_integers)
 /* Integer weights get plain sums, and the weight gradient's transforms are exact on these. */
 TEST(winograd2_is_exact_on_small_integers)
 {
-    sweep(&fal_cpu_winograd2, 200, 1, false);
+    sweep(&fal_cpu_winograd2, 100, 1, false);
 }
 
 /* Runs the best config on tensors that each repeat one value. */

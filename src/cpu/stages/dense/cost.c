@@ -140,7 +140,10 @@ static double multiply_seconds(Tiling *tiling, const Volumes *volumes)
         count = volumes->taps;
     } else if (tiling->method.along == ALONG_POSITIONS) {
         const int64_t rows = sizes[POSITIONS + INNER - 1];
-        gemm.m = sizes[TARGET_CHANNELS];
+        const int64_t taps =
+            tiling->overhang > 0 ? tiling->overhang / tiling->source_steps[INNER].shift + 1 : 1;
+        gemm.m = sizes[TARGET_CHANNELS] * taps;
+        gemm.k /= (double)taps;
         gemm.n_vectors = fal_position_vectors(tiling, rows, sizes[POSITIONS + INNER]);
         gemm.panel = fal_panel_width(&tiling->machine, gemm.m, gemm.n_vectors);
         count = volumes->positions / sizes[POSITIONS + INNER] / (tiling->flat ? rows : 1);

@@ -100,7 +100,8 @@ static int repeat_k_offsets(WorkTile *work, int count, int64_t times, int64_t so
     return repeat_pairs(work->k_offsets, count, times, source, filter);
 }
 
-/* K runs in the order of the filter's tile. Returns its length. */
+/* K runs in the order of the filter's tile. Returns its length. With an overhang, this also
+ * lists M. */
 static int list_k_offsets(WorkTile *work, const int64_t phase[GRID], const Points *points)
 {
     const Tiling *tiling = work->worker->tiling;
@@ -115,6 +116,13 @@ static int list_k_offsets(WorkTile *work, const int64_t phase[GRID], const Point
         filter_start += (int32_t)(taps[a].filter * filter[a]);
         if (taps[a].count == 0)
             return 0;
+    }
+    if (tiling->overhang > 0) {
+        const SourceSteps *steps = &tiling->source_steps[INNER];
+        list_m_offsets(work);
+        work->m = repeat_pairs(work->m_offsets, work->m, taps[INNER].count,
+                               steps->period * filter[INNER], -steps->shift);
+        taps[INNER].count = 1;
     }
     work->k_offsets[0] = tiling->method.along == ALONG_POSITIONS
                              ? (Pair){filter_start, source_start}
@@ -163,6 +171,7 @@ static void multiply_phase(WorkTile *work, const int64_t phase[GRID])
         fal_transform_image(work->worker, SOURCE, &work->block, phase);
     Points points;
     for (int box = 0; fal_find_points(tiling, &work->block, phase, box, &points); box++) {
+        const int k = list_k_offsets(work, phase, &points);
         const Gemm gemm = {
             .scalars = work->source,
             .vectors = work->filter,
@@ -170,7 +179,7 @@ static void multiply_phase(WorkTile *work, const int64_t phase[GRID])
             .m_offsets = work->m_offsets,
             .k_offsets = work->k_offsets,
             .m = work->m,
-            .k = list_k_offsets(work, phase, &points),
+            .k = k,
             .panel = tiling->panel,
             .panel_stride = tiling->panel_stride,
             .adds = work->adds,
@@ -208,7 +217,7 @@ static void add_k_block(WorkTile *work, int64_t k_block)
         list_m_offsets(work);
     work->first_acc = reals_at(worker, work->acc.tiles, position);
     work->adds = work->acc.rounds > 0;
-    if (!work->adds && !has_same_positions(block, work->result)) {
+    if (!work->adds && (tiling->overhang > 0 || !has_same_positions(block, work->result))) {
         memset(work->acc.tiles, 0, (size_t)(work->acc.size * tiling->machine.real_bytes));
         work->adds = true;
     }

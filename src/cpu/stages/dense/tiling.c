@@ -7,6 +7,8 @@
 enum {
     LONGEST_TILE = 1 << 14, /* along an axis; it keeps every product of lengths from overflowing */
     COLLIDING_BYTES = 4 * LINE_BYTES, /* a stride that reaches only a quarter of a cache */
+    FEW_TARGETS = 2,                  /* which leave a microtile short of rows */
+    MANY_SOURCES = 8,                 /* which make a K long enough without the innermost taps */
     MOST_PARTIAL_BYTES = 14 << 20,
     ITEMS_PER_THREAD = 4, /* with as many, imbalance costs less than split-K */
     SPLITS_PER_THREAD = 16,
@@ -40,7 +42,8 @@ int64_t fal_source_length(const Tiling *tiling, int a, int64_t positions, int64_
 int64_t fal_position_vectors(const Tiling *tiling, int64_t rows, int64_t columns)
 {
     const int64_t pitch = tiling->tiles[SOURCE].strides[INNER - 1];
-    return ceil_div((tiling->flat ? (rows - 1) * pitch : 0) + columns, tiling->machine.lanes);
+    return ceil_div((tiling->flat ? (rows - 1) * pitch : 0) + columns + tiling->overhang,
+                    tiling->machine.lanes);
 }
 
 int fal_panel_width(const Machine *machine, int64_t rows, int64_t vectors)
@@ -135,7 +138,13 @@ static Tile planar_target_tile(Tiling *tiling)
     const int64_t *positions = &tiling->sizes[POSITIONS];
     const int64_t rows = positions[INNER - 1];
     const int64_t pitch = tiling->tiles[SOURCE].strides[INNER - 1];
-    const int64_t row = round_up(positions[INNER], tiling->machine.lanes);
+    if (tiling->sizes[TARGET_CHANNELS] <= FEW_TARGETS &&
+        tiling->sizes[SOURCE_CHANNELS] >= MANY_SOURCES) {
+        const SourceSteps *steps = &tiling->source_steps[INNER];
+        tiling->overhang =
+            (ceil_div(tiling->sizes[TAPS + INNER], steps->period) - 1) * steps->shift;
+    }
+    const int64_t row = round_up(positions[INNER] + tiling->overhang, tiling->machine.lanes);
     tiling->flat = tiling->source_steps[INNER - 1].advance == 1 &&
                    (pitch <= row || row < (int64_t)3 * tiling->machine.lanes) && pitch < 2 * row;
     Tile tile = {.strides = {[INNER - 1] = tiling->flat ? pitch : row, [INNER] = 1}};
@@ -314,7 +323,7 @@ static void place_tiles(Tiling *tiling)
 {
     Tile *tiles = tiling->tiles;
     const bool writes_filter = tiling->shape->writes_filter;
-    int64_t end = 0;
+    int64_t end = round_up(tiling->overhang, LINE_BYTES / tiling->machine.real_bytes);
     if (tiling->points > 1)
         end = max64(tiling->plain[SOURCE].size, tiling->plain[TARGET].size);
     tiles[TARGET].at = end;
@@ -342,6 +351,7 @@ static void place_tiles(Tiling *tiling)
 
 bool fal_tiling_lay_out(Tiling *tiling)
 {
+    tiling->overhang = 0;
     tiling->points = 1;
     for (int a = 0; a < GRID; a++)
         tiling->points *= point_count(tiling->method.transforms[a]);

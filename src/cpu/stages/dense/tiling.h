@@ -97,7 +97,10 @@ typedef struct {
     int64_t staged;      /* source channels in the plain tile of a filter with transforms */
     int panel;           /* vectors */
     int64_t panel_stride;
-    bool flat;            /* along positions: whether vectors run on from one row into the next */
+    bool flat; /* along positions: whether vectors run on from one row into the next */
+    /* Along positions with few targets, the innermost taps are rows of M, each of which is added to
+     * the target at its own shift. This is the largest shift, or 0 if those taps are in K. */
+    int64_t overhang;
     bool carries;         /* whether the sum is long enough to need totals */
     int64_t totals_at;    /* as large as the result's tiles */
     int64_t hot, scratch; /* what a thread keeps using, and all that it needs */

@@ -50,7 +50,9 @@ INLINE Real coefficient(Map map, int taps, int written, int read)
         return 1;
     if (map == FROM_TARGET || map == TO_TARGET)
         return TARGET_ROWS[point][value];
-    return (map == FROM_SOURCE ? SOURCE_ROWS : FILTER_ROWS)[taps - 1][point][value];
+    if (map == FROM_SOURCE)
+        return SOURCE_ROWS[taps - 1][point][value];
+    return FILTER_ROWS[taps - 1][point][value];
 }
 
 /* Terms with a coefficient of 0 are left out, or a NaN would pass through them. */

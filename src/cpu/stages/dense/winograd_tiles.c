@@ -136,48 +136,61 @@ static Sweep make_sweep(const Tiling *tiling, const Task *task, int along,
     return sweep;
 }
 
-static bool run_task(const Worker *worker, const Task *task)
+typedef struct {
+    const char *from;
+    char *to;
+} Ends;
+
+static Ends find_window(const Worker *worker, const Task *task, const int64_t index[GRID])
+{
+    int64_t start = 0;
+    for (int a = 0; a < GRID; a++)
+        start += window_start(&task->windows[a], index[a]) * task->plain->strides[a];
+    char *plain = reals_at(worker, task->plain_memory, start);
+    char *points = reals_at(worker, task->memory, index_offset(index, task->tile->strides, GRID));
+    return task->direction == COMBINE ? (Ends){points, plain} : (Ends){plain, points};
+}
+
+static bool run_sweeps(const Worker *worker, const Task *task, int64_t counts[GRID])
 {
     const Machine *machine = &worker->tiling->machine;
-    const Transformer *transformer = SIMD_PICK(fal_transformer, machine->isa, machine->type);
     const Sweeper *sweeper = SIMD_PICK(fal_sweeper, machine->isa, machine->type);
-    const bool local = worker->tiling->method.local;
-    int64_t counts[GRID];
     int longest = 0;
     bool mixed = false;
     for (int a = 0; a < GRID; a++) {
-        counts[a] = task->windows[a].count;
         mixed |= is_mixed(&task->windows[a]);
         longest = counts[a] >= counts[longest] ? a : longest;
     }
-    NestedTransform nested;
-    if (local)
-        counts[longest] =
-            is_mixed(&task->windows[longest]) ? task->windows[longest].interleaved : 1;
-    else
-        make_nested(worker->tiling, task, &nested);
-    Sweep sweep;
-    bool outdated = local;
-    bool finite = true;
+    counts[longest] = is_mixed(&task->windows[longest]) ? task->windows[longest].interleaved : 1;
     int64_t index[GRID] = {0};
+    Sweep sweep = make_sweep(worker->tiling, task, longest, index);
+    bool finite = true;
     do {
-        int64_t start = 0;
-        for (int a = 0; a < GRID; a++)
-            start += window_start(&task->windows[a], index[a]) * task->plain->strides[a];
-        char *plain = reals_at(worker, task->plain_memory, start);
-        char *points =
-            reals_at(worker, task->memory, index_offset(index, task->tile->strides, GRID));
-        const char *from = task->direction == COMBINE ? points : plain;
-        char *to = task->direction == COMBINE ? plain : points;
-        if (outdated)
+        if (mixed)
             sweep = make_sweep(worker->tiling, task, longest, index);
-        outdated = mixed;
-        if (local)
-            finite &= sweeper->apply(&sweep, from, to);
-        else
-            transformer->apply(&nested, from, to, task->vectors);
+        const Ends ends = find_window(worker, task, index);
+        finite &= sweeper->apply(&sweep, ends.from, ends.to);
     } while (next_index(index, counts, GRID));
     return finite;
+}
+
+static bool run_task(const Worker *worker, const Task *task)
+{
+    int64_t counts[GRID];
+    for (int a = 0; a < GRID; a++)
+        counts[a] = task->windows[a].count;
+    if (worker->tiling->method.local)
+        return run_sweeps(worker, task, counts);
+    const Machine *machine = &worker->tiling->machine;
+    const Transformer *transformer = SIMD_PICK(fal_transformer, machine->isa, machine->type);
+    NestedTransform nested;
+    make_nested(worker->tiling, task, &nested);
+    int64_t index[GRID] = {0};
+    do {
+        const Ends ends = find_window(worker, task, index);
+        transformer->apply(&nested, ends.from, ends.to, task->vectors);
+    } while (next_index(index, counts, GRID));
+    return true;
 }
 
 bool fal_transform_image(const Worker *worker, int factor, const Block *block,
