@@ -123,6 +123,7 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
             variance = static_cast<const Real *>(p.statistics.data)[p.statistics.sets + own_set];
         }
     }
+    stagger(tiling);
     const Exchange exchange(p, tiling, tile);
     Channel own = {}, channels[ITEM_CHANNELS];
     GradSums set = {};

@@ -75,4 +75,14 @@ class ClusterExchange
     }
 };
 
+// Tiles that start together would all read, and then all wait and all write. So the first ones
+// start one after the other.
+INLINE void stagger(const NormTiling &tiling)
+{
+    u32 number = blockIdx.x;
+    take(number, tiling.parts);
+    if (FUSED && tiling.stagger_nanoseconds && blockIdx.x < tiling.first_wave)
+        __nanosleep(number * tiling.stagger_nanoseconds);
+}
+
 using Exchange = Choose<EXCHANGE == EXCHANGE_GLOBAL, GlobalExchange, ClusterExchange>::Type;

@@ -101,15 +101,22 @@ INLINE Moments given_moments(const NormParams &p, const Tile &tile)
     return {count, partial_at(p.partials, 0, index), partial_at(p.partials, 1, index) * count};
 }
 
+// These keep up with memory only just, and have no kink on whose side the passes must agree. So the
+// weight takes over the division by the deviation.
+constexpr bool FOLDS_SCALE =
+    IS_16_BIT && (ACTIVATION == ACTIVATION_SILU || ACTIVATION == ACTIVATION_GELU ||
+                  ACTIVATION == ACTIVATION_GELU_TANH);
+
 struct Channel {
     Scaling scaling;
     Affine affine;
 };
 
-INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &tile,
-                  const Channel &own)
+INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &tile, Channel own)
 {
     Channel channels[ITEM_CHANNELS];
+    if constexpr (FOLDS_SCALE)
+        own.affine.weight *= own.scaling.inverse_deviation;
     tile.spread(own, channels);
     sweep<BACKWARDS>(p, tiling, tile, [&](const Batch &batch) {
         const Loaded<TENSOR_X> x(p, batch, STREAMS);
@@ -122,8 +129,9 @@ INLINE void apply(const NormParams &p, const NormTiling &tiling, const Tile &til
             UNROLL
             for (int i = 0; i < VECTOR; i++) {
                 const auto &[scaling, affine] = channels[i % ITEM_CHANNELS];
-                const Real value = affine.apply(scaling.normalize(x[item][i]), addend[item][i],
-                                                has_tensor(TENSOR_ADDEND));
+                const Real scaled =
+                    FOLDS_SCALE ? x[item][i] - scaling.mean : scaling.normalize(x[item][i]);
+                const Real value = affine.apply(scaled, addend[item][i], has_tensor(TENSOR_ADDEND));
                 y[i] = activate(value, ACTIVATION, affine.activation_parameter);
             }
             if (batch.items[item].mask)
@@ -148,6 +156,7 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
     Affine::Bits affine;
     if (APPLIES && tile.has_channel())
         affine = Affine::start_load(p, tile.channel());
+    stagger(tiling);
     const Exchange exchange(p, tiling, tile);
 
     Moments moments = {};

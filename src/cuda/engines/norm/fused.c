@@ -4,9 +4,10 @@
 
 enum {
     MAX_STAGES = 16,
-    MERGED_ROWS = 12,   /* the most for each merging thread, before an exchange takes two levels */
-    LETTER_REALS = 4,   /* as in global_exchange.cuh */
-    CLEARED_BYTES = 16, /* by a thread of clear.cu */
+    STAGGERED_RINGS = 4, /* the longest part whose start is delayed */
+    MERGED_ROWS = 12,    /* the most for each merging thread, before an exchange takes two levels */
+    LETTER_REALS = 4,    /* as in global_exchange.cuh */
+    CLEARED_BYTES = 16,  /* by a thread of clear.cu */
 };
 
 /* From the end of the first sweep to the start of the second, with the start of the block. */
@@ -18,6 +19,9 @@ FITTED(BRANCH_SECONDS, 2.3e-6);
 FITTED(EXPOSED_SHARE, 0.76);  /* of all that in a later wave, that other blocks don't hide */
 FITTED(SKEW_SECONDS, 8.9e-6); /* from the first block's start to the last's, in a later wave */
 FITTED(CLEAR_SECONDS, 3.2e-6);
+
+FITTED(STAGGER_SHARE, 0.5); /* of the time to read a tile, by which the next one starts later */
+FITTED(STAGGERED_SECONDS, 6e-6); /* the least time to read all tiles, for which that pays */
 
 FITTED(CACHE_SHARE, 0.33);    /* of L2, that keeps what the rings have lost */
 FITTED(NARROW_BYTES, 18);     /* the cost of starting a piece of a pixel or of a row */
@@ -50,8 +54,17 @@ static void add_mailboxes(const Sweeps *at, NormTiling *tiling)
     tiling->mailbox_counters = (int)round_up(1 + rows, SECTOR_BYTES / sizeof(uint32_t));
     tiling->mailbox_bytes = (int)(tiling->mailbox_counters * sizeof(uint32_t) +
                                   letters * LETTER_REALS * sum_size(at->problem));
-    tiling->first_wave = (unsigned)at->slots;
     at->schedule->mailbox_bytes = at->tiles * tiling->mailbox_bytes;
+}
+
+static double stagger_seconds(const Sweeps *at, int64_t parts)
+{
+    const Access *access = &at->schedule->access;
+    const double reading =
+        norm_elements(access) * traffic_of(at->problem, access).first / at->chip->bandwidth;
+    const double seconds = STAGGER_SHARE * reading / (double)at->tiles;
+    const bool is_short = at->tiling.batches <= STAGGERED_RINGS * parts * at->schedule->ring.stages;
+    return reading > STAGGERED_SECONDS && is_short ? seconds : 0;
 }
 
 static double exchange_seconds(const Schedule *schedule, const NormTiling *tiling)
@@ -116,6 +129,8 @@ bool fal_norm_schedule_fused(const Sweeps *at)
     Step *clear = is_global ? add_step(schedule, (Step){.kind = STEP_CLEAR}) : NULL;
     Step *step = add_sweep(at, true, problem->pass != FAL_MOMENTS, parts);
     step->tiling.cluster_samples = fal_divisor(samples);
+    step->tiling.first_wave = (unsigned)at->slots;
+    step->tiling.stagger_nanoseconds = (unsigned)(1e9 * stagger_seconds(at, parts));
     if (clear) {
         add_mailboxes(at, &step->tiling);
         clear->blocks = ceil_div(schedule->mailbox_bytes, (int64_t)CLEARED_BYTES * NORM_THREADS);

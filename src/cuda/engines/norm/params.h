@@ -57,12 +57,13 @@ typedef struct {
     Divisor group;
     Divisor mergers; /* the threads that merge a channel's sums: a power of two, within a warp */
     Divisor cluster_samples; /* 1, or all where a cluster also adds the parameters' gradients */
+    unsigned first_wave;     /* the blocks that the GPU holds at once */
+    unsigned stagger_nanoseconds; /* between the starts of their tiles */
 
     /* Of a global exchange. */
     Divisor branch_parts; /* whose sums are merged first, or 1 */
     int branches;
     int mailbox_counters, mailbox_bytes;
-    unsigned first_wave; /* the blocks that the GPU holds at once */
 } NormTiling;
 
 /* The blocks of grad_sums.cu, in the order of their jobs. */

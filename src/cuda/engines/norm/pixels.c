@@ -22,6 +22,7 @@ enum {
 };
 
 FITTED(BASE_REGISTERS, 24); /* for addresses and statistics */
+FITTED(UNIFORM_STEPS, 12);  /* whose offsets fit the uniform registers */
 
 /* The cycles of a lane in the forward pass. The backward pass takes twice as many. */
 FITTED(ELEMENT_CYCLES, 9);
@@ -30,7 +31,7 @@ FITTED(EXCHANGE_CYCLES, 16); /* for a sum through shared memory; a shuffle takes
 
 FITTED(NARROW_BYTES, 12);     /* the cost of starting a piece of a pixel or of a row */
 FITTED(OCCUPANCY_COST, 0.5);  /* the share that having one block on a multiprocessor adds */
-FITTED(RING_SHARE, 0.5);      /* of that and of a batch's time, with a ring */
+FITTED(RING_SHARE, 0.7);      /* of that and of a batch's time, with a ring */
 FITTED(SPILL_REGISTERS, 170); /* the estimate from which a kernel spills */
 
 FITTED(BATCH_SECONDS, 1.2e-6); /* a round trip to memory, and the barriers */
@@ -56,7 +57,8 @@ static double registers_of(const Access *access, const Problem *problem, const C
                                                             : 0.9) *
                              (steps * vector + 2 * pixels) +
                          sums;
-    return BASE_REGISTERS + reals * (double)sum_size(problem) / sizeof(float);
+    const double offsets = access->across ? 0 : fmax(0, steps - UNIFORM_STEPS);
+    return BASE_REGISTERS + offsets + reals * (double)sum_size(problem) / sizeof(float);
 }
 
 static int resident_of(const Access *access, const Problem *problem, const Config *config)

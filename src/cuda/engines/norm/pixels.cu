@@ -346,10 +346,12 @@ extern "C" __global__ void __launch_bounds__(NORM_THREADS, RESIDENT)
     if constexpr (!STAGES)
         prefetch(p, place, Item(p, tiling, 0, 0, blockIdx.x * LANES + place.lane));
     grid_dependency_wait();
+    if constexpr (STAGES)
+        stage_batch(p, tiling, place, blockIdx.x, 0);
+    const AffineTable table(p); // its loads would queue behind those of all stages
     NO_UNROLL
-    for (int stage = 0; stage < STAGES; stage++)
+    for (int stage = 1; stage < STAGES; stage++)
         stage_batch(p, tiling, place, blockIdx.x + stage * gridDim.x, stage);
-    const AffineTable table(p);
     ChannelSums sums = {};
     int stage = 0;
     NO_UNROLL

@@ -80,7 +80,7 @@ struct Cursor {
                                         !is_held(tiling, tile, wanted));
         const CachePolicy of_gradient = READS_G ? CachePolicy(p, false) : policy;
         if (wanted < count)
-            tile.batch(p, tiling, wanted, stage).unmasked_if_possible([&](const Batch &batch) {
+            tile.visit_batch(p, tiling, wanted, stage, [&](const Batch &batch) {
                 stage_tensor<TENSOR_X>(p, batch, policy);
                 if constexpr (DIRECTION == BACKWARDS && READS_G) {
                     stage_tensor<TENSOR_DADDEND>(p, batch, of_gradient);
@@ -118,7 +118,7 @@ INLINE void sweep(const NormParams &p, const NormTiling &tiling, const Tile &til
     NO_UNROLL
     for (Cursor<DIRECTION> cursor(tiling, tile); cursor.number < cursor.count; cursor.advance()) {
         await_stages();
-        tile.batch(p, tiling, cursor.number, cursor.stage).unmasked_if_possible(visit);
+        tile.visit_batch(p, tiling, cursor.number, cursor.stage, visit);
         if constexpr (FUSED)
             cursor.load(p, tiling, tile, STAGES);
     }

@@ -13,23 +13,6 @@ struct Batch {
     u32 number; // within its part
     u32 stage;  // its place in the ring
     Item items[IN_FLIGHT];
-
-    // Visits the batch, through a copy of the code without masks if none of them is needed.
-    template <class Visit>
-    INLINE void unmasked_if_possible(const Visit &visit) const
-    {
-        Batch whole = *this;
-        bool is_whole = RAGGED;
-        UNROLL
-        for (Item &item : whole.items) {
-            is_whole &= item.is_inner;
-            item.mask = FULL_MASK;
-        }
-        if (is_whole)
-            visit(whole);
-        else
-            visit(*this);
-    }
 };
 
 // The second sweep then spares what L2 still has of the first. Across channels, that gained nothing
@@ -151,6 +134,24 @@ struct Tile {
             batch.items[i] = Item(p, tiling, sample, first_channel + column * ITEM_CHANNELS,
                                   first + i * tiling.lanes.value);
         return batch;
+    }
+
+    // Visits a batch, through a copy of the code without masks if it needs none.
+    template <class Visit>
+    INLINE void visit_batch(const NormParams &p, const NormTiling &tiling, u32 number, u32 stage,
+                            const Visit &visit) const
+    {
+        Batch whole = batch(p, tiling, number, stage);
+        bool is_whole = RAGGED;
+        UNROLL
+        for (Item &item : whole.items) {
+            is_whole &= item.is_inner;
+            item.mask = FULL_MASK;
+        }
+        if (is_whole)
+            visit(whole);
+        else
+            visit(batch(p, tiling, RAGGED ? opaque(int(number)) : number, stage));
     }
 
     // Asks L2 for the batches that a sweep begins with. That overlaps their trip to memory with
