@@ -24,6 +24,7 @@ constexpr int SERIAL_PHASES = SERIAL_D * SERIAL_H * SERIAL_W;
 struct WorkTile {
     Corner<S> corner;
     I outputs[3];             // the first along each axis
+    u32 pixel_tile;           // counted over the whole batch
     int first_set;            // of packed weights
     int channel, channel_end; // of the result
 };
@@ -42,6 +43,7 @@ INLINE WorkTile work_tile_of(const TiledForwardParams &p, u32 index)
     WorkTile work;
     const int n_block = take(index, p.n_blocks);
     const int bundle_block = take(index, p.bundle_blocks), bundle = bundle_block * BLOCK_BUNDLES;
+    work.pixel_tile = index;
     place_along<S::W>(work, p, 2, index);
     place_along<S::H>(work, p, 1, index);
     place_along<S::D>(work, p, 0, index);
@@ -134,8 +136,12 @@ INLINE void store_box(const TiledForwardParams &p, u32 box, const WorkTile &work
         index[2 + axis] = first;
         counts[1 + axis] = min(I(SIZES[axis]), (I(p.sizes[axis]) - first + step - 1) / step);
     }
-    if constexpr (HAS_MOMENTS)
-        write_moments(p.moments, box, channels.first, counts);
+    if constexpr (HAS_MOMENTS) {
+        // Where the batch counts as one sample, it has a part for every tile.
+        const u32 sample = work.pixel_tile < p.moments.parts ? 0 : work.corner.sample;
+        const u32 part = work.pixel_tile - sample * p.moments.parts;
+        write_moments(p.moments, box, {sample, part, channels.first}, counts);
+    }
     copy_box_out(p.epilogue, box, index, {STEPS[0], STEPS[1], STEPS[2], STEPS[3]}, counts);
 }
 

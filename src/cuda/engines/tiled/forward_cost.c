@@ -30,7 +30,7 @@ FITTED(HOPPER_MMA_CYCLES, 1.6);
 FITTED(OWN_L1_BYTES, 24e3);         /* of L1, that can never be shared memory */
 FITTED(VECTOR_INSTRUCTIONS, 7);     /* to move a vector of the box to the result */
 FITTED(PLACE_INSTRUCTIONS, 35);     /* to find where a thread's vectors go */
-FITTED(MOMENTS_CYCLES, 0.035);      /* for each result, which nothing overlaps */
+FITTED(MOMENTS_CYCLES, 0.031);      /* for each result, which nothing overlaps */
 FITTED(NORM_CELL_INSTRUCTIONS, 14); /* to find a cell, beside those of its input norm */
 FITTED(NORM_ISSUE_CYCLES, 0.36);    /* of one of those */
 FITTED(NORM_SPECIAL, 2.8);          /* instructions that a special function is worth */
@@ -125,11 +125,11 @@ static Work store_work(const TiledPass *pass, const TiledConfig *config, const T
     };
 }
 
-/* The moments take 128 pixels at a time. */
+/* The moments take 64 pixels at a time. */
 static double box_results(const TiledTiling *tiling)
 {
     const int *sizes = tiling->box.sizes;
-    return (double)(sizes[0] * round_up((int64_t)sizes[1] * sizes[2] * sizes[3], 128));
+    return (double)(sizes[0] * round_up((int64_t)sizes[1] * sizes[2] * sizes[3], 64));
 }
 
 /* Of one K tile. A warp reads and writes 512 bytes at a time, and each thread reads its terms. */
