@@ -159,7 +159,11 @@ static int registers_of(const TiledConfig *config, const TiledTiling *tiling)
         (tiling->height_inside ? config->mmas_m : 2) * (tiling->tile.bundle_cells > 1 ? 4 : 2);
     const bool through_registers = tiling->tile.load != LOAD_CELLS || tiling->normalises;
     const int loading = through_registers ? 56 + (tiling->k_tiles > 1 ? acc : 0) : 0;
-    return (int)round_up(max64(acc + weights + fragments + 22, loading + 8), 8);
+    /* A stem's block that makes a single pass keeps no addresses for the next. */
+    const bool single = tiling->tile.unfold && tiling->tile.bundle_cells == 1 &&
+                        config->n_tiles * tiling->serial_phases == 1;
+    const int addresses = single ? 12 : 22;
+    return (int)round_up(max64(acc + weights + fragments + addresses, loading + 8), 8);
 }
 
 static bool share_memory(const Chip *chip, const TiledConfig *config, TiledTiling *tiling)
