@@ -178,5 +178,5 @@ def test_bfloat16_whose_squares_leave_float32(device, moments, alpha):
 
 def test_a_part_for_each_of_many_tiles(device):
     """Each sample is a tile, and there are so many that several warps merge a channel's parts."""
-    rows = [("n=1550 cin=1 cout=8 size=2x2x3 y=first", TILED, "")]
+    rows = [(f"n={n} cin=1 cout=8 size=2x2x3 y=first", TILED, "") for n in (1550, 300)]
     assert_right(fused_jobs(device, rows, moments="batch"))

@@ -7,6 +7,10 @@
 
 FITTED(FINISH_SECONDS, 3e-6); /* of a launch of finish_moments.cu */
 
+/* Its blocks start early, and would all crowd onto the first multiprocessors that fall idle. So
+ * each claims shared memory that it never uses, and only FINISH_RESIDENT fit on one. */
+enum { FINISH_RESIDENT = 2, FINISH_MIN_THREADS = 128 };
+
 static int64_t channels_of(const Problem *problem)
 {
     return problem->groups * result_channels(problem);
@@ -42,7 +46,8 @@ fal_status fal_moments_prepare(const Prepared *plan, MomentsWalk walk, PartialMo
         .parts = (int)parts_of(problem, walk),
         .channels = (int)channels_of(problem),
     };
-    Source source = {.name = "finish_moments", .awaits = true};
+    const int claimed = chip_of(plan->device)->shared_bytes / (FINISH_RESIDENT + 1);
+    Source source = {.name = "finish_moments", .shared_bytes = claimed, .awaits = true};
     fal_source_define(&source, "TYPE", problem->type);
     Launches *launches = plan->state;
     return fal_kernels_acquire(plan->device, 1, &source, &launches->kernels[LAST_KERNEL]);
@@ -72,9 +77,13 @@ fal_status fal_moments_finish(const Prepared *plan, const PartialMoments *partia
     const int64_t wanted = min64(ceil_div(params.parts, FINISH_IN_FLIGHT), FINISH_THREADS);
     while (1 << params.width_bits < wanted)
         params.width_bits++;
-    const int threads = (int)max64(1 << params.width_bits, WARP);
+    const int64_t all_threads = params.sets << params.width_bits;
+    const int64_t at_once = (int64_t)FINISH_RESIDENT * chip_of(plan->device)->multiprocessors;
+    int threads = (int)max64(1 << params.width_bits, FINISH_MIN_THREADS);
+    while (threads < FINISH_THREADS && threads * at_once < all_threads)
+        threads *= 2;
     const Launches *launches = plan->state;
-    const Grid grid = {ceil_div(params.sets << params.width_bits, threads), threads};
+    const Grid grid = {ceil_div(all_threads, threads), threads};
     return fal_kernel_launch(launches->kernels[LAST_KERNEL], grid, (void *[]){&params},
                              operands->stream);
 }

@@ -41,9 +41,10 @@ struct Team {
         if (width <= WARP)
             return sums;
         if (rank % WARP == 0)
-            warps[rank / WARP] = sums;
+            warps[threadIdx.x / WARP] = sums;
         __syncthreads();
-        return add_lanes(warps[rank & (width / WARP - 1)], width / WARP);
+        const Sums *own = warps + (threadIdx.x - rank) / WARP;
+        return add_lanes(own[rank & (width / WARP - 1)], width / WARP);
     }
 };
 

@@ -5,7 +5,7 @@
 #include "cuda/device/params.h"
 
 enum {
-    FINISH_IN_FLIGHT = 5,  /* the parts that a thread loads at once */
+    FINISH_IN_FLIGHT = 8,  /* the parts that a thread loads at once */
     FINISH_THREADS = 1024, /* the most of a set */
 };
 
