@@ -21,6 +21,7 @@ FITTED(PHASE_CYCLES, 0.05);
 FITTED(MOMENTS_CYCLES, 0.036);
 FITTED(PINGPONG_MOMENTS_CYCLES, 0.025);
 FITTED(SPILLED_MOMENTS_CYCLES, 0.032);
+FITTED(MOMENTS_SUBTILE_CYCLES, 30); /* to find which of its rows are in the result */
 enum { MOMENTS_REGISTERS = 16 };
 
 FITTED(MAX_SKIPPED, 0.9); /* the largest fraction of an axis's taps that counts as padding */
@@ -80,7 +81,8 @@ static double moments_cycles(const ImplicitConfig *config, const ImplicitTiling 
     const double each = !config->pingpong                              ? MOMENTS_CYCLES
                         : consumer_holds(tiling->registers, registers) ? PINGPONG_MOMENTS_CYCLES
                                                                        : SPILLED_MOMENTS_CYCLES;
-    return each * config->moments * tiling->subtiles * WGMMA_M * config->block_n;
+    return config->moments * tiling->subtiles *
+           (each * WGMMA_M * config->block_n + MOMENTS_SUBTILE_CYCLES);
 }
 
 double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
