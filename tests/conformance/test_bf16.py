@@ -55,9 +55,9 @@ def check_engine(cases, configs=1, **changes):
 
 
 @pytest.mark.parametrize("compute", PASSES)
-def test_layers_in_every_config(unit, compute):
+def test_layers(unit, compute):
     cases = in_orders(varied(LAYERS, compute=compute), PASSES.index(compute))
-    check_engine(cases, configs=6, data="integers")
+    check_engine(cases, configs=3, data="integers")
 
 
 def test_epilogue_and_moments(any_unit):

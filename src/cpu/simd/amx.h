@@ -34,15 +34,21 @@ INLINE void copy_tile(void *to, int64_t to_pitch, const void *from, int64_t from
 /* The first and the second products of the pairs have sums of their own. */
 INLINE void multiply_tiles(Pairs *c, const Pairs *a, const Pairs *b)
 {
+    Vector firsts[LANES];
+    Vector seconds[LANES];
+    for (int k = 0; k < LANES; k++) {
+        firsts[k] = pairs_first(pairs_flush(b[k]));
+        seconds[k] = pairs_second(pairs_flush(b[k]));
+    }
     for (int m = 0; m < LANES; m++) {
+        const Vector row[2] = {pairs_first(pairs_flush(a[m])), pairs_second(pairs_flush(a[m]))};
         Vector first = vec_zero();
         Vector second = vec_zero();
-        for (int64_t k = 0; k < LANES; k++) {
-            const Pairs pair = pairs_broadcast((const uint16_t *)&a[m] + 2 * k);
-            first = vec_flushing_fma(pairs_first(pair), pairs_first(b[k]), first);
-            second = vec_flushing_fma(pairs_second(pair), pairs_second(b[k]), second);
+        for (int k = 0; k < LANES; k++) {
+            first = vec_flush(row[0][k] * firsts[k] + first);
+            second = vec_flush(row[1][k] * seconds[k] + second);
         }
-        c[m] = (Pairs)vec_flush((Vector)c[m] + vec_flush(first + second));
+        c[m] = (Pairs)vec_flush(vec_flush((Vector)c[m]) + vec_flush(first + second));
     }
 }
 

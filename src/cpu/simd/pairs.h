@@ -98,16 +98,18 @@ INLINE Vector vec_flush(Vector values)
     return (Vector)(bits & ~(is_subnormal >> 1));
 }
 
-/* A product of two bfloat16 values is exact, unless it underflows. */
-INLINE Vector vec_flushing_fma(Vector a, Vector b, Vector c)
+INLINE Pairs pairs_flush(Pairs pairs)
 {
-    return vec_flush(vec_flush(a) * vec_flush(b) + vec_flush(c));
+    return pairs & ~(-(((pairs & 0x7f80) - 1) >> 15) >> 1);
 }
 
+/* A product of two bfloat16 values is exact, unless it underflows. */
 INLINE Vector pairs_dot(Vector acc, Pairs a, Pairs b)
 {
-    acc = vec_flushing_fma(pairs_second(a), pairs_second(b), acc);
-    return vec_flushing_fma(pairs_first(a), pairs_first(b), acc);
+    a = pairs_flush(a);
+    b = pairs_flush(b);
+    acc = vec_flush(pairs_second(a) * pairs_second(b) + vec_flush(acc));
+    return vec_flush(pairs_first(a) * pairs_first(b) + acc);
 }
 #else
 #define BF16_NAME(name) name##_native

@@ -22,6 +22,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
     enum { MAX_REACH = 1 << 16 };
     if (instructions_of(device)->unit == BF16_NONE)
         return "it needs a processor with AVX512-BF16 or AMX";
+    if (fal_problem_flops(problem) > 0x1p56 || fal_weight_elements(problem) > (int64_t)1 << 40)
+        return "its workspace could overflow";
     const Shape shape = fal_dense_shape(*problem);
     if (shape.border_mode != FAL_PAD_ZEROS)
         return "its input gradient pads with zeros only";

@@ -45,7 +45,7 @@ static bool lay_out_box(Tiling *tiling)
         *box = box_axis(tiling, a);
         box->pitch = rows;
         all *= (double)box->planes * (double)box->length;
-        if (all > 0x1p48)
+        if (all > 0x1p40)
             return false;
         tiling->flat += (tiling->sizes[a] - 1) * rows;
         if (box->length > tiling->sizes[a] && rows % 2 && (axis->stride > 1 || axis->dilation % 2))
