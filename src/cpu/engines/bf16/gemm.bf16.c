@@ -2,7 +2,7 @@
  * tiles each of A and B. vdpbf16ps works through a microtile in strips of eight rows.
  *
  * Both flush subnormals. Where the operands' magnitudes allow that to happen, the results that it
- * may have changed are worked out again in float32. */
+ * may have changed are worked out again in float64. */
 #include "cpu/engines/bf16/kernels.h"
 
 #include "cpu/simd/amx.h"
@@ -125,67 +125,110 @@ static float doubtful_size(const Gemm *gemm)
     return 2 * NEGLIGIBLE * term * SLAB * (float)gemm->step_count;
 }
 
-INLINE Vector size_of(Vector values)
+/* No term is subnormal in float64, so no processor is slow on it. */
+typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t DoubleBits __attribute__((vector_size(VECTOR_BYTES)));
+
+enum { DOUBLE_LANES = LANES / 2, SLAB_QUARTERS = SLAB / DOUBLE_LANES };
+
+/* In an order of its own. */
+INLINE void widen_slab(Pairs slab, Doubles quarters[SLAB_QUARTERS])
 {
-    return (Vector)((PairWords)values & 0x7fffffff);
+    typedef double Widened __attribute__((vector_size(2 * VECTOR_BYTES)));
+    const Widened halves[2] = {__builtin_convertvector(pairs_first(slab), Widened),
+                               __builtin_convertvector(pairs_second(slab), Widened)};
+    memcpy(quarters, halves, sizeof halves);
 }
 
-typedef struct {
-    Vector sum, at_risk;
-} PlainSum;
-
-INLINE void add_term(PlainSum *plain, Vector a, Vector b)
+INLINE Doubles size_of(Doubles values)
 {
-    const Vector size = size_of(a * b);
-    const Vector normal = vec_broadcast(FLT_MIN);
-    Vector risk = vec_if_less(size, vec_broadcast(SAFE_PRODUCT), size, vec_zero());
-    risk = vec_if_less(size_of(a), normal, size, vec_if_less(size_of(b), normal, size, risk));
-    plain->sum = vec_fma(a, b, plain->sum);
-    plain->at_risk += risk;
+    return (Doubles)((DoubleBits)values & INT64_MAX);
 }
 
 /* Whether a result is replaced depends on its own terms alone, which keeps it local to the bit. */
-static void repair_row(const Gemm *gemm, const uint16_t *a, const uint16_t *b, float *c)
+static void repair_result(const Gemm *gemm, const uint16_t *a, const Pairs *column, float *c)
 {
-    PlainSum plain = {vec_zero(), vec_zero()};
-    for (const Step *step = gemm->steps; step < gemm->steps + gemm->step_count; step++) {
-        for (int64_t k = 0; k < SLAB; k += 2) {
-            const Pairs left = pairs_broadcast(a + step->a + k);
-            const Pairs right = pairs_load(b + step->b + k * TILE, PAIRED);
-            add_term(&plain, pairs_first(left), pairs_first(right));
-            add_term(&plain, pairs_second(left), pairs_second(right));
+    Doubles sums[SLAB_QUARTERS] = {0};
+    Doubles risks[SLAB_QUARTERS] = {0};
+    for (int step = 0; step < gemm->step_count; step++) {
+        Doubles left[SLAB_QUARTERS];
+        Doubles right[SLAB_QUARTERS];
+        widen_slab(pairs_load(a + gemm->steps[step].a, SLAB), left);
+        widen_slab(column[step], right);
+        UNROLL
+        for (int i = 0; i < SLAB_QUARTERS; i++) {
+            const Doubles term = left[i] * right[i];
+            const DoubleBits is_at_risk = (size_of(term) < (double)SAFE_PRODUCT) |
+                                          (size_of(left[i]) < (double)FLT_MIN) |
+                                          (size_of(right[i]) < (double)FLT_MIN);
+            sums[i] += term;
+            risks[i] += (Doubles)((DoubleBits)size_of(term) & is_at_risk);
         }
     }
-    for (int n = 0; n < TILE; n++)
-        if (plain.at_risk[n] > 0 && !(fabsf(c[n]) >= NEGLIGIBLE * plain.at_risk[n]))
-            c[n] = plain.sum[n];
+    double sum = 0;
+    double at_risk = 0;
+    for (int lane = 0; lane < DOUBLE_LANES; lane++) {
+        sum += (sums[0] + sums[1] + sums[2] + sums[3])[lane];
+        at_risk += (risks[0] + risks[1] + risks[2] + risks[3])[lane];
+    }
+    if (at_risk > 0 && !(fabsf(*c) >= NEGLIGIBLE * at_risk))
+        *c = (float)sum;
 }
 
-static bool is_doubtful(const float *c, int64_t count, float size)
+INLINE bool are_zeros(Pairs bits)
 {
-    int doubts = 0;
-    for (int n = 0; n < TILE; n++)
-        doubts += (n < count) & !(fabsf(c[n]) >= size);
-    return doubts > 0;
+    bits &= 0x7fff;
+    return memcmp(&bits, &(Pairs){0}, sizeof bits) == 0;
 }
 
 static bool is_zero_row(const Gemm *gemm, const uint16_t *a)
 {
     Pairs bits = {0};
-    for (int i = 0; i < gemm->step_count; i++)
-        bits |= pairs_load(a + gemm->steps[i].a, PAIRED) & 0x7fff;
-    return memcmp(&bits, &(Pairs){0}, sizeof bits) == 0;
+    for (int step = 0; step < gemm->step_count; step++)
+        bits |= pairs_load(a + gemm->steps[step].a, SLAB);
+    return are_zeros(bits);
 }
 
+/* Copies a column of B as a row of A would lie. False if it is all zeros. */
+static bool load_column(const Gemm *gemm, int64_t n, Pairs *column)
+{
+    Pairs bits = {0};
+    for (int step = 0; step < gemm->step_count; step++) {
+        const uint16_t *b = gemm->b + gemm->steps[step].b + n / TILE * gemm->b_half + n % TILE * 2;
+        for (int64_t k = 0; k < SLAB; k += 2)
+            memcpy((uint16_t *)&column[step] + k, b + k * TILE, 2 * sizeof *b);
+    }
+    for (int step = 0; step < gemm->step_count; step++)
+        bits |= column[step];
+    return !are_zeros(bits);
+}
+
+/* It goes by columns, since the usual case is a dead channel, whose weights have decayed. */
 __attribute__((noinline)) static void repair(const Gemm *gemm, const Microtile *at, float size)
 {
+    const uint16_t *a[2 * TILE];
+    float *c[2 * TILE];
+    uint32_t doubts[PANEL] = {0}; /* a bit for each row */
+    uint32_t doubted = 0;
     for (int row = 0; row < at->m_tiles * TILE; row++) {
-        const uint16_t *a = at->a[row / TILE] + row % TILE * gemm->a_pitch;
-        for (int64_t n = 0; n < gemm->columns; n += TILE) {
-            float *c = at->c[row / TILE] + row % TILE * at->c_pitch + n;
-            if (is_doubtful(c, gemm->columns - n, size) && !is_zero_row(gemm, a))
-                repair_row(gemm, a, gemm->b + n / TILE * gemm->b_half, c);
-        }
+        a[row] = at->a[row / TILE] + row % TILE * gemm->a_pitch;
+        c[row] = at->c[row / TILE] + row % TILE * at->c_pitch;
+        for (int n = 0; n < gemm->columns; n++)
+            doubts[n] |= (uint32_t) !(fabsf(c[row][n]) >= size) << row;
+    }
+    for (int n = 0; n < gemm->columns; n++)
+        doubted |= doubts[n];
+    for (int row = 0; row < at->m_tiles * TILE; row++)
+        if (doubted >> row & 1 && is_zero_row(gemm, a[row]))
+            doubted ^= 1U << row;
+
+    Pairs column[MAX_GEMM_STEPS];
+    for (int n = 0; n < gemm->columns; n++) {
+        if (!(doubts[n] & doubted) || !load_column(gemm, n, column))
+            continue;
+        for (int row = 0; row < at->m_tiles * TILE; row++)
+            if ((doubts[n] & doubted) >> row & 1)
+                repair_result(gemm, a[row], column, c[row] + n);
     }
 }
 

@@ -10,6 +10,7 @@ enum {
     SLAB = 32,                   /* its K, which fills a cache line */
     PANEL = 2 * TILE,            /* the N of a GEMM */
     TILE_ELEMENTS = TILE * SLAB, /* of an operand */
+    MAX_GEMM_STEPS = 64,         /* no serial sum is longer */
 };
 
 /* Bounds on the sizes of some bfloat16 values, as their bits. The first leaves out zeros. */

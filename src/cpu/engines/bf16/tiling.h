@@ -14,7 +14,6 @@ enum {
     MAX_STEPS = 1024,     /* taps times slabs, of a block */
     MAX_POSITIONS = 8192, /* flat, of a block */
     MAX_MERGED = 256,     /* taps times channels along the inner axis */
-    MAX_GEMM_STEPS = 64,  /* no serial sum is longer */
     MAX_ROUNDS = 4096,    /* blocks that one item of a weight gradient adds up */
 };
 
