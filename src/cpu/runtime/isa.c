@@ -70,7 +70,7 @@ static bool may_use_tiles(void)
     return answer == GRANTED;
 }
 
-/* Zen issues it as fast as a multiply-add, and Intel's cores at a third of that rate. */
+/* Intel's figure was measured on an Emerald Rapids. Zen is taken to issue both alike. */
 double fal_isa_dot_cost(void)
 {
     return __builtin_cpu_is("intel") ? 3 : 1;

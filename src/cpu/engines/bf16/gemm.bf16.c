@@ -11,7 +11,7 @@
 #include <float.h>
 #include <math.h>
 
-enum { STRIP = 8 };
+enum { STRIP = 8, PREFETCH_STEPS = 2 };
 
 typedef struct {
     const uint16_t *a[2];
@@ -20,7 +20,15 @@ typedef struct {
     int m_tiles;
 } Microtile;
 
-INLINE void multiply_on_tiles(const Gemm gemm, const Microtile at, bool tall, bool wide)
+INLINE void prefetch_tile(const uint16_t *tile, int64_t pitch)
+{
+    UNROLL
+    for (int row = 0; row < TILE; row++)
+        __builtin_prefetch(tile + row * pitch);
+}
+
+INLINE void multiply_on_tiles(const Gemm gemm, const Microtile at, bool tall, bool wide,
+                              bool prefetches)
 {
     USES_TILES;
     const int64_t a_pitch = gemm.a_pitch * (int64_t)sizeof *gemm.a;
@@ -28,7 +36,9 @@ INLINE void multiply_on_tiles(const Gemm gemm, const Microtile at, bool tall, bo
     TILE_ZERO(1);
     TILE_ZERO(2);
     TILE_ZERO(3);
-    for (const Step *step = gemm.steps; step < gemm.steps + gemm.step_count; step++) {
+    const Step *end = gemm.steps + gemm.step_count;
+    for (const Step *step = gemm.steps; step < end; step++) {
+        const Step *ahead = end - step > PREFETCH_STEPS ? step + PREFETCH_STEPS : gemm.steps;
         const uint16_t *b = gemm.b + step->b;
         const int64_t a = step->a;
         TILE_LOAD(4, at.a[0] + a, a_pitch);
@@ -42,8 +52,12 @@ INLINE void multiply_on_tiles(const Gemm gemm, const Microtile at, bool tall, bo
             TILE_LOAD(5, at.a[1] + a, a_pitch);
             TILE_DOT(2, 5, 6);
         }
+        if (prefetches)
+            prefetch_tile(at.a[0] + ahead->a, gemm.a_pitch);
         if (tall && wide)
             TILE_DOT(3, 5, 7);
+        if (prefetches)
+            prefetch_tile(at.a[1] + ahead->a, gemm.a_pitch);
     }
     const int64_t c_pitch = at.c_pitch * (int64_t)sizeof(float);
     TILE_STORE(0, at.c[0], c_pitch);
@@ -94,14 +108,17 @@ INLINE void multiply_on_vectors(const Gemm *gemm, const Microtile *at, int halve
 INLINE void multiply_microtile(Bf16Unit unit, const Gemm *gemm, const Microtile *at)
 {
     const bool wide = gemm->columns > TILE;
+    const bool is_strided = gemm->a_pitch != SLAB; /* only such an A gains from prefetching */
     if (unit == BF16_VECTORS && wide)
         multiply_on_vectors(gemm, at, 2);
     else if (unit == BF16_VECTORS)
         multiply_on_vectors(gemm, at, 1);
+    else if (at->m_tiles == 2 && wide && is_strided)
+        multiply_on_tiles(*gemm, *at, true, true, true);
     else if (at->m_tiles == 2 && wide)
-        multiply_on_tiles(*gemm, *at, true, true);
+        multiply_on_tiles(*gemm, *at, true, true, false);
     else
-        multiply_on_tiles(*gemm, *at, at->m_tiles == 2, wide);
+        multiply_on_tiles(*gemm, *at, at->m_tiles == 2, wide, false);
 }
 
 /* ---- Subnormals ------------------------------------------------------------------------------ */
