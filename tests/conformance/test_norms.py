@@ -18,7 +18,7 @@ from .norms.harness import check, share
 from .norms.reference import ACTIVATIONS, ROUNDING
 from .norms.soak import soak
 from .norms.trial import NormTrial
-from .test_cpu import instruction_set, own_context  # noqa: F401
+from .test_cpu import instruction_set  # noqa: F401
 from .test_engines import ARCHITECTURES
 
 BOTH = PASSES[:2]
@@ -179,7 +179,7 @@ def test_each_instruction_set(instruction_set):  # noqa: F811
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])
-def test_thread_counts(own_context, threads):  # noqa: F811
+def test_thread_counts(own_context, threads):
     native.check(native.library.fal_context_set_threads(native.context("cpu"), threads))
     check([*cases(2, threads, lopsided, via=["plan"]), *cases(4, 0, ordinary, via=["plan"])], "cpu")
 
