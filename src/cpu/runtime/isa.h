@@ -21,6 +21,7 @@ typedef struct {
     const char *name;
     int vector_bytes, registers;
     double fma_seconds; /* of one vector's multiply-add on a typical core at its peak */
+    double l2_cost;     /* of a vector from L2, in such multiply-adds, over that on Zen 4 */
 } IsaFacts;
 
 const IsaFacts *fal_isa_facts(Isa isa);

@@ -5,6 +5,9 @@
 #include "base/integers.h"
 #include "plan/engine.h"
 
+/* Among more threads, one is nearly always slow. Equal shares would wait for it. */
+enum { FEW_THREADS = 4 };
+
 typedef struct {
     int64_t items;  /* independent, and of about equal cost */
     double seconds; /* that one thread would take for all; brief work wakes fewer threads */

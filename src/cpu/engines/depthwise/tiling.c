@@ -11,7 +11,6 @@ enum {
     IN_PLACE_KIB = 512,    /* of the source that a tile keeps using, if there is no ring buffer */
     ROW_END_BYTES = 256,   /* that memory streams in the time that it takes to start a long row */
     TASKS_PER_THREAD = 4,  /* evens out their ends */
-    EVEN_THREADS = 4,      /* among more, one is nearly always slow, and equal shares wait for it */
     TAPS_PER_BORDER = 256, /* beside as many, it costs little to copy a border of the tile's size */
 };
 
@@ -149,7 +148,7 @@ static bool halve_tile(Tiling *tiling, int outermost, double least_ratio)
 
 static bool is_balanced(int64_t tasks, int threads)
 {
-    return (threads <= EVEN_THREADS && tasks % threads == 0) ||
+    return (threads <= FEW_THREADS && tasks % threads == 0) ||
            tasks >= (int64_t)TASKS_PER_THREAD * threads;
 }
 

@@ -24,6 +24,7 @@ FITTED(TILE_SECONDS, 9.3e-9);     /* starting and ending a microtile */
 FITTED(GEMM_SECONDS, 14e-9);      /* starting a GEMM */
 FITTED(PAIR_SECONDS, 0.43e-9);    /* an entry of a table */
 FITTED(ELEMENT_SECONDS, 0.52e-9); /* moving an element alone */
+FITTED(PAGE_SECONDS, 1.5e-9);     /* more, if the next lies in another page */
 FITTED(LINE_SECONDS, 1.2e-9);     /* starting a line of a rectangle */
 FITTED(RECT_SECONDS, 15e-9);      /* starting a rectangle */
 FITTED(BOX_SECONDS, 150e-9);      /* finding and arranging a box */
@@ -41,6 +42,8 @@ FITTED(COLD_SECONDS, 0.015e-9);   /* more, if L3 has lost them too */
 /* What the fit takes a run to have of L1 and of L3. */
 static const double L1_BYTES = 48 << 10;
 static const double L3_BYTES = 24 << 20;
+
+enum { PAGE_BYTES = 4096 };
 
 /* L2 starts to lose lines once they fill this share of it. */
 FITTED(SAFE_FILL, 0.3);
@@ -65,8 +68,8 @@ static double panel_seconds(const Tiling *tiling, const GemmSize *gemm, int widt
     const double tiles = (double)ceil_div(gemm->m, microtile_m(isa->registers, width));
     const double rows = (double)gemm->m / tiles;
     const double far = fmin(1, gemm->k * width * isa->vector_bytes / L1_BYTES);
-    const double vector =
-        far * FAR_SLOTS + (tiling->method.along == ALONG_POSITIONS ? SPLIT_SLOTS : 0);
+    const double vector = far * FAR_SLOTS * isa->l2_cost +
+                          (tiling->method.along == ALONG_POSITIONS ? SPLIT_SLOTS : 0);
     const double least = fmax(rows + width, LATENCY_SECONDS / isa->fma_seconds);
     const double term =
         fmax(rows * width, least) * FMA_SLOTS + rows * SCALAR_SLOTS + width * vector;
@@ -166,7 +169,9 @@ static double rect_seconds(const Tiling *tiling, const Move *move)
         const double each = VECTOR_SLOTS + __builtin_ctz(lanes) * SHUFFLE_SLOTS;
         return RECT_SECONDS + squares * lanes * each * slot_seconds(tiling);
     }
-    const double alone = along->tensors[MOVED] == 1 ? 0 : (double)along->count * ELEMENT_SECONDS;
+    const bool far_apart = llabs(along->tensors[MOVED]) >= PAGE_BYTES / tiling->machine.real_bytes;
+    const double element = ELEMENT_SECONDS + (far_apart ? PAGE_SECONDS : 0);
+    const double alone = along->tensors[MOVED] == 1 ? 0 : (double)along->count * element;
     return RECT_SECONDS +
            lines * (LINE_SECONDS + vectors * VECTOR_SLOTS * slot_seconds(tiling) + alone);
 }
@@ -238,7 +243,7 @@ static double transform_seconds(const Tiling *tiling, int factor, int64_t window
                     point_count(transform);
     }
     const double each = transformed * (tiling->method.local ? LOCAL_SLOTS : TRANSFORM_SLOTS) +
-                        tiling->points * POINT_SLOTS;
+                        tiling->points * POINT_SLOTS * fal_isa_facts(tiling->machine.isa)->l2_cost;
     return BOX_SECONDS +
            (double)windows * ((tiling->method.local ? SWEEP_SECONDS : WINDOW_SECONDS) +
                               (double)vectors * each * slot_seconds(tiling));

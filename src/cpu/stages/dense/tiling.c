@@ -13,6 +13,7 @@ enum {
     ITEMS_PER_THREAD = 4, /* with as many, imbalance costs less than split-K */
     SPLITS_PER_THREAD = 16,
     LONG_SPLIT_K = 2048, /* beside which adding the split to the others costs little */
+    SHORT_SPLIT_K = 512, /* at which it still costs less than many threads lose by waiting */
 };
 
 static const double MOST_PACKED_REALS = 0x1p40;
@@ -295,8 +296,9 @@ static int64_t count_splits(const Tiling *tiling)
     double terms = 1;
     for (int a = 0; a < GRID; a++)
         terms *= (double)target_length(tiling, a, tiling->totals[POSITIONS + a]);
+    const double least_k = threads > FEW_THREADS ? SHORT_SPLIT_K : LONG_SPLIT_K;
     int64_t splits = threads / gcd64(tiling->results, threads);
-    while (threads > 1 && 2 * splits <= most && terms >= (double)(2 * splits) * LONG_SPLIT_K &&
+    while (threads > 1 && 2 * splits <= most && terms >= (double)(2 * splits) * least_k &&
            2 * splits * tiling->results <= SPLITS_PER_THREAD * threads)
         splits *= 2;
     return min64(splits, most);
