@@ -318,8 +318,8 @@ typedef struct fal_options {
     /* If the cache has no tuning result for this kind of problem, time the best candidates on
      * scratch memory and store one. That waits for the stream, and is left out during a capture. */
     int tune;
-    /* Lets the planner choose FFTs, Winograd transforms and cuDNN. They can be several times as
-     * fast, but rounding errors, NaNs and infinities then reach outputs beyond their windows. */
+    /* Lets the planner choose FFTs, large Winograd transforms and cuDNN. They can be several times
+     * as fast, but rounding errors, NaNs and infinities then reach outputs beyond their windows. */
     int fast_transforms;
     /* The plan depends on the problem and the machine alone: nothing is tuned, stored results are
      * ignored, and a call whose workspace cannot be allocated fails. */

@@ -94,8 +94,8 @@ def conv(
         moments: Where to write the result's moments, as `faltung.moments` would give them.
         algorithm: An engine's name, or "engine:config". By default the planner chooses.
         precision: "default", "tf32" or "strict".
-        fast_transforms: Allows FFTs and Winograd transforms, which can be several times as fast,
-            but spread rounding errors, NaNs and infinities beyond their windows.
+        fast_transforms: Allows FFTs and large Winograd transforms, which can be several times as
+            fast, but spread rounding errors, NaNs and infinities beyond their windows.
         deterministic: The plan depends on the problem and the machine alone, and never on tuning.
         tune: Times the best candidates first, unless the cache has a result for this kind of call.
         workspace_limit: The most bytes of scratch memory. 0 always works, but for `input_norm`.

@@ -7,7 +7,7 @@ import faltung
 from faltung._devices import context_of
 
 PRECISIONS = ("default", "tf32", "strict")
-FAST_TRANSFORMS_HELP = "allow FFT and Winograd, which spread errors and NaNs beyond a window"
+FAST_TRANSFORMS_HELP = "allow FFT and large Winograd, which spread errors and NaNs beyond a window"
 
 
 def declare_engine_options(parser: argparse.ArgumentParser, device: str) -> None:

@@ -39,8 +39,8 @@ def convert(model: Model, *, fast_transforms: bool = False) -> Model:
     PyTorch's layers, and other modules whose code calls a convolution or a norm.
 
     Args:
-        fast_transforms: Allows FFTs and Winograd transforms. They can be several times as fast, but
-            spread rounding errors, NaNs and infinities beyond a window.
+        fast_transforms: Allows FFTs and large Winograd transforms. They can be several times as
+            fast, but spread rounding errors, NaNs and infinities beyond a window.
     """
     for module in names_in(model):
         if is_covered(module):
