@@ -265,6 +265,17 @@ static bool choose_units(Tiling *tiling, int64_t blocks)
     return blocks < 2 * all_blocks && tiling->unit_channels <= MAX_UNIT_LANES;
 }
 
+/* Small groups pay only in a tile that is long enough for medium microtiles to fill most of it. */
+static int choose_group_taps(const Tiling *tiling)
+{
+    const int slide = tiling->slide;
+    const int64_t pixels = tiling->spans[slide].tile / (slide == WIDTH ? tiling->lanes : 1);
+    const bool medium = tiling->weight_lanes == 1 && tiling->microtile == MIN_MICROTILE &&
+                        tiling->problem.axes[slide].taps >= MAX_GROUP_TAPS &&
+                        pixels > (int64_t)4 * MIN_MICROTILE;
+    return !tiling->sliding ? 1 : medium ? MEDIUM_GROUP_TAPS : MAX_GROUP_TAPS;
+}
+
 bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *config, Tiling *tiling)
 {
     const bool backward = problem->pass == FAL_INPUT_GRAD;
@@ -306,9 +317,6 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
     const Span *slide = &tiling->spans[tiling->slide];
     tiling->sliding =
         columns && tiling->slide == WIDTH ? along_rows : slide->stride == slide->dilation;
-    const bool medium = tiling->weight_lanes == 1 && tiling->microtile == MIN_MICROTILE &&
-                        axes[tiling->slide].taps >= MAX_GROUP_TAPS;
-    tiling->group_taps = !tiling->sliding ? 1 : medium ? MEDIUM_GROUP_TAPS : MAX_GROUP_TAPS;
     tiling->group_step = along_rows ? tiling->lanes : 1;
     tiling->staged = needs_stage(tiling);
     if (tiling->in_place && !reads_in_place(tiling))
@@ -317,6 +325,7 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
     choose_tiles(tiling, (tiling->in_place ? IN_PLACE_KIB : ring_kib) * 1024.0);
     if (ring_bytes(tiling) > MAX_SCRATCH_BYTES)
         return false;
+    tiling->group_taps = choose_group_taps(tiling);
     lay_out_scratch(tiling);
     fal_depthwise_plan_prefetch(tiling);
     const bool is_weight_grad = result_role(problem) == WEIGHT;
