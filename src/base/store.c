@@ -23,6 +23,9 @@ typedef struct {
 
 enum { DIGITS = 16, NAME_CAPACITY = 2 * DIGITS + 2 };
 
+/* How often a shelf is listed, on average, while its capacity is written to it. */
+enum { EVICTIONS_PER_CAPACITY = 32 };
+
 /* Each has room for some ten thousand entries. */
 const Shelf fal_kernel_shelf = {"kernels", (size_t)512 << 20};
 const Shelf fal_result_shelf = {"results", (size_t)12 << 20};
@@ -212,6 +215,16 @@ static Listing list_items(int folder)
     return listing;
 }
 
+/* Listing a folder is slow on a shared disk, so only a sample of the writes evict. An entry's hash
+ * draws it with a chance in proportion to its size, which needs no count that processes share. The
+ * chance that a shelf outgrows its capacity by a share s is exp(-s * EVICTIONS_PER_CAPACITY). */
+static bool starts_eviction(const Shelf *shelf, const StoreEntry *entry)
+{
+    const size_t interval = shelf->capacity / EVICTIONS_PER_CAPACITY + 1;
+    return fal_hash(0, entry->key, entry->key_bytes) % interval <
+           sizeof(Header) + entry->key_bytes + entry->bytes;
+}
+
 static void evict(int folder, size_t capacity, const char *newest)
 {
     const Listing listing = list_items(folder);
@@ -267,11 +280,14 @@ int fal_store_write_all(const Shelf *shelf, const StoreEntry *entries, size_t co
         return errno;
     char name[NAME_CAPACITY] = "";
     int error = 0;
+    bool evicts = false;
     for (size_t i = 0; i < count && !error; i++) {
         name_entry(entries[i].key, entries[i].key_bytes, name);
         error = publish(folder, name, &entries[i]);
+        evicts = evicts || starts_eviction(shelf, &entries[i]);
     }
-    evict(folder, shelf->capacity, name);
+    if (evicts)
+        evict(folder, shelf->capacity, name);
     close(folder);
     return error;
 }

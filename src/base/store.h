@@ -8,7 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A folder of the cache. When it outgrows `capacity` bytes, its least recently used entries go. */
+/* A folder of the cache. Now and then a write cuts it back to `capacity` bytes, and the least
+ * recently used entries go. In between it grows by a few percent. */
 typedef struct {
     const char *name;
     size_t capacity;

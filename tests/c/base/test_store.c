@@ -196,6 +196,45 @@ TEST(the_least_recently_used_entries_go)
     assert_true(misses("too large") && !misses("a"));
 }
 
+/* A write that lists a full shelf leaves it within its capacity, and any other makes it larger. */
+TEST(few_writes_list_a_shelf_and_yet_it_stays_bounded)
+{
+    enum { ENTRY_BYTES = 100, ROOM = 640, WRITES = 1000 };
+    const Shelf large = {shelf.name, (size_t)ROOM * ENTRY_BYTES};
+    const char value[60] = {0};
+    size_t most = 0;
+    int listings = 0;
+    for (int i = 0; i < ROOM + WRITES; i++) {
+        char key[16];
+        snprintf(key, sizeof key, "%08d", i);
+        fal_store_write(&large, key, value, sizeof value);
+        if (i < ROOM)
+            continue;
+        glob_t files = list_files();
+        assert_true(files.gl_pathc >= ROOM);
+        listings += files.gl_pathc == ROOM;
+        most = files.gl_pathc > most ? files.gl_pathc : most;
+        globfree(&files);
+    }
+    assert_in_range(listings, WRITES / 40, WRITES / 10);
+    assert_in_range(most, ROOM, ROOM + ROOM / 4);
+}
+
+TEST(a_batch_beyond_the_capacity_is_cut_back)
+{
+    const Shelf large = {shelf.name, 10000};
+    int keys[400];
+    StoreEntry entries[COUNT_OF(keys)];
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        keys[i] = i;
+        entries[i] = (StoreEntry){(const char *)&keys[i], sizeof keys[i], "four", 4};
+    }
+    assert_int_equal(fal_store_write_all(&large, entries, COUNT_OF(entries)), 0);
+    size_t bytes = 0;
+    assert_int_equal(fal_store_count(&large, &bytes), 250);
+    assert_int_equal(bytes, large.capacity);
+}
+
 TEST(racing_processes_see_whole_entries)
 {
     pid_t children[4];
@@ -245,6 +284,8 @@ int main(void)
         STORE_TEST(a_read_only_cache_still_serves),
         STORE_TEST(a_cache_that_cannot_be_made_is_empty),
         STORE_TEST(the_least_recently_used_entries_go),
+        STORE_TEST(few_writes_list_a_shelf_and_yet_it_stays_bounded),
+        STORE_TEST(a_batch_beyond_the_capacity_is_cut_back),
         STORE_TEST(racing_processes_see_whole_entries),
         STORE_TEST(the_root_follows_the_environment),
     };
