@@ -74,7 +74,7 @@ test-c: configure-c
 
 test-threads:
 	@$(MAKE) --no-print-directory configure-c SANITIZE=thread
-	$(call run_c_tests,$(BUILD)/thread,cpu_* calls context plans tun* workers)
+	$(call run_c_tests,$(BUILD)/thread,cpu_* calls context plans prefetch tun* workers)
 
 # qemu-user aborts when a forked child starts a thread, so the pool's own test is left out.
 test-arm:

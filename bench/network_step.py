@@ -92,6 +92,10 @@ class Step:
         self.synchronize()
         return y
 
+    def compile_kernels(self) -> None:
+        with self.autocast, torch.set_grad_enabled(self.job.trains):
+            faltung.torch.prepare(self.forward, self.x)
+
     def samples(self) -> dict[str, np.ndarray]:
         """Evenly spaced elements of a step's results."""
 
@@ -158,6 +162,13 @@ class Measurement:
 
     def prepare(self, first_turn: Turn) -> None:
         """The second step is for the graphs that the first one's side effects make stale."""
+        if self.side.converted and self.on_gpu:
+            with (
+                self.turn_for_each_graph(first_turn)
+                if self.side.compiled
+                else self.turn(first_turn)
+            ):
+                self.step.compile_kernels()
         turns = [first_turn, Turn.SHARE] if self.side.compiled else [first_turn]
         for turn in turns:
             with self.turn_for_each_graph(turn) if self.side.compiled else self.turn(turn):

@@ -324,7 +324,9 @@ typedef struct fal_options {
     /* The plan depends on the problem and the machine alone: nothing is tuned, stored results are
      * ignored, and a call whose workspace cannot be allocated fails. */
     int deterministic;
-    int reserved; /* must be 0 */
+    /* A one-call function checks its arguments, but touches no tensor and computes nothing. It only
+     * starts to compile the kernels of its untuned plan in the background. Plans ignore this. */
+    int prefetch;
 
     /* For the forward pass, and each may be NULL. The first two have the types that a bias may. */
     const fal_tensor *scale;             /* (channels) */
@@ -537,6 +539,13 @@ FAL_API fal_status fal_plan_create(fal_context *context, const fal_request *requ
 /* Makes `count` plans, compiling in parallel and only then tuning. If one fails, none is made. */
 FAL_API fal_status fal_plan_create_many(fal_context *context, size_t count,
                                         const fal_request *const *requests, fal_plan **plans);
+
+/* Waits for the compiling that the option `prefetch` has started, in any context. */
+FAL_API void fal_prefetch_wait(void);
+
+/* Gives up what has not begun of that, and waits for the rest. Destroying a context does the same
+ * for its own share. One of the two must come before the process exits. */
+FAL_API void fal_prefetch_cancel(void);
 
 /* Runs that are still queued on a stream are not disturbed. Accepts NULL. */
 FAL_API void fal_plan_destroy(fal_plan *plan);

@@ -1,5 +1,6 @@
 /* The one-call functions: lower, find the plan, allocate its workspace, run. */
 #include "api/order.h"
+#include "api/prefetch.h"
 #include "problem/arguments.h"
 #include "problem/operands.h"
 
@@ -81,6 +82,8 @@ static fal_status compute(fal_context *context, const fal_request *request)
         const Engine *named = NULL;
         return fal_planner_find_engine(context->device, call->goal.algorithm, &named);
     }
+    if (options.prefetch)
+        return fal_prefetch(context->device, call);
 
     fal_plan *plan = NULL;
     TRY(find_plan(context, call, order.tuning, &operands, &plan));

@@ -1,5 +1,6 @@
 #include "api/context.h"
 
+#include "api/prefetch.h"
 #include "base/log.h"
 #include "plan/registry.h"
 #include "problem/arguments.h"
@@ -55,6 +56,7 @@ void fal_context_destroy(fal_context *context)
 {
     if (!context)
         return;
+    fal_prefetch_withdraw(context->device);
     fal_plan_cache_destroy(context->plans);
     for (fal_plan *plan = context->device->captured; plan;) {
         fal_plan *next = plan->next_captured;

@@ -62,11 +62,7 @@ static Entry *find(const PlanCache *cache, const Goal *goal, uint64_t hash)
     for (Entry *entry = LIST_FIRST(&cache->buckets[hash % BUCKETS]); entry;
          entry = LIST_NEXT(entry, bucket))
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow LIST_REMOVE */
-        if (entry->hash == hash && entry->goal.limit == goal->limit &&
-            entry->goal.fast_transforms == goal->fast_transforms &&
-            entry->goal.deterministic == goal->deterministic &&
-            memcmp(&entry->goal.problem, &goal->problem, sizeof(Problem)) == 0 &&
-            strcmp(entry->algorithm, goal->algorithm) == 0)
+        if (entry->hash == hash && is_same_goal(&entry->goal, goal))
             return entry;
     return NULL;
 }

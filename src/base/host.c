@@ -141,3 +141,15 @@ bool fal_host_has_room(size_t bytes)
     void *trial = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
     return trial != MAP_FAILED && munmap(trial, bytes) == 0;
 }
+
+static int64_t read_variable(const char *name)
+{
+    const char *text = getenv(name);
+    return text ? strtoll(text, NULL, 10) : 0;
+}
+
+Ranks fal_local_ranks(void)
+{
+    const int64_t count = min64(max64(read_variable("LOCAL_WORLD_SIZE"), 1), MAX_PROCESSORS);
+    return (Ranks){(int)min64(max64(read_variable("LOCAL_RANK"), 0), count - 1), (int)count};
+}

@@ -16,6 +16,13 @@ int fal_processor_count(void);
  * there is none. */
 int fal_processor_quota(const char *root);
 
+/* The processes of a distributed job on this host, as torchrun tells them; otherwise 0 of 1. */
+typedef struct {
+    int own, count;
+} Ranks;
+
+Ranks fal_local_ranks(void);
+
 /* The memory that it may still take, by the system's account and its container's limit. */
 size_t fal_free_host_bytes(const char *root);
 

@@ -7,8 +7,6 @@
 #include <signal.h>
 #include <stdio.h>
 
-enum { MAX_WORKERS = 64 };
-
 /* New threads inherit the mask. A fault whose signal is blocked would bypass the program's crash
  * handler. */
 int fal_threads_start(pthread_t *threads, int count, void *(*routine)(void *), void *argument)
@@ -59,7 +57,7 @@ static void *work(void *argument)
 
 /* A thread without memory cannot even fail: the C library aborts if it cannot allocate the thread's
  * own variables (_Thread_local). */
-static size_t count_workers(size_t tasks)
+size_t fal_workers_count(size_t tasks)
 {
     size_t workers = (size_t)min64(min64((int64_t)tasks, fal_processor_count()), MAX_WORKERS);
     workers = (size_t)min64((int64_t)workers, (int64_t)(1 + fal_free_host_bytes("") / TASK_BYTES));
@@ -76,7 +74,7 @@ fal_status fal_workers_run(size_t count, fal_status (*task)(void *argument, size
 
     Batch batch = {task, argument, PTHREAD_MUTEX_INITIALIZER, .end = count};
     pthread_t threads[MAX_WORKERS];
-    const int started = fal_threads_start(threads, (int)count_workers(count) - 1, work, &batch);
+    const int started = fal_threads_start(threads, (int)fal_workers_count(count) - 1, work, &batch);
     work(&batch);
     for (int i = 0; i < started; i++)
         pthread_join(threads[i], NULL);

@@ -9,6 +9,11 @@
 /* What a task may take of the host's memory. NVRTC 12 and 13 peak at about 110 MiB. */
 enum { TASK_BYTES = 256 << 20 };
 
+enum { MAX_WORKERS = 64 };
+
+/* The threads that so many tasks may have, by the host's processors and its free memory. */
+size_t fal_workers_count(size_t tasks);
+
 /* Starts up to `count` threads, and returns how many. They leave the program's signals to the
  * program's own threads. */
 int fal_threads_start(pthread_t *threads, int count, void *(*routine)(void *), void *argument);

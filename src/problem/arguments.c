@@ -65,8 +65,6 @@ fal_status fal_read_options(const fal_options *given, fal_options *options)
 {
     *options = (fal_options)FAL_OPTIONS_INIT;
     TRY(read_sized(SIZED("options", fal_options, FAL_OPTIONS_INIT, tune), given, options));
-    if (options->reserved != 0)
-        return FAIL(FAL_INVALID_VALUE, "options.reserved is %d, but must be 0", options->reserved);
     TRY(check_enum("activation", (int)options->activation, ACTIVATION_COUNT - 1, "fal_activation"));
     return check_enum("precision", (int)options->precision, FAL_PRECISION_STRICT, "fal_precision");
 }

@@ -5,6 +5,8 @@
 #include "problem/overlap.h"
 #include "problem/tensor.h"
 
+#include <string.h>
+
 /* All that the choice of a plan depends on. */
 typedef struct {
     Problem problem;
@@ -13,6 +15,14 @@ typedef struct {
     bool fast_transforms, deterministic; /* as in fal_options */
     const char *algorithm;               /* never NULL; the caller's memory */
 } Goal;
+
+static inline bool is_same_goal(const Goal *a, const Goal *b)
+{
+    return a->limit == b->limit && a->fast_transforms == b->fast_transforms &&
+           a->deterministic == b->deterministic &&
+           memcmp(&a->problem, &b->problem, sizeof(Problem)) == 0 &&
+           strcmp(a->algorithm, b->algorithm) == 0;
+}
 
 /* How one of a problem's tensors lies around the pointer that the caller gives for it. */
 typedef struct {

@@ -28,7 +28,9 @@ def launches(monkeypatch):
 
     def recorded(settings, compute, first, second, extra, layer, *rest):
         names = "deterministic", "tune", "tf32"
-        made.append(dict(zip(names, settings[2:], strict=True)) | layer._asdict())
+        *options, prefetch = settings[2:]
+        if not prefetch:
+            made.append(dict(zip(names, options, strict=True)) | layer._asdict())
         return run(settings, compute, first, second, extra, layer, *rest)
 
     monkeypatch.setattr(faltung.torch._binding, "run", recorded)

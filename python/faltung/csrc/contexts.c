@@ -114,6 +114,26 @@ static PyObject *threads(PyObject *module, PyObject *capsule)
     return PyLong_FromLong(count);
 }
 
+static PyObject *without_gil(void (*function)(void))
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    function();
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *prefetch_wait(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    return without_gil(fal_prefetch_wait);
+}
+
+static PyObject *prefetch_cancel(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    return without_gil(fal_prefetch_cancel);
+}
+
 PyMethodDef fal_py_context_functions[] = {
     {"open", open_context, METH_VARARGS, NULL},
     {"open_on_torch_threads", open_on_torch_threads, METH_VARARGS, NULL},
@@ -123,5 +143,7 @@ PyMethodDef fal_py_context_functions[] = {
     {"algorithms", algorithms, METH_O, NULL},
     {"set_threads", set_threads, METH_VARARGS, NULL},
     {"threads", threads, METH_O, NULL},
+    {"prefetch_wait", prefetch_wait, METH_NOARGS, NULL},
+    {"prefetch_cancel", prefetch_cancel, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -24,6 +24,7 @@ from ._layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, C
 from ._norm import operators as _norm_operators  # noqa: F401
 from ._norm.functional import norm
 from ._norm.layer import Norm
+from ._prepare import prepare
 from ._record import Call, Record, record
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "disable",
     "enable",
     "norm",
+    "prepare",
     "record",
     "revert",
 ]

@@ -7,8 +7,9 @@ from .._C import Context
 from ._layer import Epilogue, Layer, Pass
 from ._norm.description import Norm
 
-# After the context: what makes a result of (shape, strides, dtype); deterministic, tune and tf32.
-Settings: TypeAlias = tuple[Context, Callable[..., Tensor], bool, bool, bool]
+# After the context: what makes a result of (shape, strides, dtype); then the options deterministic,
+# tune, tf32 and prefetch.
+Settings: TypeAlias = tuple[Context, Callable[..., Tensor], bool, bool, bool, bool]
 
 FAL_FORWARD: Final[int]
 FAL_INPUT_GRAD: Final[int]

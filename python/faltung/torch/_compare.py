@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from .. import _conv, _plans
 from ..bench import timing
 from . import _convert, _enable, _intercept, _kernel, _record, _route
+from ._example import arguments_of, forked_generators
 from ._layer import Layer
 from ._layers import FaltungLayer
 
@@ -95,13 +96,11 @@ def compare(
     """
     if not callable(model):
         raise TypeError(f"model is a {type(model).__name__}; it must be a module or a function")
-    args = example_input if isinstance(example_input, tuple) else (example_input,)
-    args, kwargs = ((), example_input) if isinstance(example_input, dict) else (args, {})
+    args, kwargs = arguments_of(example_input)
     original = getattr(model, "_orig_mod", model)
     model, compiled, fusions = original, original is not model, []
     recorder = _Recorder(model, bool(fast_transforms))
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    with torch.random.fork_rng(devices=gpus), _enable.disabled():
+    with forked_generators(), _enable.disabled():
         with recorder.following(), recorder:
             model(*args, **kwargs)
         layers = tuple(_measure(call) for call in recorder.calls.values())

@@ -119,9 +119,13 @@ def _forward(parse: Callable[..., _intercept.Parsed], *args: Any) -> Tensor | No
         return None
     (x, w, bias, _), layer = prepared
     try:
-        return _kernel.run(FORWARD, x, w, bias, layer, or_pytorch=False)
+        y = _kernel.run(FORWARD, x, w, bias, layer, or_pytorch=False)
     except RefusedError:
         return None
+    if y.is_cuda and torch.is_grad_enabled():
+        needed = [each is not None and each.requires_grad for each in (x, w, bias)]
+        _kernel.foresee_gradients(x, w, y, layer, needed)
+    return y
 
 
 def _backward(dy: Tensor, x: Tensor, w: Tensor, _: Any, *rest: Any) -> tuple[Any, ...] | None:

@@ -12,7 +12,7 @@ from torch.autograd import profiler
 
 from .. import _C
 from .._frameworks.torch import FRAMEWORK
-from . import _binding, _pytorch, _record
+from . import _binding, _pytorch, _record, _rehearsal
 from ._binding import DeviceError, RefusedError
 from ._layer import BIAS_GRAD, FORWARD, INPUT_GRAD, WEIGHT_GRAD, Epilogue, Layer, Pass
 from ._layout import in_layout
@@ -93,6 +93,14 @@ def gradients(
     return dx, dw, dbias
 
 
+def foresee_gradients(
+    x: Tensor, w: Tensor, y: Tensor, layer: Layer, needed: Sequence[bool], wide: bool = False
+) -> None:
+    """Starts to compile the kernels of a forward call's gradients."""
+    if _rehearsal.is_new(y, w.shape, x.numel().bit_length()) and _binding.signature(x, w, y):
+        _rehearsal.rehearse(gradients, x, w, y, layer, needed, wide)
+
+
 def _yield_to_units(compute: Pass, image: Tensor, weight: Sequence[int], layer: Layer) -> None:
     if image.is_cpu and (reason := outdone(compute, image.dtype, weight, layer)):
         raise RefusedError(reason)
@@ -132,11 +140,14 @@ def settings_for(tensor: Tensor) -> "_binding.Settings":
     if isinstance(context, str):
         raise DeviceError(context)
     deterministic = _native._get_cudnn_deterministic() or _native._get_deterministic_algorithms()
-    if index < 0:
-        return context, _empty_on_cpu, deterministic, False, False
-    here = index == _native._cuda_getDevice()
-    empty = _empty_on_current_gpu if here else functools.partial(_empty_on_gpu, index)
-    return context, empty, deterministic, _native._get_cudnn_benchmark(), uses_tf32(tensor)
+    empty, tune, tf32 = _empty_on_cpu, False, False
+    if index >= 0:
+        here = index == _native._cuda_getDevice()
+        empty = _empty_on_current_gpu if here else functools.partial(_empty_on_gpu, index)
+        tune, tf32 = _native._get_cudnn_benchmark(), uses_tf32(tensor)
+    if _rehearsal.threads and _rehearsal.is_on(tensor):
+        return context, lambda *layout: empty(*layout).zero_(), deterministic, False, tf32, True
+    return context, empty, deterministic, tune, tf32, False
 
 
 def _empty_on_gpu(index: int, shape: Any, strides: Any, dtype: torch.dtype) -> Tensor:

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +14,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from . import _rehearsal
+
 listeners: list[Callable[[str, str | None], None]] = []
 
 
 def note(operation: str, left: str | None) -> None:
     """`left` is why the call is left to PyTorch, or None if Faltung has computed it."""
-    if torch.compiler.is_dynamo_compiling():
+    if torch.compiler.is_dynamo_compiling() or threading.get_ident() in _rehearsal.threads:
         return
     for listener in listeners:
         listener(operation, left)

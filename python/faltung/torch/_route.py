@@ -147,6 +147,9 @@ class Convolution(_SingleLevelFunction):
             ctx.saved_for_forward = first, second
         ctx.materialize_grads = False
         result: Tensor = run(compute, first, second, extra, layer)
+        if compute is FORWARD and type(result) is Tensor and result.is_cuda:
+            needed = ctx.needs_input_grad
+            _kernel.foresee_gradients(first, second, result, layer, needed, bool(narrow))
         return result
 
     @staticmethod

@@ -79,7 +79,7 @@ def part(buffer: Tensor, place: Place) -> Tensor:
 
 
 def _run(name: str, operation: int, settings: Any, arguments: dict[str, Any]) -> None:
-    arguments["deterministic"] = settings[2]
+    arguments["deterministic"], arguments["prefetch"] = settings[2], settings[5]
     try:
         if _record.listeners or profiler._is_profiler_enabled:
             with watching(name, [arguments.get("x", arguments.get("dy"))]):

@@ -12,6 +12,7 @@ from torch.autograd.function import _SingleLevelFunction
 from .._binding import RefusedError, signature
 from .._eager import never_compiled
 from .._kernel import report
+from .._rehearsal import is_new, rehearse
 from .._watchers import declines, nobody_watches
 from . import kernel, plain
 from .description import Gradients, Norm, Operands
@@ -36,6 +37,11 @@ class Normalization(_SingleLevelFunction):
             ctx.unread_bias, bias, addend = bias, None, None
         ctx.to_save = x, weight, bias, addend, activation_weight, mean, variance, statistics
         ctx.materialize_grads = False
+        if run is kernel.forward and y.is_cuda and is_new(y, norm.kind, norm.activation):
+            operands = x, weight, operands[2], addend, activation_weight, mean, variance
+            needed = [*ctx.needs_input_grad[:5]]
+            needed[3] &= bool(norm.activation)
+            rehearse(kernel.backward, operands, norm, statistics, y, needed)
         return cast(Tensor, y)
 
     @staticmethod

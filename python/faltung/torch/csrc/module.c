@@ -24,7 +24,7 @@ bool fal_torch_check(fal_status status)
 
 /* The arguments of `run`, the items of its settings, and the first field of a Pass. */
 enum { SETTINGS, PASS, FIRST, SECOND, EXTRA, LAYER, WIDE, EPILOGUE };
-enum { CONTEXT, EMPTY, DETERMINISTIC, TUNE, TF32, SETTING_COUNT };
+enum { CONTEXT, EMPTY, DETERMINISTIC, TUNE, TF32, PREFETCH, SETTING_COUNT };
 enum { CODE };
 
 typedef struct {
@@ -113,6 +113,7 @@ fal_context *fal_torch_prepare(PyObject *settings, DLDevice device, Workspace *w
     fal_torch_workspace(device, workspace);
     options->allocator = &workspace->allocator;
     options->deterministic = PyTuple_GetItem(settings, DETERMINISTIC) == Py_True;
+    options->prefetch = PyTuple_GetItem(settings, PREFETCH) == Py_True;
     if (!fal_torch_stream(device, &options->stream))
         return NULL;
     return PyCapsule_GetPointer(PyTuple_GetItem(settings, CONTEXT), "fal_context");

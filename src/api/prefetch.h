@@ -1,0 +1,16 @@
+/* Compiling in the background. One queue and one set of threads serve all contexts.
+ *
+ * A job makes a plan and drops it, which leaves its kernels in the caches. So no call's choice of a
+ * plan depends on it, and a call that needs a kernel sooner compiles it, or waits just for that. */
+#ifndef FAL_API_PREFETCH_H
+#define FAL_API_PREFETCH_H
+
+#include "plan/planner.h"
+
+/* Queues the call, unless the device compiles nothing or the same is already queued. */
+fal_status fal_prefetch(Device *device, const Call *call);
+
+/* Drops the device's queued jobs, and waits for its running ones. NULL stands for all devices. */
+void fal_prefetch_withdraw(const Device *device);
+
+#endif
