@@ -246,13 +246,13 @@ def buffers(tensors, workspace):
     )
 
 
-def explain(device, request):
+def explain(device, request, only_chosen=False):
     """The (engine, config) pairs that would serve a request, best first."""
     found = []
 
     @Visit
     def visit(_, candidate):
-        if not candidate[0].declined:
+        if not candidate[0].declined and (candidate[0].chosen or not only_chosen):
             found.append((candidate[0].algorithm.decode(), candidate[0].config.decode()))
 
     check(library.fal_explain(context(device), byref(request), visit, None))

@@ -237,3 +237,15 @@ def test_the_largest_value_under_a_zero_gradient(algorithm, filled, operands):
 def test_strict_precision_has_no_transforms(operands):
     plan = faltung.explain(faltung.conv, *operands[:2], padding=1, precision="strict")
     assert "strict" in plan.declined["winograd2"]
+
+
+@pytest.mark.parametrize("via", ["python", "plan"])
+def test_only_plans_with_transforms_get_their_bound(via):
+    """The suite sees through the planner and `upsample` to the engine that forms the sums."""
+    dense = Case(cin=64, cout=64, size=(32, 32), taps=3, padding=1, via=via)
+    for case in (dense, dense.but(upsample=2)):
+        assert Trial(case.but(precision="strict"), "cpu").summing_engine("auto") != "winograd2"
+    assert Trial(dense, "cpu").summing_engine("auto") == "winograd2"
+    trial = Trial(dense.but(upsample=2), "cpu")
+    nested = [trial.summing_engine(":".join(pair)) for pair in trial.candidates(["upsample"])]
+    assert {"winograd2", "direct"} <= set(nested)

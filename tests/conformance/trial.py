@@ -32,8 +32,8 @@ OPT_IN = {"cudnn"}
 # The engines that need `fast_transforms` or their name, and keep a weaker contract.
 NONLOCAL = {"fft", "winograd", "cudnn"}
 
-# What may run local transforms on a CPU.
-TRANSFORMING = {"winograd2", "upsample", "auto"}
+# The engine of local transforms, whose cancelling products get a wider bound.
+TRANSFORMING = "winograd2"
 
 # The GPU's engines that call a vendor's library, whose kernels the simulator cannot run.
 VENDORS = {"cudnn", "fft", "gemm"}
@@ -211,6 +211,24 @@ class Trial:
             return []
         return [(candidate.algorithm, candidate.config) for candidate in explanation.candidates]
 
+    def summing_engine(self, algorithm):
+        """The engine that forms the sums: the named one, the planner's, or that in `upsample`."""
+        engine, _, config = algorithm.partition(":")
+        if engine in ("auto", "upsample") and self.out.view.numel():
+            engine, config = self._chosen(algorithm)
+        if engine == "upsample" and config:
+            fields = dict(field.split("=") for field in config.split(","))
+            return native.algorithms(self.device)[int(fields["engine"])]
+        return engine
+
+    def _chosen(self, algorithm):
+        if self.case.via == "plan":
+            (pair,) = native.explain(self.device, self.request(algorithm), only_chosen=True)
+            return pair
+        call = self.call(algorithm)
+        explanation = faltung.explain(call.func, *call.args, **call.keywords)
+        return explanation.algorithm, explanation.config
+
     def runs(self, algorithm):
         """Gives a name and the result for each run."""
         return (self._plan_runs if self.case.via == "plan" else self._python_runs)(algorithm)
@@ -219,9 +237,11 @@ class Trial:
         """Runs the case at least twice, and says what is wrong, if anything."""
         engine = algorithm.partition(":")[0]
         local = not self.case.fast_transforms if engine == "auto" else engine not in NONLOCAL
-        transforms = self.device == "cpu" and engine in TRANSFORMING
-        transforms &= self.case.precision != "strict"
-        judge = functools.partial(self.oracle.complaint, local=local, transforms=transforms)
+
+        def judge(got):
+            transforms = self.device == "cpu" and self.summing_engine(algorithm) == TRANSFORMING
+            return self.oracle.complaint(got, local, transforms)
+
         first = None
         for name, got in self.runs(algorithm):
             if first is None:
