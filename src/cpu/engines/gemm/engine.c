@@ -14,6 +14,7 @@
 /* What one core takes. */
 FITTED(FMA_SLOTS, 1.15);           /* the BLAS's time for a vector FMA, over the peak's */
 FITTED(PACK_SECONDS, 0.26e-9);     /* the BLAS's own copy or update of an element */
+FITTED(CLEAR_SECONDS, 0.13e-9);    /* its sweep that first clears the result: half an update */
 FITTED(GEMM_SECONDS, 0.2e-6);      /* to call the BLAS */
 FITTED(SLICE_SECONDS, 0.5e-6);     /* to set up a slice */
 FITTED(GATHER_SECONDS, 0.45e-9);   /* to stage an element */
@@ -82,9 +83,10 @@ static Work work_of(const Schedule *schedule, Isa isa)
     round += flops / 2 / isa_lanes(isa, schedule->sum_type) * FMA_SLOTS *
              fal_isa_facts(isa)->fma_seconds;
     round += fal_slice_elements(schedule, result) * PACK_SECONDS;
+    const double clearing = fal_slice_elements(schedule, result) * CLEAR_SECONDS;
     const double epilogue = schedule->storage[result].staged ? move_seconds(schedule, result) : 0;
-    return (Work){schedule->items,
-                  (double)schedule->items * ((double)schedule->rounds * round + epilogue)};
+    const double item = clearing + (double)schedule->rounds * round + epilogue;
+    return (Work){schedule->items, (double)schedule->items * item};
 }
 
 static double estimate(const Problem *problem, const Device *device, const Schedule *schedule)
