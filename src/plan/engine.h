@@ -51,6 +51,9 @@ static inline bool shortlist_skips(const Shortlist *shortlist, const Config *con
     return wanted && memcmp(wanted, config, sizeof *config) != 0;
 }
 
+/* An estimate above this is of no use to the caller, so an engine need not search for it. */
+double fal_shortlist_cutoff(const Shortlist *shortlist);
+
 /* The bytes that `packed` and `workspace` may have together, for engines that work in slices. */
 size_t fal_shortlist_limit(const Shortlist *shortlist);
 

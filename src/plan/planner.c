@@ -36,6 +36,13 @@ const Config *fal_shortlist_wanted(const Shortlist *shortlist)
     return shortlist->only;
 }
 
+double fal_shortlist_cutoff(const Shortlist *shortlist)
+{
+    if (shortlist->lead == 0)
+        return INFINITY;
+    return fmin(shortlist->lead, shortlist->count > 0 ? shortlist->best[0].seconds : INFINITY);
+}
+
 void *fal_shortlist_shared(const Shortlist *shortlist)
 {
     return shortlist->shared;
@@ -234,10 +241,9 @@ static const char *why_unavailable(const Device *device, const Engine *engine, c
     return fal_registry_absence(device, engine);
 }
 
-void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goal,
-                     const Config *only, Shortlist *shortlist)
+static void fill_shortlist(const Device *device, const Engine *engine, const Goal *goal,
+                           Shortlist *shortlist)
 {
-    *shortlist = (Shortlist){.limit = goal->limit, .only = only};
     const char *reason = why_unavailable(device, engine, goal, &shortlist->shared);
     if (!reason)
         reason = fal_engine_declines(engine, &goal->problem, device);
@@ -255,9 +261,16 @@ void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goa
         return;
     }
     if (!reason)
-        reason = only ? "that is not one of its configs for this problem"
-                      : "it has no config for this problem and workspace_limit";
+        reason = shortlist->only ? "that is not one of its configs for this problem"
+                                 : "it has no config for this problem and workspace_limit";
     snprintf(shortlist->declined, sizeof shortlist->declined, "%s", reason);
+}
+
+void fal_planner_ask(const Device *device, const Engine *engine, const Goal *goal,
+                     const Config *only, Shortlist *shortlist)
+{
+    *shortlist = (Shortlist){.limit = goal->limit, .only = only};
+    fill_shortlist(device, engine, goal, shortlist);
 }
 
 fal_status fal_planner_find_engine(const Device *device, const char *algorithm,
@@ -333,7 +346,8 @@ void fal_ranking_merge(Ranking *ranking, const Engine *engine, const Shortlist *
     }
 }
 
-static fal_status fill_ranking(const Device *device, const Goal *goal, Ranking *ranking)
+static fal_status fill_ranking(const Device *device, const Goal *goal, double lead,
+                               Ranking *ranking)
 {
     const Engine *named = NULL;
     TRY(fal_planner_named_engine(device, goal, &named));
@@ -344,8 +358,11 @@ static fal_status fill_ranking(const Device *device, const Goal *goal, Ranking *
     for (const Engine *const *row = device->engines; *row; row++) {
         if (named ? *row != named : !(*row)->passes[goal->problem.pass])
             continue;
-        fal_planner_ask(device, *row, goal, NULL, &shortlist);
+        shortlist = (Shortlist){.limit = goal->limit, .lead = lead};
+        fill_shortlist(device, *row, goal, &shortlist);
         TRY(narrow(device, *row, goal, &shortlist));
+        if (shortlist.count > 0 && !(*row)->open)
+            lead = fmin(lead, shortlist.best[0].seconds);
         fal_ranking_merge(ranking, *row, &shortlist);
         if (shortlist.least_refused > 0 && shortlist.least_refused < least) {
             least = shortlist.least_refused;
@@ -357,15 +374,25 @@ static fal_status fill_ranking(const Device *device, const Goal *goal, Ranking *
     return ranking->count > 0 ? FAL_OK : fal_planner_refuse(device, goal, shortlist.declined);
 }
 
-fal_status fal_planner_rank(const Device *device, const Goal *goal, Ranking **ranking)
+static fal_status rank(const Device *device, const Goal *goal, double lead, Ranking **ranking)
 {
     Ranking *made = malloc(sizeof *made);
     if (!made)
         return FAIL(FAL_OUT_OF_MEMORY, "no host memory for the list of candidates");
-    const fal_status status = fill_ranking(device, goal, made);
+    const fal_status status = fill_ranking(device, goal, lead, made);
     if (status == FAL_OK)
         *ranking = made;
     else
         free(made);
     return status;
+}
+
+fal_status fal_planner_rank(const Device *device, const Goal *goal, Ranking **ranking)
+{
+    return rank(device, goal, 0, ranking);
+}
+
+fal_status fal_planner_rank_leaders(const Device *device, const Goal *goal, Ranking **ranking)
+{
+    return rank(device, goal, INFINITY, ranking);
 }

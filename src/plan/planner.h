@@ -15,6 +15,7 @@ typedef struct {
 struct Shortlist {
     size_t limit;
     const Config *only; /* if not NULL, other configs are passed over */
+    double lead;        /* if above 0, only a candidate faster than this and all others is wanted */
     void *shared;
     Candidate surcharge;
     /* While the engine is asked without the moments: the best second plan for them, and then the
@@ -86,6 +87,9 @@ void fal_ranking_merge(Ranking *ranking, const Engine *engine, const Shortlist *
  * lowest estimate comes first, and ties go to the first proposed. An engine that has not been
  * opened may yet prove absent. */
 fal_status fal_planner_rank(const Device *device, const Goal *goal, Ranking **ranking);
+
+/* The same, but sooner: it may lack candidates behind the first one whose engine is present. */
+fal_status fal_planner_rank_leaders(const Device *device, const Goal *goal, Ranking **ranking);
 
 /* Fails with FAL_UNSUPPORTED, for a goal whose last candidate has declined for `reason`. */
 fal_status fal_planner_refuse(const Device *device, const Goal *goal, const char *reason);

@@ -90,7 +90,7 @@ static bool make_typical(const Problem *problem, Problem *typical)
 static bool choose_afresh(const Device *device, const Goal *goal, Pick *pick)
 {
     Ranking *ranking = NULL;
-    if (fal_planner_rank(device, goal, &ranking) != FAL_OK)
+    if (fal_planner_rank_leaders(device, goal, &ranking) != FAL_OK)
         return false;
     const Choice *best = ranking->choices;
     while (best < ranking->choices + ranking->count - 1 &&

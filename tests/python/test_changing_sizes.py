@@ -58,3 +58,18 @@ def test_every_length_of_a_bucket_is_exact(view, taps, stride):
             faltung.conv_weight_grad(x, y, w.shape, stride=stride),
             np.einsum("ncot,nko->kct", windows, y),
         )
+
+
+def test_skipping_searches_keeps_the_lowest_estimate():
+    """Sizes up to 32 are their own buckets, and `explain` lists its candidates without a cutoff."""
+    generator = np.random.default_rng(0)
+    for _ in range(40):
+        cin, cout = (int(count) for count in generator.choice([3, 24, 64, 200], 2))
+        size = generator.integers(4, 20, generator.integers(1, 4))
+        taps, stride, dilation = (int(value) for value in generator.integers(1, [6, 3, 4]))
+        x = np.empty((2, cin, *size), "float32")
+        w = np.empty((cout, cin, *[taps] * len(size)), "float32")
+        options = {"stride": stride, "dilation": dilation, "padding": "half", "deterministic": True}
+        plan = faltung.explain(faltung.conv, x, w, **options)
+        best = plan.candidates[0]
+        assert (plan.algorithm, plan.config) == (best.algorithm, best.config)

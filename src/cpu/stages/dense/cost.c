@@ -382,6 +382,23 @@ static double share_kept(const Tiling *tiling, int a)
     return (double)max64(kept, 1) / ((double)axis->taps * (double)axis->target);
 }
 
+double fal_least_estimate(const Problem *problem, const Machine *machine, const Method *method)
+{
+    double products = fal_problem_flops(problem) / 2;
+    for (const Axis *axis = problem->axes; axis < problem->axes + AXES; axis++) {
+        const int64_t first = ceil_div(axis->before, axis->stride);
+        const int64_t last = floor_div(axis->before + axis->input - axis_reach(axis), axis->stride);
+        const int64_t unpadded = min64(last + 1, axis->output) - first;
+        products *= (double)max64(unpadded, 0) / (double)axis->output;
+    }
+    for (int a = 0; a < GRID; a++) {
+        const Winograd transform = method->transforms[a];
+        products *= (double)point_count(transform) / (transform.outputs * transform.taps);
+    }
+    const double slots = products / machine->lanes * (FMA_SLOTS + SCALAR_SLOTS / MAX_PANEL_VECTORS);
+    return slots * fal_isa_facts(machine->isa)->fma_seconds / machine->threads;
+}
+
 double fal_tiling_estimate(Tiling *tiling)
 {
     const Volumes volumes = count_volumes(tiling);

@@ -109,8 +109,10 @@ double fal_dense_propose(const Problem *problem, const Device *device, const Met
 {
     if (shortlist_skips(shortlist, config))
         return known;
-    const Shape shape = fal_dense_shape(*problem);
     const Machine machine = describe_machine(problem, device);
+    if (fal_least_estimate(problem, &machine, method) > fal_shortlist_cutoff(shortlist))
+        return known;
+    const Shape shape = fal_dense_shape(*problem);
     Tiling tiling;
     Candidate candidate = {
         *config, .seconds = fal_tiling_search(problem, &shape, &machine, method, &tiling)};

@@ -188,6 +188,9 @@ bool fal_tiling_lay_out(Tiling *tiling);
  * call. */
 double fal_tiling_estimate(Tiling *tiling);
 
+/* No tiling's estimate is lower: the multiply-adds of the windows without padding, and no more. */
+double fal_least_estimate(const Problem *problem, const Machine *machine, const Method *method);
+
 /* The work of prepacking or storing the filter, and that of reducing the partials of split-K. */
 Work fal_filter_work(const Tiling *tiling);
 Work fal_reduction_work(const Tiling *tiling);
