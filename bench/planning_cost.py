@@ -1,8 +1,13 @@
 """Measures what planning, tuning and calling cost on a GPU. Needs PyTorch.
 
-Each experiment runs in a process of its own, on a cache that starts empty.
+Each experiment runs in a process of its own, on a cache that starts empty. This one needs no GPU:
+
+    python bench/planning_cost.py volumes
 """
 
+import dataclasses
+import itertools
+import multiprocessing
 import os
 import random
 import statistics
@@ -11,10 +16,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
 import faltung
+from faltung.bench import layers, plans
+from faltung.bench.cells import LAYOUTS, PASSES, Cell, Settings
 
 
 def normal(*shape: int) -> torch.Tensor:
@@ -57,6 +65,31 @@ def repeated_call(tune: bool) -> str:
     return f"{min(rounds) * 1e6:.1f} us"
 
 
+def at_random_sizes(name: str, count: int) -> list[layers.Layer]:
+    (layer,) = layers.select(layers.read(), [], [name])
+    generator = random.Random(0)
+    sizes = [tuple(generator.randint(64, 192) for _ in layer.size) for _ in range(count)]
+    return [dataclasses.replace(layer, n=1, size=size) for size in sizes]
+
+
+def count_compiling(layout: str, compute: str) -> str:
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["FALTUNG_CACHE_DIR"] = cache
+        totals = set()
+        for layer in at_random_sizes("nnunet.enc1", 25):
+            cell = Cell(layer, "bfloat16", layout, compute)
+            faltung.prepare([plans.sketch(cell, Settings("sm_90", tune=False))])
+            totals.add(len(list(Path(cache).glob("kernels/*"))))
+    return f"25 volumes, {compute}, channels {layout}: {len(totals)} compile anything"
+
+
+def volumes() -> None:
+    """Each count needs a new process, since a process keeps its kernels."""
+    with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+        lines = pool.starmap(count_compiling, itertools.product(LAYOUTS, PASSES), chunksize=1)
+    print(*lines, sep="\n")
+
+
 EXPERIMENTS: dict[str, Callable[[bool], str]] = {
     function.__name__: function for function in (first_call, lengths, repeated_call)
 }
@@ -84,10 +117,13 @@ def main() -> None:
             print(f"  a new length, in the next process: {run('lengths', mode, cache)}")
     with tempfile.TemporaryDirectory() as cache:
         print(f"repeated call from Python: {run('repeated_call', 'untuned', cache)}")
+    subprocess.run([sys.executable, __file__, "volumes"], check=True)
 
 
 if __name__ == "__main__":
     if len(sys.argv) == 3:
         print(EXPERIMENTS[sys.argv[1]](sys.argv[2] == "tuned"))
+    elif sys.argv[1:] == ["volumes"]:
+        volumes()
     else:
         main()
