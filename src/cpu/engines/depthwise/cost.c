@@ -30,7 +30,8 @@ FITTED(COLD_RUN_LINES, 4); /* starting a cold run costs as much as this many lin
 static const double L1_BYTES = 32 << 10;
 static const double L3_BYTES = 24 << 20;
 
-/* A mebibyte of scratch is this much slower, since a task rarely has the cache to itself. */
+/* A mebibyte of scratch is this much slower, since a task rarely has the cache to itself. On a Xeon
+ * twice as much chooses best, which is the root of its `l2_cost`. */
 FITTED(CROWDING, 0.12);
 
 typedef struct {
@@ -202,6 +203,8 @@ double fal_cpu_depthwise_seconds(const Tiling *tiling, Isa isa)
     Cost cost = {0};
     count_kernels(tiling, &cost);
     count_tasks(tiling, &cost);
-    const double seconds = cost.slots * fal_isa_facts(isa)->fma_seconds + cost.ns * 1e-9;
-    return seconds * (1 + CROWDING * (double)tiling->scratch.bytes / (1 << 20));
+    const IsaFacts *facts = fal_isa_facts(isa);
+    const double seconds = cost.slots * facts->fma_seconds + cost.ns * 1e-9;
+    const double crowding = CROWDING * sqrt(facts->l2_cost);
+    return seconds * (1 + crowding * (double)tiling->scratch.bytes / (1 << 20));
 }
