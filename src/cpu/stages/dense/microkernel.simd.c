@@ -7,12 +7,17 @@
 
 #include <math.h>
 
+/* The loop for an evenly spaced K is for AVX2, where it was measured, and for its full microtiles.
+ */
+enum { HAS_EVEN_LOOP = VECTOR_BYTES == 32, FULL_MICROTILE = 10, K_UNROLL = 4 };
+
 typedef struct {
     const Gemm *gemm;
     const Pair *m_offsets;
     const Real *vectors;
     Real *acc;
     int64_t lookahead; /* bytes from a step's vectors to a line of the next panel */
+    Pair k_step;       /* from each of K's offsets to the next, or zeros if that varies */
     int tile, end;     /* a run of microtiles with the same size */
 } Place;
 
@@ -65,10 +70,10 @@ INLINE bool has_nan(Vector acc[][MAX_PANEL_VECTORS], int rows, int width)
     return vec_has_nan(total);
 }
 
-INLINE void multiply_step(const Place *place, const Pair *k_offset, const Real *const *scalars,
-                          Vector acc[][MAX_PANEL_VECTORS], int rows, int width, bool prefetches)
+INLINE void multiply_step(const Place *place, const Real *const *scalars, int64_t at,
+                          const Real *from, Vector acc[][MAX_PANEL_VECTORS], int rows, int width,
+                          bool prefetches)
 {
-    const Real *from = place->vectors + k_offset->second;
     Vector vectors[MAX_PANEL_VECTORS];
     UNROLL
     for (int64_t v = 0; v < width; v++)
@@ -77,11 +82,28 @@ INLINE void multiply_step(const Place *place, const Pair *k_offset, const Real *
         prefetch_line(from, place->lookahead);
     UNROLL
     for (int r = 0; r < rows; r++) {
-        const Vector scalar = vec_broadcast(scalars[r][k_offset->first]);
+        const Vector scalar = vec_broadcast(scalars[r][at]);
         UNROLL
         for (int v = 0; v < width; v++)
             acc[r][v] = vec_fma(scalar, vectors[v], acc[r][v]);
     }
+}
+
+/* Evenly spaced offsets need no table. The leaner loop gains most on a core whose other hardware
+ * thread is busy. The terms keep their order, and so the sums their bits. */
+INLINE void multiply_evenly(const Place *place, const Real *const *scalars, Pair step,
+                            Vector acc[][MAX_PANEL_VECTORS], int rows, int width)
+{
+    int64_t at = place->gemm->k_offsets->first;
+    const Real *from = place->vectors + place->gemm->k_offsets->second;
+    for (int rounds = place->gemm->k / K_UNROLL; rounds > 0; rounds--) {
+        UNROLL
+        for (int i = 0; i < K_UNROLL; i++, at += step.first, from += step.second)
+            multiply_step(place, scalars, at, from, acc, rows, width, false);
+        __asm__("" : "+r"(at), "+r"(from)); /* or each row gets a pointer of its own to advance */
+    }
+    for (int i = place->gemm->k % K_UNROLL; i > 0; i--, at += step.first, from += step.second)
+        multiply_step(place, scalars, at, from, acc, rows, width, false);
 }
 
 INLINE void multiply_microtile(const Place *place, int rows, int width)
@@ -103,10 +125,19 @@ INLINE void multiply_microtile(const Place *place, int rows, int width)
         /* With nothing to prefetch, a leaner loop is 3% faster on a Xeon. */
 #pragma GCC unroll 2
         for (const Pair *k_offset = gemm->k_offsets; k_offset < end; k_offset++)
-            multiply_step(place, k_offset, scalars, acc, rows, width, false);
+            multiply_step(place, scalars, k_offset->first, place->vectors + k_offset->second, acc,
+                          rows, width, false);
+    } else if (HAS_EVEN_LOOP && rows * width >= FULL_MICROTILE && place->lookahead == 0 &&
+               place->k_step.second != 0) {
+        const Pair packed = {1, width * LANES};
+        if (place->k_step.first == packed.first && place->k_step.second == packed.second)
+            multiply_evenly(place, scalars, packed, acc, rows, width);
+        else
+            multiply_evenly(place, scalars, place->k_step, acc, rows, width);
     } else {
         for (const Pair *k_offset = gemm->k_offsets; k_offset < end; k_offset++)
-            multiply_step(place, k_offset, scalars, acc, rows, width, width > 1);
+            multiply_step(place, scalars, k_offset->first, place->vectors + k_offset->second, acc,
+                          rows, width, width > 1);
     }
     if (gemm->skips && has_nan(acc, rows, width))
         multiply_skipping(place, rows, width);
@@ -179,10 +210,24 @@ __attribute__((noinline)) static void multiply_any(Place *place, int rows, int w
         multiply_rows(place, rows, MAX_PANEL_VECTORS);
 }
 
+static Pair even_step(const Pair *offsets, int count)
+{
+    if (!HAS_EVEN_LOOP || count < 2 * K_UNROLL)
+        return (Pair){0, 0};
+    const Pair step = {offsets[1].first - offsets[0].first, offsets[1].second - offsets[0].second};
+    int32_t differs = 0;
+    for (int i = 1; i < count; i++) {
+        differs |= (offsets[i].first - offsets[i - 1].first) ^ step.first;
+        differs |= (offsets[i].second - offsets[i - 1].second) ^ step.second;
+    }
+    return differs ? (Pair){0, 0} : step;
+}
+
 /* M is cut evenly, because a microtile of one or two rows is bound by the FMA's latency. */
 static void multiply(const Gemm *gemm)
 {
     Place place = {.gemm = gemm, .vectors = gemm->vectors, .acc = gemm->acc};
+    place.k_step = even_step(gemm->k_offsets, gemm->k);
     for (int left = gemm->n_vectors; left > 0; left -= gemm->panel) {
         const int width = left < gemm->panel ? left : gemm->panel;
         const int most = microtile_m(VECTOR_REGISTERS, width);
