@@ -120,7 +120,8 @@ bool fal_norm_schedule_fused(const Sweeps *at)
     const bool is_global = values[FIELD_TILES] > 0;
     const int64_t parts = is_global ? min64(at->slots / values[FIELD_TILES], at->tiling.batches)
                                     : values[FIELD_CLUSTER];
-    if (parts > at->tiling.batches || (is_global && parts < 2) || at->tiles > MAX_ITEMS / parts)
+    if (parts > at->tiling.batches || parts < fewest_parts(at) || (is_global && parts < 2) ||
+        at->tiles > MAX_ITEMS / parts)
         return false;
     schedule->ring = ring_of(at);
     schedule->exchange = is_global ? EXCHANGE_GLOBAL : EXCHANGE_CLUSTER;

@@ -121,7 +121,7 @@ static void schedule_apart(const Sweeps *at)
     const bool merges = is_backward(problem) ? applies || has_parameter_grads(problem)
                                              : has_statistics(problem) && !params->moments_are_sets;
     if (sums) {
-        const Step *step = add_sweep(at, true, false, resident_parts(at));
+        const Step *step = add_sweep(at, true, false, max64(resident_parts(at), fewest_parts(at)));
         schedule->parts = merges ? step->tiling.parts.value : 0;
         schedule->seconds += step_seconds(at, step, traffic.first + (applies ? 0 : traffic.second));
     }

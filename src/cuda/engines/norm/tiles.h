@@ -2,6 +2,7 @@
 #ifndef FAL_CUDA_ENGINES_NORM_TILES_H
 #define FAL_CUDA_ENGINES_NORM_TILES_H
 
+#include "base/integers.h"
 #include "cuda/device/views.h"
 #include "cuda/engines/norm/schedule.h"
 #include "cuda/stages/moments.h"
@@ -12,6 +13,10 @@
  * samples. Or `tiles` of them share the GPU at a time, each with a global exchange. With neither,
  * the sweeps are launches of their own. */
 enum { FIELD_COLUMNS, FIELD_CLUSTER, FIELD_FLATTEN, FIELD_SAMPLES, FIELD_TILES };
+
+/* A thread adds its batches one after another. With more, float32 would lose the later ones'
+ * digits: 16,000 of them left a variance wrong by 1e-4. */
+enum { MAX_SERIAL_BATCHES = 512 };
 
 FITTED(ROW_BYTES, 150); /* the cost of the ends of a ragged row */
 
@@ -43,6 +48,11 @@ static inline bool is_backward(const Problem *problem)
 static inline int item_channels(const Access *access)
 {
     return access->across ? access->vector : 1;
+}
+
+static inline int64_t fewest_parts(const Sweeps *at)
+{
+    return ceil_div(at->tiling.batches, MAX_SERIAL_BATCHES);
 }
 
 static inline Step *add_sweep(const Sweeps *at, bool sums, bool applies, int64_t parts)
