@@ -26,7 +26,9 @@ def measure(job: str, way: str) -> None:
     import torch
     from network_step import SIDES, Step
     from networks import JOBS
+    from whole_models import preload
 
+    preload(job)
     torch.backends.cudnn.benchmark = way == "pytorch"
     step = Step(JOBS[job], SIDES["eager" if way == "pytorch" else "convert"], "cuda")
     step.synchronize()

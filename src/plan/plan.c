@@ -43,10 +43,16 @@ static fal_status make_without_steps(Device *device, const Call *call, const Cho
         made->problem = fal_without_input_norm(&made->problem);
     if (choice->candidate.leaves_moments)
         made->problem = fal_without_moments(&made->problem);
-    made->prepared =
-        (Prepared){&made->problem, &made->choice.candidate,
-                   device,         (char *)made + head,
-                   shared,         call->goal.limit - choice->candidate.norm_workspace};
+    made->candidate = choice->candidate;
+    made->candidate.config.values[FIELD_NORM_FIRST] = 0;
+    made->prepared = (Prepared){
+        .problem = &made->problem,
+        .candidate = &made->candidate,
+        .device = device,
+        .state = (char *)made + head,
+        .shared = shared,
+        .limit = call->goal.limit - choice->candidate.norm_workspace,
+    };
     atomic_init(&made->references, 1);
 
     const fal_status status = pass && pass->prepare ? pass->prepare(&made->prepared) : FAL_OK;

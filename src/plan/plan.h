@@ -12,6 +12,7 @@ struct fal_plan {
     Choice choice;                        /* without an engine unless the call needs one */
     const Implementation *implementation; /* of the pass, by that engine */
     Problem problem;                      /* as the engine gets it */
+    Candidate candidate;                  /* likewise, with the config that it proposed */
     Prepared prepared;
 
     /* Plans that are steps of this one, or NULL. */

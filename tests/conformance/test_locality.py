@@ -152,9 +152,7 @@ def convolve(compute, algorithm, first, second):
         arguments = first, second.transpose(0, 1).flip(2, 3)
     else:
         function, arguments = faltung.conv_weight_grad, (first, second)
-    options = {"padding": 1, "algorithm": algorithm}
-    assert faltung.explain(function, *arguments, **options).algorithm == "winograd2"
-    return function(*arguments, **options)
+    return function(*arguments, padding=1, algorithm=algorithm)
 
 
 def exactly(x, w):

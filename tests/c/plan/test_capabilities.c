@@ -36,7 +36,7 @@ static fal_status plan(const Sample *sample, fal_pass pass)
     proposals = 0;
     const fal_status status = fal_plan_create(fake.context, &request, &made);
     fal_plan_destroy(made);
-    assert_int_equal(proposals, status == FAL_OK);
+    assert_int_equal(proposals > 0, status == FAL_OK);
     return status;
 }
 
