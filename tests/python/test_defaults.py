@@ -98,7 +98,8 @@ def test_counts_stay_integers(device):
     assert torch.equal(faltung.conv(counts.to(device), w.to(device)).long().cpu(), exact)
 
 
-LONG_FILTER = np.ones((1, 1, 50_000), "float32"), np.ones((1, 1, 4095), "float32")
+# Long enough for an FFT to win on any number of cores.
+LONG_FILTER = np.ones((1, 1, 600_000), "float32"), np.ones((1, 1, 50_001), "float32")
 
 
 def test_transforms_need_the_option_or_their_name():

@@ -5,6 +5,7 @@
 #include "faltung.h"
 
 /* The elements data[offset], data[offset + stride], and so on. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): only a few exist at a time */
 typedef struct {
     void *data;
     fal_type type;

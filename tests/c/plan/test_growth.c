@@ -2,6 +2,8 @@
  * plan, so nothing is compiled or run. */
 #include "support/testing.h"
 
+#include <stdlib.h>
+
 /* A layer grows tenfold, and also a hundredfold, so that no allowance can hide a square. */
 enum { FACTOR = 10, LARGEST_SCALE = FACTOR * FACTOR, MOST_ENGINES = 16 };
 
@@ -148,18 +150,18 @@ static bool takes_nothing(const char *engine, const char *device)
            (needs_hopper && strcmp(device, "sm_90") != 0);
 }
 
-/* Type decides which of a GPU's engines take a layer, but the CPU sums both as float32. */
+/* Type decides which engines take a layer. The CPU gets a model of AMX, so that `bf16` has one. */
 static void check_device(void **device)
 {
     static const fal_type types[] = {FAL_FLOAT32, FAL_BFLOAT16};
-    const bool is_cpu = strcmp(*device, "cpu") == 0;
     Trial trial = {0};
+    assert_int_equal(setenv("FALTUNG_CPU_ISA", "amx_model", 1), 0);
     if (!device_opens(*device))
         skip();
     assert_ok(fal_context_create(*device, NULL, &trial.context));
     assert_ok(fal_context_set_threads(trial.context, THREADS));
     for (trial.layer = layers; trial.layer < layers + COUNT_OF(layers); trial.layer++) {
-        for (int t = 0; t < (is_cpu ? 1 : COUNT_OF(types)); t++) {
+        for (int t = 0; t < COUNT_OF(types); t++) {
             trial.type = types[t];
             const fal_pass last = trial.layer->kind == BOX ? FAL_FORWARD : FAL_WEIGHT_GRAD;
             for (trial.pass = FAL_FORWARD; trial.pass <= last; trial.pass++)
