@@ -70,6 +70,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(suits_simulator, items)
     else:
         items[:] = [item for item in items if not item.get_closest_marker("simulated")]
+        # It takes minutes, and at the end it would leave the other workers idle.
+        items.sort(key=lambda item: item.path.name != "test_simulator.py")
 
 
 def suits_simulator(item):
