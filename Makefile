@@ -94,11 +94,11 @@ test-fuzz:
 	cmake -S . -B $(BUILD)/fuzz --log-level=WARNING -DCMAKE_C_COMPILER=clang \
 	    -DFALTUNG_FUZZERS=ON -DFALTUNG_SANITIZE=address,undefined
 	cmake --build $(BUILD)/fuzz --parallel $(JOBS) -- --no-print-directory
-	cd $(BUILD)/fuzz && for name in problem tuning store; do \
-	    FALTUNG_CACHE_DIR=cache tests/fuzz/fuzz_$$name -seed=$(SEED) -runs=$(FUZZ_RUNS) \
+	cd $(BUILD)/fuzz && printf '%s\n' problem tuning store | xargs -I NAME -P $(JOBS) sh -c '\
+	    FALTUNG_CACHE_DIR=cache/NAME tests/fuzz/fuzz_NAME -seed=$(SEED) -runs=$(FUZZ_RUNS) \
 	        -timeout=10 -rss_limit_mb=1024 -max_len=512 -len_control=0 -verbosity=0 \
 	        -print_funcs=0 -dict="$(CURDIR)/tests/fuzz/words.dict" \
-	        > $$name.log 2>&1 || { cat $$name.log; exit 1; }; done
+	        > NAME.log 2>&1 || { cat NAME.log; exit 1; }'
 
 test-large: test-tools package
 	$(with_package) $(PYTHON) -m pytest -m separate tests/large

@@ -8,6 +8,13 @@ from pathlib import Path
 
 import pytest
 
+# The workers of pytest-xdist take all cores, so a thread that spins while it waits holds one up.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+# These take long, and at the end they would leave the other workers idle.
+FIRST = "test_simulator.py", "test_demo.py", "test_their_suite.py"
+
 
 @functools.cache
 def missing_gpu():
@@ -70,8 +77,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(suits_simulator, items)
     else:
         items[:] = [item for item in items if not item.get_closest_marker("simulated")]
-        # It takes minutes, and at the end it would leave the other workers idle.
-        items.sort(key=lambda item: item.path.name != "test_simulator.py")
+        items.sort(key=lambda item: item.path.name not in FIRST)
 
 
 def suits_simulator(item):

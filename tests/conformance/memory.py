@@ -80,11 +80,17 @@ class Placed:
         last = sum((size - 1) * step for size, step in zip(view.shape, view.stride(), strict=True))
         return view.data_ptr(), (last + 1) * view.element_size() if view.numel() else 0
 
+    def holds(self, block):
+        return torch.equal(self._words(self.block), self._words(block))
+
     def surroundings_intact(self):
-        block, view = self.block.clone(), self.view
-        integer = {2: torch.int16, 4: torch.int32, 8: torch.int64}[view.element_size()]
-        block.view(integer).as_strided(view.shape, view.stride(), view.storage_offset()).fill_(-1)
-        return bool((block == POISON).all())
+        words, view = self._words(self.block).clone(), self.view
+        words.as_strided(view.shape, view.stride(), view.storage_offset()).fill_(-1)
+        return bool((words == -1).all())
+
+    def _words(self, block):
+        """Integers of the elements' size, which compare faster than bytes."""
+        return block.view({2: torch.int16, 4: torch.int32, 8: torch.int64}[self.view.itemsize])
 
 
 def _strides(shape, itemsize, order, views, rng):

@@ -42,7 +42,7 @@ def _upsampled(case, x):
 
 class _Windows:
     def __init__(self, case, wide_shape, narrow_shape, like):
-        self.case, self.axes, self.like = case, case.axes, like
+        self.case, self.axes, self.groups, self.like = case, case.axes, case.groups, like
         self.wide_shape, self.narrow_shape = wide_shape, narrow_shape
         self.sources = [
             torch.tensor(_sources(axis, size, count, case.padding_mode), device=like.device)
@@ -84,17 +84,17 @@ class _Windows:
 
     def _taps(self):
         """For each tap, its index in the weight and the extended positions that it meets."""
-        for tap in itertools.product(*(range(axis.taps) for axis in self.axes)):
-            stored, window = [], []
-            for index, axis, count in zip(tap, self.axes, self.narrow_shape[2:], strict=True):
-                start = index * axis.dilation
-                stored.append(axis.taps - 1 - index if self.case.flip else index)
-                window.append(slice(start, start + (count - 1) * axis.stride + 1, axis.stride))
-            yield (..., *stored), (..., *window)
+        stored, windows = [], []
+        for axis, count in zip(self.axes, self.narrow_shape[2:], strict=True):
+            starts = range(0, axis.taps * axis.dilation, axis.dilation)
+            span = (count - 1) * axis.stride + 1
+            stored.append(range(axis.taps)[:: -1 if self.case.flip else 1])
+            windows.append([slice(start, start + span, axis.stride) for start in starts])
+        return zip(*(itertools.product([...], *each) for each in (stored, windows)), strict=True)
 
     def _grouped(self, tensor, dim=1):
         """Splits the channel axis `dim` by group, and flattens the axes after it."""
-        shape, groups = tensor.shape, self.case.groups
+        shape, groups = tensor.shape, self.groups
         return tensor.reshape(*shape[:dim], groups, shape[dim] // groups, shape[dim + 1 :].numel())
 
 

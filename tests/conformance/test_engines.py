@@ -83,7 +83,8 @@ def test_kernels_compile_without_a_gpu(architecture, missing):
     try:
         sample = [requests[0] for requests in requests_by_engine(architecture).values()]
         cases = [case for kind in KINDS.values() for case in varied(ORDINARY[::2], **kind)]
-        sample += [Trial(case, "cpu").request("portable") for case in cases]
+        turn = ARCHITECTURES.index(architecture) % 2  # neighbours take the other half
+        sample += [Trial(case, "cpu").request("portable") for case in cases[turn::2]]
         native.prepare(architecture, sample)
     except native.StatusError as error:
         if error.status != native.UNAVAILABLE:

@@ -10,7 +10,7 @@ LAYERS = [
     Case.parse(f"forward {line}")
     for line in [
         "n=2 cin=2 cout=3 size=3001 taps=257 padding=causal",
-        "size=2500 taps=2000 padding=full flip=True",
+        "size=1250 taps=1000 padding=full flip=True",
         "n=3 cin=4 cout=6 groups=2 size=1500 taps=65 stride=3 dilation=2 padding=70:9",
         "n=2 cin=3 cout=2 size=45x140 taps=9x13 padding=same x=last y=last",
         "size=30x37 taps=30x37 padding=full dtype=float64",

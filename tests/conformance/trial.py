@@ -282,7 +282,7 @@ class Trial:
         )
 
     def changed(self, roles):
-        return [r for r in roles if not torch.equal(self.tensors[r].block, self.originals[r])]
+        return [r for r in roles if not self.tensors[r].holds(self.originals[r])]
 
     def restore(self):
         for role, placed in self.tensors.items():

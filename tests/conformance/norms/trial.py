@@ -99,7 +99,7 @@ class NormTrial:
         return f"{locate(wrong, got, right)} within {float(slack[wrong][0]):.2g}"
 
     def changed(self, roles):
-        return [r for r in roles if not torch.equal(self.tensors[r].block, self.originals[r])]
+        return [r for r in roles if not self.tensors[r].holds(self.originals[r])]
 
     def runs(self, algorithm):
         """The results of two runs. The second finds the first one's workspace."""
