@@ -308,7 +308,6 @@ bool fal_py_read_options(PyObject *arguments, fal_options *options)
            fal_py_read_flag(arguments, NAME_tune, &options->tune) &&
            fal_py_read_flag(arguments, NAME_fast_transforms, &options->fast_transforms) &&
            fal_py_read_flag(arguments, NAME_deterministic, &options->deterministic) &&
-           fal_py_read_flag(arguments, NAME_prefetch, &options->prefetch) &&
            read_workspace_limit(arguments, &options->workspace_limit);
 }
 

@@ -7,9 +7,9 @@
 /* clang-format off */
 #define NAMES(X)                                                                                   \
     X(x) X(w) X(dy) X(bias) X(addend) X(out) X(input_shape) X(weight_shape) X(dtype)               \
-    X(channels_last) X(stride) X(padding) X(output_padding) X(dilation) X(groups) X(padding_mode)  \
-    X(transposed) X(flip) X(activation) X(negative_slope) X(alpha) X(beta) X(algorithm)            \
-    X(precision) X(workspace_limit) X(tune) X(fast_transforms) X(deterministic) X(prefetch)        \
+    X(stride) X(padding) X(output_padding) X(dilation) X(groups) X(padding_mode) X(transposed)     \
+    X(flip) X(activation) X(negative_slope) X(alpha) X(beta) X(algorithm) X(precision)             \
+    X(workspace_limit) X(tune) X(fast_transforms) X(deterministic)                                 \
     X(a) X(b) X(y) X(batched) X(upsample) X(padding_value) X(skip_zero_taps) X(scale)              \
     X(activation_weight) X(moments) X(kind) X(weight) X(epsilon) X(momentum) X(frozen)             \
     X(statistics) X(running_mean) X(running_variance) X(input_grad) X(addend_grad) X(weight_grad)  \

@@ -136,24 +136,21 @@ static fal_status query_shape(const Call *call, int axes, fal_tensor *result)
     }
 }
 
-/* Completes what read_result began. faltung.torch chooses the layout, by `channels_last`. */
-static bool describe_result(Call *call, const Signature *signature, PyObject *arguments, int axes)
+/* Completes what read_result began. */
+static bool describe_result(Call *call, const Signature *signature, int axes)
 {
     fal_tensor *result = &call->result->tensor;
     const fal_type type = result->type ? result->type : call->first->tensor.type;
-    int channels_last = -1;
-    if (!fal_py_read_flag(arguments, NAME_channels_last, &channels_last))
+    const bool has_shape = result->rank > 0;
+    if (!has_shape && !fal_py_check(query_shape(call, axes, result)))
         return false;
-    if (!result->rank) {
-        if (!fal_py_check(query_shape(call, axes, result)))
-            return false;
-    } else if (channels_last < 0) {
-        channels_last =
-            fal_py_clearly_channels_last(&call->first->tensor, axes) ||
-            fal_py_clearly_channels_last(&call->views[signature->second.role].tensor, axes);
-    }
     result->type = type;
-    return channels_last < 0 || fal_py_check(lay_out(result, axes, channels_last));
+    if (!has_shape)
+        return true;
+    const bool channels_last =
+        fal_py_clearly_channels_last(&call->first->tensor, axes) ||
+        fal_py_clearly_channels_last(&call->views[signature->second.role].tensor, axes);
+    return fal_py_check(lay_out(result, axes, channels_last));
 }
 
 /* ---- Calls ----------------------------------------------------------------------------------- */
@@ -175,5 +172,5 @@ bool fal_py_open_product(Call *call, Operation operation, PyObject *arguments)
     if (signature->pass == FAL_BIAS_GRAD && !fal_py_batch_bias_grad(call->views, arguments))
         return false;
     fal_py_make_request(call, signature->pass);
-    return call->result->array || describe_result(call, signature, arguments, axes);
+    return call->result->array || describe_result(call, signature, axes);
 }

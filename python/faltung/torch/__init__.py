@@ -20,6 +20,7 @@ from ._functional import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from ._fusion.functional import conv, conv_transpose
 from ._layers import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from ._norm import operators as _norm_operators  # noqa: F401
 from ._norm.functional import norm
@@ -40,9 +41,11 @@ __all__ = [
     "Norm",
     "Record",
     "compare",
+    "conv",
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_transpose",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",

@@ -4,7 +4,7 @@ from typing import Any, Final, TypeAlias
 from torch import Tensor
 
 from .._C import Context
-from ._layer import Epilogue, Layer, Pass
+from ._layer import Layer, Pass
 from ._norm.description import Norm
 
 # After the context: what makes a result of (shape, strides, dtype); then the options deterministic,
@@ -16,8 +16,9 @@ FAL_INPUT_GRAD: Final[int]
 FAL_WEIGHT_GRAD: Final[int]
 FAL_BIAS_GRAD: Final[int]
 
-class RefusedError(Exception): ...
+class RefusedError(RuntimeError): ...
 class DeviceError(RefusedError): ...
+class NoMemoryError(RefusedError): ...
 
 # The devices, types, shapes and strides of plain tensors, or None if one of them is not plain.
 def signature(first: object, second: object, /, *others_or_none: object) -> bytes | None: ...
@@ -29,7 +30,7 @@ def run(
     extra: Any,
     layer: Layer,
     wide: bool,
-    epilogue: Epilogue = ...,
+    fusion: tuple[Any, ...] | None = None,  # with the fields of a Fusion
     /,
 ) -> Tensor: ...
 

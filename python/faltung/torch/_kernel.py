@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from .. import _C
 from .._frameworks.torch import FRAMEWORK
 from . import _binding, _pytorch, _record, _rehearsal
 from ._binding import DeviceError, RefusedError
-from ._layer import BIAS_GRAD, FORWARD, INPUT_GRAD, WEIGHT_GRAD, Epilogue, Layer, Pass
+from ._layer import BIAS_GRAD, FORWARD, INPUT_GRAD, WEIGHT_GRAD, Fusion, Layer, Pass
 from ._layout import in_layout
 from ._units import UNITS, outdone
 
@@ -36,7 +36,7 @@ def run(
 
     Where Faltung cannot compute it, the result is PyTorch's, or else it raises RefusedError.
     """
-    launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
+    launch = launcher()
     last = layer.channels_last
     try:
         if UNITS and first.dtype in UNITS:
@@ -53,25 +53,29 @@ def run(
     return _pytorch.run(compute, first, second, extra, layer)
 
 
-def run_fused(
-    x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, epilogue: Epilogue
-) -> Tensor:
-    """A forward pass with an epilogue. It raises RefusedError."""
-    launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
+def run_fused(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, fusion: Fusion) -> Tensor:
+    """A forward pass that does more. It raises RefusedError."""
+    launch = launcher()
     if UNITS and x.dtype in UNITS:
         _yield_to_units(FORWARD, x, w.shape, layer)
     x = _readable(x, layer)
-    return launch(settings_for(x), FORWARD, x, w, bias, layer, False, epilogue)
+    return launch(settings_for(x), FORWARD, x, w, bias, layer, False, fusion)
 
 
 def gradients(
-    x: Tensor, w: Tensor, dy: Tensor, layer: Layer, needed: Sequence[bool], wide: bool = False
+    x: Tensor,
+    w: Tensor,
+    dy: Tensor,
+    layer: Layer,
+    needed: Sequence[bool],
+    wide: bool = False,
+    fusion: Fusion | None = None,
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None] | None:
     """Those of x, w and the bias, or None where Faltung cannot compute them.
 
     With `wide`, the last two are float32 beside 16-bit operands.
     """
-    launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
+    launch = launcher()
     dx = dw = dbias = None
     last = layer.channels_last
     try:
@@ -81,10 +85,10 @@ def gradients(
         if last or not dy.is_contiguous():  # a single channel is in both layouts
             dy = _readable(dy, layer, x.shape[1] == 1)
         if needed[0]:
-            dx = launch(settings, INPUT_GRAD, dy, w, x.shape, layer, wide)
+            dx = launch(settings, INPUT_GRAD, dy, w, x.shape, layer, wide, fusion)
         if needed[1]:
             x = _readable(x, layer) if last or not x.is_contiguous() else x
-            dw = launch(settings, WEIGHT_GRAD, x, dy, w.shape, layer, wide)
+            dw = launch(settings, WEIGHT_GRAD, x, dy, w.shape, layer, wide, fusion)
         if needed[2]:
             dbias = launch(settings, BIAS_GRAD, dy, None, None, layer, wide)
     except RefusedError as error:
@@ -160,6 +164,11 @@ def _open(index: int) -> "_C.Context | str":
     except (RuntimeError, ValueError) as error:
         _contexts[index] = str(error)
     return _contexts[index]
+
+
+def launcher() -> Callable[..., Tensor]:
+    """`_binding.run`, in a form that the profiler and `record` see if they are on."""
+    return _watched if _record.listeners or profiler._is_profiler_enabled else _binding.run
 
 
 def _watched(settings: "_binding.Settings", compute: Pass, *arguments: Any) -> Tensor:

@@ -43,6 +43,10 @@ class Layer(NamedTuple):
         steps = zip(itertools.cycle(self.dilation), w.shape[2:])
         return any(step * (count - 1) % 2 for step, count in steps)
 
+    def channels(self, w: Tensor) -> int:
+        """Of the result."""
+        return w.shape[1] * self.groups if self.transposed else w.shape[0]
+
     def in_layout(self, channels_last: bool) -> "Layer":
         return new_layer((*self[:8], channels_last, *self[9:]))
 
@@ -70,16 +74,28 @@ class Layer(NamedTuple):
 new_layer: Callable[[tuple[Any, ...]], Layer] = functools.partial(tuple.__new__, Layer)
 
 
-class Epilogue(NamedTuple):
-    """What else a forward pass does. csrc/module.c reads these by their places."""
+class Fusion(NamedTuple):
+    """What else a pass does. csrc/fusion.c reads these by their places.
 
-    scale: Tensor | None = None
+    A gradient takes only `out` and `upsample`.
+    """
+
     shift: Tensor | None = None  # in the place of the bias, and may be float32
+    addend: Tensor | None = None
+    scale: Tensor | None = None
     activation_weight: Tensor | None = None
+    input_moments: Tensor | None = None  # with them, the input is normalised first
+    input_weight: Tensor | None = None
+    input_bias: Tensor | None = None
     moments: Tensor | None = None  # is written
+    out: Tensor | None = None
     activation: str | None = None
     negative_slope: float = 0.0
-    upsample: tuple[int, ...] | None = None
+    upsample: Sequence[int] | None = None
+    input_groups: int = 0
+    input_epsilon: float = 0.0
+    input_activation: str | None = None
+    input_negative_slope: float = 0.0
 
 
 class Pass(NamedTuple):

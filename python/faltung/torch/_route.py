@@ -114,6 +114,16 @@ def is_differentiated(x: Tensor, w: Tensor, bias: Tensor | None) -> bool:
     )
 
 
+def may_skip_operators(*tensors: Tensor) -> bool:
+    """Whether a backward pass on them is neither watched nor differentiated in its turn."""
+    return bool(
+        not torch.is_grad_enabled()
+        and forward_ad._current_level < 0
+        and nobody_watches()
+        and signature(*tensors)
+    )
+
+
 def autocast(tensor: Any) -> Any:
     """An operand as autocast gives it to a convolution."""
     if tensor is None or tensor.dtype is torch.float64 or not tensor.is_floating_point():
@@ -160,13 +170,7 @@ class Convolution(_SingleLevelFunction):
             return None, None, None, None
         compute, layer, parameter, _ = ctx.call
         first, second = ctx.saved_tensors
-        if (
-            compute is FORWARD
-            and not torch.is_grad_enabled()
-            and forward_ad._current_level < 0
-            and nobody_watches()
-            and signature(first, second, gradient)
-        ):
+        if compute is FORWARD and may_skip_operators(first, second, gradient):
             needed, wide = ctx.needs_input_grad, parameter is not None
             cancelled = ctx.cancels_bias and needed[2]
             needed = (*needed[:2], False) if cancelled else needed

@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import is_concrete_int, statically_kn
 from torch.utils._pytree import tree_leaves
 
 from ... import _shapes
+from .._activations import is_known_by_result
 from . import layout, steps
 from .graph import (
     Graph,
@@ -249,7 +250,7 @@ def _activation(node: Node, user: Node) -> tuple[str, Keywords] | None:
         raise _RefusedError(name, "its slope is dynamic, or of another type")
     name += "_tanh" * (given.get("approximate") == "tanh")
     trains = node.target is steps.conv and value(user).requires_grad
-    if trains and not steps.is_known_by_result(name, slope):
+    if trains and not is_known_by_result(name, slope):
         raise _RefusedError(name, "its gradient needs the tensor between them")
     keywords = {"activation": name, "negative_slope": float(slope), "activation_weight": weight}
     return name, keywords
@@ -358,7 +359,7 @@ def take_input_norms(graph: Graph) -> None:
         conv.kwargs = layer | {
             "x": given["x"],
             "input_norm": (given["moments"], given["weight"], given["bias"]),
-            "input_groups": given["groups"] if given["kind"] == "group" else None,
+            "input_groups": given["groups"] if given["kind"] == "group" else 0,
             "input_epsilon": given["epsilon"],
             "input_activation": given.get("activation"),
             "input_negative_slope": given.get("negative_slope", 0.0),

@@ -11,63 +11,45 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad, profiler
+from torch.autograd import forward_ad
 
-from ... import _C, _shapes
-from ..._frameworks.torch import FRAMEWORK
-from .. import _record
+from ... import _shapes
+from .._binding import NoMemoryError
 from .._eager import never_compiled
-from .._kernel import settings_for, watching
+from .._kernel import launcher, settings_for
+from .._layer import BIAS_GRAD, FORWARD, INPUT_GRAD, WEIGHT_GRAD, Fusion, Layer, describe
+from .._norm import kernel as norm_kernel
 from .._norm import operators as norm_operators
-from .._norm.description import accumulator_type, dense_strides
+from .._norm.description import Norm, accumulator_type, dense_strides
 from .._operators import library
 from .._watchers import nobody_watches
 
 Place = Sequence[int]  # in a buffer: the axis, the start, the size, and the buffer's own size
 
-_EPILOGUE = "activation", "negative_slope"
+_OPTIONS = Fusion._fields.index("activation")  # the fields before it are tensors
 
 
 class _Call(NamedTuple):
-    forward: dict[str, Any]  # the library's arguments
-    backward: dict[str, Any]
-    transposed: bool
-    channels_last: bool
-    allow_tf32: bool
+    layer: Layer
+    fusion: Fusion  # without its tensors
+    options: tuple[Any, ...]  # that fusion's other fields
     moments_across_batch: bool | None  # None without moments
 
 
 @functools.cache
-def _parse(call: str) -> _Call:
+def _parse(call: str, axes: int) -> _Call:
     keywords = json.loads(call)
-    own = [keywords.pop(name, None) for name in _Call._fields[3:]]
-    backward = {name: each for name, each in keywords.items() if name not in _EPILOGUE}
-    transposed = keywords.pop("transposed")
-    if not transposed:
-        del keywords["output_padding"]
-    return _Call(keywords, backward, transposed, *own)
+    across = keywords.pop("moments_across_batch", None)
+    fusion = Fusion(**{name: keywords.pop(name) for name in Fusion._fields if name in keywords})
+    own = {name: keywords.pop(name) for name in ("channels_last", "allow_tf32") if name in keywords}
+    return _Call(describe(axes, **keywords)._replace(**own), fusion, fusion[_OPTIONS:], across)
 
 
-def describe_result(call: str, x: Sequence[int], w: Sequence[int]) -> tuple[Any, Any]:
-    """The shapes of the result and of its moments, if any."""
-    parsed = _parse(call)
-    factors = parsed.forward.get("upsample", [1] * (len(x) - 2))
-    sizes = [size * factor for size, factor in zip(x[2:], factors, strict=True)]
-    shape = tuple(_shapes.output_shape(parsed.backward, [*x[:2], *sizes], w))
-    across = parsed.moments_across_batch
-    return shape, None if across is None else (2, 1 if across else shape[0], shape[1])
-
-
-@functools.lru_cache(maxsize=4096)
-def _plan(call: str, x: Sequence[int], w: Sequence[int]) -> tuple[_Call, Any, Any, Any]:
-    parsed = _parse(call)
-    mode = parsed.forward["padding_mode"]
-    if mode in ("reflect", "circular"):  # the library would repeat the pattern
-        pairs = _shapes.sides(parsed.backward, x[2:], w[2:])
-        if any(max(pair) + (mode == "reflect") > n for pair, n in zip(pairs, x[2:], strict=True)):
-            raise RuntimeError(f"{mode} padding {pairs} is too wide for the input {list(x)}")
-    shape, moments = describe_result(call, x, w)
-    return parsed, shape, dense_strides(shape, parsed.channels_last), moments
+def describe_result(call: str, x: Sequence[int], w: Sequence[int]) -> list[int]:
+    axes = len(x) - 2
+    layer, fusion, *_ = _parse(call, axes)
+    sizes = [size * n for size, n in zip(x[2:], fusion.upsample or [1] * axes, strict=True)]
+    return _shapes.output_shape(layer.keywords(axes), [*x[:2], *sizes], w)
 
 
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype, channels_last: bool) -> Tensor:
@@ -78,99 +60,71 @@ def part(buffer: Tensor, place: Place) -> Tensor:
     return buffer.narrow(*place[:3])
 
 
-def _run(name: str, operation: int, settings: Any, arguments: dict[str, Any]) -> None:
-    arguments["deterministic"], arguments["prefetch"] = settings[2], settings[5]
-    try:
-        if _record.listeners or profiler._is_profiler_enabled:
-            with watching(name, [arguments.get("x", arguments.get("dy"))]):
-                _C.run(settings[0], operation, arguments, FRAMEWORK, None)
-        else:
-            _C.run(settings[0], operation, arguments, FRAMEWORK, None)
-    except MemoryError as error:
-        raise torch.OutOfMemoryError(str(error)) from None
+def _moments(make: Callable[..., Tensor], x: Tensor, w: Tensor, call: _Call) -> Tensor:
+    """Room for those of the result, from make(shape, strides, dtype)."""
+    samples, channels = 1 if call.moments_across_batch else x.shape[0], call.layer.channels(w)
+    layout = (2, samples, channels), (samples * channels, channels, 1)
+    return make(*layout, accumulator_type(x.dtype))
 
 
-def _run_pass(
-    name: str, operation: int, settings: Any, call: _Call, arguments: dict[str, Any]
-) -> None:
-    arguments["tune"] = settings[3]
-    if settings[4] and call.allow_tf32:
-        arguments["precision"] = "tf32"
-    _run(name, operation, settings, arguments)
+def _maker(like: Tensor) -> Callable[..., Tensor]:
+    return lambda shape, strides, dtype: like.new_empty_strided(shape, strides, dtype=dtype)
 
 
-def _forward(settings: Any, call: _Call, args: Sequence[Any], out: Tensor, moments: Any) -> None:
-    """`args` are those of the operator."""
-    given = call.forward.copy()
-    given["x"], given["w"], given["bias"], given["addend"], given["scale"] = args[:5]
-    given["activation_weight"], given["out"], given["moments"] = args[5], out, moments
-    if args[6] is not None:
-        given["input_moments"], given["input_weight"], given["input_bias"] = args[6:9]
-    _run_pass("conv", _C.CONV_TRANSPOSE if call.transposed else _C.CONV, settings, call, given)
-
-
-def _conv(*args: Any) -> list[Tensor]:
-    x, settings = args[0], settings_for(args[0])
-    call, shape, strides, sizes = _plan(args[-1], x.shape, args[1].shape)
-    y = settings[1](shape, strides, x.dtype)
-    moments = sizes and settings[1](sizes, dense_strides(sizes, False), accumulator_type(x.dtype))
-    _forward(settings, call, args, y, moments)
-    return [y, moments] if sizes else [y]
+def _conv(x: Tensor, w: Tensor, *args: Any, out: Tensor | None = None) -> list[Tensor]:
+    """The tensors among `args` are the first fields of a Fusion."""
+    settings, call = settings_for(x), _parse(args[-1], w.dim() - 2)
+    moments = None if call.moments_across_batch is None else _moments(settings[1], x, w, call)
+    fusion = *args[:-1], moments, out, *call.options
+    y = launcher()(settings, FORWARD, x, w, None, call.layer, False, fusion)
+    return [y] if moments is None else [y, moments]
 
 
 def _fake_conv(x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
-    shape, sizes = describe_result(args[-1], x.shape, w.shape)
-    y = empty(x, shape, x.dtype, _parse(args[-1]).channels_last)
-    return [y, x.new_empty(sizes, dtype=accumulator_type(x.dtype))] if sizes else [y]
+    call = _parse(args[-1], w.dim() - 2)
+    shape = describe_result(args[-1], x.shape, w.shape)
+    y = empty(x, shape, x.dtype, bool(call.layer.channels_last))
+    return [y] if call.moments_across_batch is None else [y, _moments(_maker(x), x, w, call)]
 
 
 def _conv_into(buffer: Tensor, place: Place, *args: Any) -> None:
-    call = _plan(args[-1], args[0].shape, args[1].shape)[0]
-    _forward(settings_for(buffer), call, args, part(buffer, place), None)
-
-
-def _gradients(
-    make: Callable[..., Tensor], x: Tensor, w: Tensor, types: Sequence[Any], call: _Call
-) -> list[Any]:
-    """Room for those that have a type. The weight is dense, and its gradient has its strides."""
-    channels = w.shape[1] * call.backward["groups"] if call.transposed else w.shape[0]
-    shapes = x.shape, w.shape, (channels,)
-    strides = dense_strides(x.shape, call.channels_last), w.stride(), (1,)
-    columns = zip(shapes, strides, types, strict=True)
-    return [dtype and make(tuple(shape), steps, dtype) for shape, steps, dtype in columns]
+    _conv(*args, out=part(buffer, place))
 
 
 def _backward(dy: Tensor, x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
-    settings, call = settings_for(dy), _parse(args[3])
-    dx, dw, dbias = _gradients(settings[1], x, w, args[:3], call)
-    if dx is not None:
-        given = call.backward | {"dy": dy, "w": w, "out": dx}
-        _run_pass("conv_input_grad", _C.CONV_INPUT_GRAD, settings, call, given)
-    if dw is not None:
-        given = call.backward | {"x": x, "dy": dy, "out": dw}
-        _run_pass("conv_weight_grad", _C.CONV_WEIGHT_GRAD, settings, call, given)
-    if dbias is not None:
-        _run("bias_grad", _C.BIAS_GRAD, settings, {"dy": dy, "out": dbias, "batched": True})
-    return [each for each in (dx, dw, dbias) if each is not None]
+    """Those gradients that have a type. The weight is dense, and its gradient has its strides."""
+    for_x, for_w, for_bias, text = args
+    launch, settings, call = launcher(), settings_for(dy), _parse(text, w.dim() - 2)
+    layer, upsample, found = call.layer, call.fusion.upsample, []
+    if for_x:
+        fusion = Fusion(upsample=upsample) if upsample else None
+        found.append(launch(settings, INPUT_GRAD, dy, w, x.shape, layer, False, fusion))
+    if for_w:
+        shape = tuple(w.shape)
+        fusion = Fusion(out=settings[1](shape, w.stride(), for_w), upsample=upsample)
+        found.append(launch(settings, WEIGHT_GRAD, x, dy, shape, layer, False, fusion))
+    if for_bias:
+        found.append(launch(settings, BIAS_GRAD, dy, None, None, layer, for_bias is torch.float32))
+    return found
 
 
 def _fake_backward(dy: Tensor, x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
-    def make(shape: Any, strides: Any, dtype: torch.dtype) -> Tensor:
-        return dy.new_empty_strided(shape, strides, dtype=dtype)
-
-    return [each for each in _gradients(make, x, w, args[:3], _parse(args[3])) if each is not None]
+    layer = _parse(args[3], w.dim() - 2).layer
+    shapes = x.shape, w.shape, (layer.channels(w),)
+    strides = dense_strides(x.shape, bool(layer.channels_last)), w.stride(), (1,)
+    return [_maker(dy)(*each) for each in zip(shapes, strides, args[:3], strict=True) if each[2]]
 
 
 _NORM = (
     "Tensor x, str? kind, Tensor? weight, Tensor? bias, Tensor? addend, Tensor? activation_weight, "
     "Tensor? moments, int groups, float epsilon, str? activation, float negative_slope"
 )
-_NORM_NAMES = [parameter.split()[1] for parameter in _NORM.split(",")]
 
 
-def _norm_into(buffer: Tensor, place: Place, *args: Any) -> None:
-    arguments = dict(zip(_NORM_NAMES, args, strict=True), out=part(buffer, place))
-    _run("norm", _C.NORM, settings_for(buffer), arguments)
+def _norm_into(buffer: Tensor, place: Place, x: Tensor, kind: str | None, *args: Any) -> None:
+    *tensors, moments, groups, epsilon, activation, slope = args
+    norm = Norm(kind, groups, epsilon, activation, slope, False, 0.0, buffer.dtype, (), False)
+    norm_kernel.forward((x, *tensors, None, None), norm, moments, part(buffer, place), False)
 
 
 def _fold(
@@ -201,14 +155,16 @@ def _skip_dispatcher(name: str, kernel: Callable[..., Any]) -> None:
 
     @never_compiled
     def call(*args: Any, **kwargs: Any) -> Any:
-        if (
+        direct = (
             len(args) == count
             and type(args[0]) is Tensor
             and not (kwargs or torch.is_grad_enabled() or forward_ad._current_level >= 0)
             and nobody_watches()
-        ):
-            return kernel(*args)
-        return dispatch(*args, **kwargs)
+        )
+        try:
+            return kernel(*args) if direct else dispatch(*args, **kwargs)
+        except NoMemoryError as error:
+            raise torch.OutOfMemoryError(str(error)) from None
 
     operator._op = call
 

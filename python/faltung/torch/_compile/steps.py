@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 
+from .._activations import backward_by_result, is_known_by_result
 from .._layer import Layer
 from .._layout import in_layout
 from .._norm.description import has_channels_innermost
@@ -20,18 +21,6 @@ from . import operators
 from .operators import Place, describe_result, empty
 
 _ops: Any = torch.ops.faltung
-_aten: Any = torch.ops.aten
-
-
-def is_known_by_result(activation: str | None, negative_slope: float) -> bool:
-    """Whether the activation's derivative follows from its result."""
-    return activation in (None, "relu") or (activation == "leaky_relu" and negative_slope >= 0)
-
-
-def _before_activation(dy: Tensor, y: Tensor, activation: str | None, slope: float) -> Any:
-    if activation == "relu":
-        return _aten.threshold_backward(dy, y, 0)
-    return _aten.leaky_relu_backward(dy, y, slope, True) if activation else dy
 
 
 def laid_out(
@@ -87,7 +76,7 @@ def conv(
     tensors = addend, scale, activation_weight, *(input_norm or [None] * 3)
     if place:
         if into is None:
-            shape = describe_result(call, x.shape, w.shape)[0]
+            shape = describe_result(call, x.shape, w.shape)
             into = _buffer(x, shape, dtype, keywords["channels_last"], place)
         _ops.fused_conv_into(into, place, x, w.to(dtype), bias, *tensors, call)
         return into
@@ -115,7 +104,7 @@ class _Conv(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         x, w, y = ctx.saved_tensors
         for_x, for_w, for_bias, for_addend = ctx.needs_input_grad[:4]
-        dy = in_layout(_before_activation(dy, y, *ctx.activation), ctx.last)
+        dy = in_layout(backward_by_result(dy, y, *ctx.activation), ctx.last)
         wanted = for_x, for_w, for_bias and not ctx.bias_cancels
         pairs = zip((x.dtype, _wide(w, ctx.types[0]), ctx.types[1]), wanted, strict=True)
         types = [dtype if each else None for dtype, each in pairs]
@@ -230,7 +219,7 @@ class _ResidualNorm(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         x, weight, bias, statistics, y = ctx.saved_tensors
         for_x, _, for_weight, for_bias, for_addend = ctx.needs_input_grad[:5]
-        dy = in_layout(_before_activation(dy, y, *ctx.options[2:]), ctx.last)
+        dy = in_layout(backward_by_result(dy, y, *ctx.options[2:]), ctx.last)
         wanted = [for_x, for_weight, for_bias, False, False]
         operands = x, ctx.kind, weight, bias, None, None, statistics, None, None
         found = _ops.norm_backward(dy, *operands, *ctx.options[:2], None, 0.0, wanted)

@@ -1,6 +1,7 @@
 """A convolution that also does the work of its neighbours."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from .. import _kernel, _layout
 from .._binding import RefusedError, signature
-from .._layer import Epilogue, Layer, Pass
+from .._layer import Fusion, Layer, Pass
 from .._norm.description import accumulator_type
 from .._norm.stock import Call
 from .children import Activation
@@ -19,10 +20,6 @@ FEWEST_FOR_MOMENTS = 1 << 20
 
 # Folding takes five tiny launches, about 15 us, to save reading and writing the result once.
 FEWEST_TO_FOLD = 1 << 24
-
-
-def channels_of(w: Tensor, layer: Layer) -> int:
-    return w.shape[1] * layer.groups if layer.transposed else w.shape[0]
 
 
 class Fused:
@@ -45,26 +42,26 @@ class Fused:
 
     def __call__(self, compute: Pass, x: Tensor, w: Tensor, bias: Any, layer: Layer) -> Tensor:
         if self._upsample:
-            layer = _after_upsampling(x, w, bias, layer, self._upsample)
+            layer = after_upsampling(x, w, bias, layer, self._upsample)
         try:
-            epilogue, finishes = self._epilogue(x, w, bias, layer)
-            if epilogue is not None:
-                y = _kernel.run_fused(x, w, bias, layer, epilogue)
-                self.moments, self.finished = epilogue.moments, finishes
+            fusion, finishes = self._fusion(x, w, bias, layer)
+            if fusion is not None:
+                y = _kernel.run_fused(x, w, bias, layer, fusion)
+                self.moments, self.finished = fusion.moments, finishes
                 return y
         except RefusedError:
             if self._upsample:
                 x = F.interpolate(x, scale_factor=self._upsample).to(x.dtype)
         return _kernel.run(compute, x, w, bias, layer)
 
-    def _epilogue(
+    def _fusion(
         self, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer
-    ) -> tuple[Epilogue | None, bool]:
+    ) -> tuple[Fusion | None, bool]:
         norm, activation, upsample = self._norm, self._activation, self._upsample
         scale = shift = moments = None
         finishes = self._in_epilogue and _takes(activation, x) and bool(norm or activation)
         if norm:
-            channels, steps = channels_of(w, layer), math.prod(layer.stride)
+            channels, steps = layer.channels(w), math.prod(layer.stride)
             size = x.numel() // x.shape[1] * channels * math.prod(upsample or ())
             size = size * steps if layer.transposed else size // max(steps, 1)
             frozen = norm.request.frozen
@@ -78,9 +75,14 @@ class Fused:
                 moments = _kernel.settings_for(x)[1](*layout, accumulator_type(x.dtype))
         if finishes and activation:
             name, slope, weight, _ = activation
-            return Epilogue(scale, shift, weight, None, name, slope, upsample), True
+            options: dict[str, Any] = {
+                "activation": name,
+                "negative_slope": slope,
+                "upsample": upsample,
+            }
+            return Fusion(shift, scale=scale, activation_weight=weight, **options), True
         if finishes or upsample or moments is not None:
-            return Epilogue(scale, shift, None, moments, None, 0.0, upsample), finishes
+            return Fusion(shift, scale=scale, moments=moments, upsample=upsample), finishes
         return None, False
 
 
@@ -121,8 +123,8 @@ def _folded(norm: Any, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor,
     return scale, offset * scale if norm.bias is None else norm.bias.addcmul(offset, scale)
 
 
-def _after_upsampling(
-    x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, factors: tuple[int, ...]
+def after_upsampling(
+    x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, factors: Sequence[int]
 ) -> Layer:
     """The layer with the layout that PyTorch would choose for the larger input."""
     layer, last = layer._replace(channels_last=None), x.dim() > 3 and _layout.is_channels_last(x)

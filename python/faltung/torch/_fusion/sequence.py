@@ -21,7 +21,7 @@ from .._norm.route import normalise
 from .._watchers import nobody_watches, watches_saved_tensors
 from . import children as child
 from .children import Activation
-from .convolution import Fused, channels_of
+from .convolution import Fused
 
 _native: Any = torch._C
 
@@ -131,7 +131,7 @@ def _convolve(
     at_norm = child.next_at_work(children, place + 1, x.ndim)
     norm = None
     if at_norm < len(children) and child.is_norm(children[at_norm]):
-        norm = norms.describe(children[at_norm], x.ndim, channels_of(w, layer))
+        norm = norms.describe(children[at_norm], x.ndim, layer.channels(w))
     activation, end = _activation_at(children, at_norm + 1 if norm else place + 1, x.ndim)
     followers = *(norm[1:5] if norm else ()), activation and activation.weight
     learns = torch.is_grad_enabled() and _native._any_requires_grad(*followers)

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from .. import _activations
 from .._binding import RefusedError, signature
 from .._layout import dense
 from .._watchers import needs_plain_steps, nobody_watches
@@ -73,17 +74,16 @@ def _directly(operands: Operands, norm: Norm) -> Tensor | None:
         return None
 
 
-def check_names(kind: str | None, activation: str | None) -> None:
+def check_kind(kind: str | None) -> None:
     if kind not in KINDS:
         raise ValueError(f"kind is {kind!r}; it must be one of {KINDS}")
-    if activation not in plain.ACTIVATIONS:
-        raise ValueError(f"activation is {activation!r}; it must be one of {plain.ACTIVATIONS}")
 
 
 def _check(operands: Operands, norm: Norm) -> None:
     """The plain steps would broadcast or ignore what the library refuses."""
     x, weight, bias, addend, activation_weight, mean, variance = operands
-    check_names(norm.kind, norm.activation)
+    check_kind(norm.kind)
+    _activations.check(norm.activation, activation_weight is not None)
     if not 2 <= x.dim() <= 5 or not x.is_floating_point() or not norm.dtype.is_floating_point:
         raise ValueError("x must be (batch, channels) with 0 to 3 spatial axes, and hold floats")
     channels = x.shape[1]
@@ -96,8 +96,6 @@ def _check(operands: Operands, norm: Norm) -> None:
             raise ValueError(f"a parameter has the shape {each.shape}; it must be ({channels},)")
     if addend is not None and (addend.shape != x.shape or addend.dtype != norm.dtype):
         raise ValueError("addend must have the result's shape and type")
-    if (norm.activation in ("prelu", "snake")) != (activation_weight is not None):
-        raise ValueError('activation_weight goes with "prelu" and "snake", and only with them')
     if activation_weight is not None and activation_weight.shape not in ((1,), (channels,)):
         raise ValueError(f"activation_weight must have the shape (1,) or ({channels},)")
     if (mean is None) != (variance is None) or (norm.frozen and mean is None):

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from .functional import check_names, norm
+from .. import _activations
+from .functional import check_kind, norm
 
 
 class Norm(nn.Module):
@@ -34,7 +35,9 @@ class Norm(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        check_names(kind, activation)
+        weighted = activation in _activations.WEIGHTED
+        check_kind(kind)
+        _activations.check(activation, weighted)
         self.kind, self.channels, self.groups = kind, channels, groups
         self.epsilon, self.momentum = epsilon, momentum
         self.activation, self.negative_slope = activation, negative_slope
@@ -45,7 +48,7 @@ class Norm(nn.Module):
         for name, wanted in (
             ("weight", affine),
             ("bias", affine and kind != "rms"),
-            ("activation_weight", activation in ("prelu", "snake")),
+            ("activation_weight", weighted),
         ):
             self.register_parameter(name, nn.Parameter(empty()) if wanted else None)
         for name in "running_mean", "running_var":

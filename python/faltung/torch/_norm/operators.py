@@ -6,7 +6,8 @@ of `x` covers them. Where there are no statistics, or a gradient is not wanted, 
 Exported programs name them: a schema may only widen, or gain arguments that have defaults.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -44,6 +45,9 @@ _SCHEMAS = {
     "(Tensor dx, Tensor dweight, Tensor dbias, Tensor daddend, Tensor dactivation_weight)",
 }
 
+# The sizes of a traced tensor may have no hash.
+_known_strides: Callable[..., tuple[int, ...]] = functools.lru_cache(maxsize=4096)(dense_strides)
+
 
 def _parse(
     x: Tensor,
@@ -65,7 +69,8 @@ def _parse(
     """`extra` is the moments or the statistics."""
     last = has_channels_innermost(x) if channels_last is None else channels_last
     options = kind or None, groups, epsilon, activation or None, negative_slope, mean is not None
-    norm = Norm(*options, 0.0, dtype or x.dtype, dense_strides(x.shape, last), last)
+    strides = (_known_strides if type(x) is Tensor else dense_strides)(x.shape, last)
+    norm = Norm(*options, 0.0, dtype or x.dtype, strides, last)
     return (x, weight, bias, addend, activation_weight, mean, variance), norm, extra
 
 
@@ -104,15 +109,16 @@ def _forward(*args: Any) -> tuple[Tensor, Tensor]:
 
 @never_compiled
 def _backward(dy: Tensor, *args: Any) -> tuple[Tensor, ...]:
-    operands, norm, statistics = _parse(*args[:-1])
-    norm, wanted = norm._replace(dtype=dy.dtype), args[-1]
+    of_forward: Any = *args[:-1], dy.dtype
+    (operands, norm, statistics), wanted = _parse(*of_forward), args[-1]
     if statistics is not None:
         statistics = statistics.contiguous() if norm.statistics_shape(dy.shape) else None
     tensors = _for_kernel(operands, norm, statistics, dy)
     if tensors and any(wanted):
         try:
             gradients = kernel.backward(tensors[:7], norm, tensors[7], tensors[8], wanted)
-            return tuple(_or_empty(each, dy) for each in gradients)
+            empty, wide = _kernel.settings_for(dy)[1], accumulator_type(dy.dtype)
+            return tuple(empty((0,), (1,), wide) if each is None else each for each in gradients)
         except RefusedError as error:
             _kernel.report("norm_backward", dy, error)
     gradients = plain.backward(operands, norm, dy, wanted)

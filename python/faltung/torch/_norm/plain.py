@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from .. import _activations
 from .description import Gradients, Norm, Operands, accumulator_type
-
-_SNAKE_EPSILON = 1e-9
-ACTIVATIONS = None, "relu", "leaky_relu", "silu", "gelu", "gelu_tanh", "prelu", "snake"
 
 
 def forward(operands: Operands, norm: Norm) -> tuple[Tensor, Tensor | None]:
     """The result, in any layout, and the statistics."""
     normalised, _, moments = _normalise(operands, norm)
     z = _affine(normalised, operands)
-    y = _activate(z, norm, _per_channel(operands[4], z)).to(norm.dtype)
+    y = _activations.apply(
+        z, norm.activation, norm.negative_slope, _per_channel(operands[4], z)
+    ).to(norm.dtype)
     shape = norm.statistics_shape(y.shape)
     statistics = None if shape is None else torch.stack(moments).detach().reshape(shape)
     return y.clone() if y is operands[0] else y, statistics
@@ -33,9 +32,9 @@ def backward(operands: Operands, norm: Norm, dy: Tensor, needed: Sequence[bool])
     if norm.activation:
         z, a = _affine(normalised, operands), _per_channel(activation_weight, g)
         if needed[4]:
-            sums = (g * _along_weight(z, norm, a)).sum(others)
+            sums = (g * _activations.along_weight(z, norm.activation, a)).sum(others)
             gradients[4] = sums.sum_to_size(activation_weight.shape)
-        g = _through_activation(g, z, norm, a)
+        g = _activations.backward(g, z, norm.activation, norm.negative_slope, a)
     if needed[0]:
         scaled = g if weight is None else g * _per_channel(weight, g)
         gradients[0] = _through_statistics(scaled, normalised, inverse, norm)
@@ -101,41 +100,3 @@ def _affine(z: Tensor, operands: Operands) -> Tensor:
     z = z if weight is None else z * _per_channel(weight, z)
     z = z if bias is None else z + _per_channel(bias, z)
     return z if addend is None else z + addend
-
-
-def _activate(z: Tensor, norm: Norm, a: Tensor) -> Tensor:
-    name = norm.activation
-    if name == "relu":
-        return z.relu()
-    if name == "leaky_relu":
-        return F.leaky_relu(z, norm.negative_slope)
-    if name == "silu":
-        return F.silu(z)
-    if name in ("gelu", "gelu_tanh"):
-        return F.gelu(z, approximate="none" if name == "gelu" else "tanh")
-    if name == "prelu":
-        return torch.where(z > 0, z, a * z)
-    return z + torch.sin(a * z).square() / (a + _SNAKE_EPSILON) if name == "snake" else z
-
-
-def _through_activation(g: Tensor, z: Tensor, norm: Norm, a: Tensor) -> Tensor:
-    name = norm.activation
-    if name == "relu":
-        return g.masked_fill(z <= 0, 0)
-    if name in ("leaky_relu", "prelu"):
-        return torch.where(z > 0, g, g * (a if name == "prelu" else norm.negative_slope))
-    if name == "silu":
-        return g * z.sigmoid() * (1 + z * (1 - z.sigmoid()))
-    if name == "snake":
-        return g * (1 + torch.sin(2 * a * z) * a / (a + _SNAKE_EPSILON))
-    form = "none" if name == "gelu" else "tanh"
-    dz: Tensor = torch.ops.aten.gelu_backward(g, z, approximate=form)
-    return dz
-
-
-def _along_weight(z: Tensor, norm: Norm, a: Tensor) -> Tensor:
-    """The activation's derivative in its own weight."""
-    if norm.activation == "prelu":
-        return z.masked_fill(z > 0, 0)
-    divisor = a + _SNAKE_EPSILON
-    return (z * torch.sin(2 * a * z) - torch.sin(a * z).square() / divisor) / divisor

@@ -76,9 +76,25 @@ bool fal_torch_read_layer(PyObject *tuple, PyObject *upsample, int axes, Layer *
 bool fal_torch_read_kind(PyObject *name, fal_norm_kind *kind);
 
 /* Reads an activation, or None, and its slope. */
-bool fal_torch_read_activation(PyObject *name, PyObject *slope, fal_options *options);
+bool fal_torch_read_activation(PyObject *name, PyObject *slope, fal_activation *activation,
+                               double *negative_slope);
 
 /* Reads the shape of a gradient. */
 bool fal_torch_read_shape(PyObject *sizes, int rank, fal_tensor *tensor);
+
+/* ---- Fusions (fusion.c) ---------------------------------------------------------------------- */
+
+enum { FUSED_TENSORS = 8 };
+
+/* What a Fusion (_layer.py) holds and the options do not. They point into it. */
+typedef struct {
+    fal_tensor tensors[FUSED_TENSORS];
+    fal_input_norm input_norm;
+    const fal_tensor *shift;
+    PyObject *out, *upsample; /* or None */
+} Fusion;
+
+/* The tuple may be None. */
+bool fal_torch_read_fusion(PyObject *tuple, DLDevice device, Fusion *fusion, fal_options *options);
 
 #endif

@@ -150,13 +150,14 @@ bool fal_torch_read_kind(PyObject *name, fal_norm_kind *kind)
     return true;
 }
 
-bool fal_torch_read_activation(PyObject *name, PyObject *slope, fal_options *options)
+bool fal_torch_read_activation(PyObject *name, PyObject *slope, fal_activation *activation,
+                               double *negative_slope)
 {
     const int found = name == Py_None ? FAL_ACTIVATION_NONE : find_name(name, activations);
     if (found < 0)
         return fal_torch_refuse("the activation has an unknown name");
-    options->activation = (fal_activation)found;
-    options->negative_slope = PyFloat_AsDouble(slope);
+    *activation = (fal_activation)found;
+    *negative_slope = PyFloat_AsDouble(slope);
     return !PyErr_Occurred();
 }
 

@@ -5,7 +5,7 @@
  */
 #include "binding.h"
 
-static PyObject *refused_error, *device_error;
+static PyObject *refused_error, *device_error, *no_memory_error;
 
 bool fal_torch_refuse(const char *reason)
 {
@@ -18,12 +18,13 @@ bool fal_torch_check(fal_status status)
     if (status == FAL_OK)
         return true;
     const bool of_device = status == FAL_UNAVAILABLE || status == FAL_DEVICE_ERROR;
-    PyErr_SetString(of_device ? device_error : refused_error, fal_last_error());
+    PyObject *other = status == FAL_OUT_OF_MEMORY ? no_memory_error : refused_error;
+    PyErr_SetString(of_device ? device_error : other, fal_last_error());
     return false;
 }
 
 /* The arguments of `run`, the items of its settings, and the first field of a Pass. */
-enum { SETTINGS, PASS, FIRST, SECOND, EXTRA, LAYER, WIDE, EPILOGUE };
+enum { SETTINGS, PASS, FIRST, SECOND, EXTRA, LAYER, WIDE, FUSION };
 enum { CONTEXT, EMPTY, DETERMINISTIC, TUNE, TF32, PREFETCH, SETTING_COUNT };
 enum { CODE };
 
@@ -33,7 +34,7 @@ typedef struct {
     DLDevice device;
     fal_tensor first, second, bias, result;
     bool has_bias;
-    PyObject *upsample; /* a factor for each axis, or None */
+    Fusion fusion;
 } Call;
 
 /* The library would also take a float32 bias, and a tensor without its batch axis. */
@@ -47,7 +48,12 @@ static bool read_operands(PyObject *const *args, Call *call)
         return fal_torch_refuse("the operands have different ranks");
     if (call->has_bias && call->bias.type != call->first.type)
         return fal_torch_refuse("the bias has another type than the input");
-    return fal_torch_read_layer(args[LAYER], call->upsample, call->first.rank - 2, &call->layer);
+    if (call->fusion.shift) {
+        call->bias = *call->fusion.shift;
+        call->has_bias = true;
+    }
+    return fal_torch_read_layer(args[LAYER], call->fusion.upsample, call->first.rank - 2,
+                                &call->layer);
 }
 
 /* The library would repeat the pattern where PyTorch's layers refuse. */
@@ -137,52 +143,31 @@ static bool launch(const Call *call, PyObject *settings, fal_options *options)
     return fal_torch_check(status);
 }
 
-/* The fields of an Epilogue (_layer.py), in order. The first ones are tensors. */
-enum { SCALE, SHIFT, ACTIVATION_WEIGHT, MOMENTS, ACTIVATION, SLOPE, UPSAMPLE, EPILOGUE_FIELDS };
-
-/* The options then point into `tensors`. */
-static bool read_epilogue(PyObject *tuple, Call *call, fal_tensor *tensors, fal_options *options)
+/* A new reference to the tensor that the call is to write. */
+static PyObject *take_result(PyObject *const *args, Call *call)
 {
-    const fal_tensor *given[ACTIVATION] = {NULL};
-    for (int i = 0; i < ACTIVATION; i++) {
-        PyObject *object = PyTuple_GetItem(tuple, i);
-        if (object == Py_None)
-            continue;
-        if (!fal_torch_view_on(call->device, object, &tensors[i]))
-            return false;
-        given[i] = &tensors[i];
-    }
-    options->scale = given[SCALE];
-    options->activation_weight = given[ACTIVATION_WEIGHT];
-    options->moments = given[MOMENTS];
-    if (given[SHIFT]) {
-        call->bias = *given[SHIFT];
-        call->has_bias = true;
-    }
-    return fal_torch_read_activation(PyTuple_GetItem(tuple, ACTIVATION),
-                                     PyTuple_GetItem(tuple, SLOPE), options);
+    PyObject *out = call->fusion.out;
+    if (out != Py_None)
+        return fal_torch_view_on(call->device, out, &call->result) ? Py_NewRef(out) : NULL;
+    const bool wide = args[WIDE] == Py_True && call->pass != FAL_INPUT_GRAD;
+    call->result.type = wide ? FAL_FLOAT32 : call->first.type;
+    return fal_torch_empty(PyTuple_GetItem(args[SETTINGS], EMPTY), call->device, &call->result);
 }
 
 static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     (void)module;
-    PyObject *epilogue = count == EPILOGUE + 1 ? args[EPILOGUE] : NULL;
-    if ((epilogue ? PyTuple_Size(epilogue) != EPILOGUE_FIELDS : count != EPILOGUE) ||
-        PyTuple_Size(args[SETTINGS]) != SETTING_COUNT || PyTuple_Size(args[PASS]) <= CODE)
+    if ((count != FUSION && count != FUSION + 1) || PyTuple_Size(args[SETTINGS]) != SETTING_COUNT ||
+        PyTuple_Size(args[PASS]) <= CODE)
         return PyErr_Format(PyExc_TypeError, "run takes the arguments that _binding.pyi declares");
-    Call call = {
-        .pass = (fal_pass)PyLong_AsLong(PyTuple_GetItem(args[PASS], CODE)),
-        .upsample = epilogue ? PyTuple_GetItem(epilogue, UPSAMPLE) : Py_None,
-    };
+    PyObject *fusion = count > FUSION ? args[FUSION] : Py_None;
+    Call call = {.pass = (fal_pass)PyLong_AsLong(PyTuple_GetItem(args[PASS], CODE))};
     fal_options options = FAL_OPTIONS_INIT;
-    fal_tensor tensors[ACTIVATION];
     if (PyErr_Occurred() || !fal_torch_view(args[FIRST], &call.first, &call.device) ||
-        !describe(args, &call) || (epilogue && !read_epilogue(epilogue, &call, tensors, &options)))
+        !fal_torch_read_fusion(fusion, call.device, &call.fusion, &options) ||
+        !describe(args, &call))
         return NULL;
-    const bool wide = args[WIDE] == Py_True && call.pass != FAL_INPUT_GRAD;
-    call.result.type = wide ? FAL_FLOAT32 : call.first.type;
-    PyObject *result =
-        fal_torch_empty(PyTuple_GetItem(args[SETTINGS], EMPTY), call.device, &call.result);
+    PyObject *result = take_result(args, &call);
     if (result && !launch(&call, args[SETTINGS], &options))
         Py_CLEAR(result);
     return result;
@@ -225,14 +210,19 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
+#define MODULE "faltung.torch._binding"
+
+static bool add_error(PyObject *module, const char *name, PyObject *base, PyObject **error)
+{
+    *error = PyErr_NewException(name, base, NULL);
+    return *error && PyModule_AddType(module, (PyTypeObject *)*error) == 0;
+}
+
 static bool add_constants(PyObject *module)
 {
-    refused_error = PyErr_NewException("faltung.torch._binding.RefusedError", NULL, NULL);
-    if (refused_error)
-        device_error =
-            PyErr_NewException("faltung.torch._binding.DeviceError", refused_error, NULL);
-    return device_error && PyModule_AddObjectRef(module, "RefusedError", refused_error) == 0 &&
-           PyModule_AddObjectRef(module, "DeviceError", device_error) == 0 &&
+    return add_error(module, MODULE ".RefusedError", PyExc_RuntimeError, &refused_error) &&
+           add_error(module, MODULE ".DeviceError", refused_error, &device_error) &&
+           add_error(module, MODULE ".NoMemoryError", refused_error, &no_memory_error) &&
            PyModule_AddIntMacro(module, FAL_FORWARD) == 0 &&
            PyModule_AddIntMacro(module, FAL_INPUT_GRAD) == 0 &&
            PyModule_AddIntMacro(module, FAL_WEIGHT_GRAD) == 0 &&
@@ -241,8 +231,8 @@ static bool add_constants(PyObject *module)
 
 PyMODINIT_FUNC PyInit__binding(void)
 {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "faltung.torch._binding",
-                                     .m_size = -1, .m_methods = functions};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = MODULE, .m_size = -1,
+                                     .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
     if (module && !(fal_torch_import() && add_constants(module)))
         Py_CLEAR(module);

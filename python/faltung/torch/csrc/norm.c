@@ -30,7 +30,8 @@ static bool read_norm(PyObject *tuple, fal_norm *norm, fal_options *options)
 {
     if (!fal_torch_read_kind(PyTuple_GetItem(tuple, KIND), &norm->kind) ||
         !fal_torch_read_activation(PyTuple_GetItem(tuple, ACTIVATION),
-                                   PyTuple_GetItem(tuple, NEGATIVE_SLOPE), options))
+                                   PyTuple_GetItem(tuple, NEGATIVE_SLOPE), &options->activation,
+                                   &options->negative_slope))
         return false;
     norm->frozen = PyTuple_GetItem(tuple, FROZEN) == Py_True;
     norm->groups = PyLong_AsLongLong(PyTuple_GetItem(tuple, GROUPS));

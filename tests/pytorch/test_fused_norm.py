@@ -1,4 +1,4 @@
-"""Faltung's own fused function and layers, and the norms' operators."""
+"""Faltung's own fused norm, its layer and its operators."""
 
 import pytest
 import torch
