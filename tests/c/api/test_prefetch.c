@@ -27,8 +27,10 @@ static fal_status prepare_slowly(const Problem *problem)
 /* Each limit makes another plan. */
 static void prefetch(int jobs)
 {
-    fake.device.compiles = true;
-    fake.on_prepare = prepare_slowly;
+    if (!fake.on_prepare) { /* or else workers may be reading these */
+        fake.device.compiles = true;
+        fake.on_prepare = prepare_slowly;
+    }
     for (int i = 0; i < jobs; i++) {
         Sample s = make_sample();
         s.options.prefetch = 1;
