@@ -16,6 +16,9 @@ enum {
      * in smaller groups, beside more pixels. */
     MEDIUM_MICROTILE = 10,
     MEDIUM_GROUP_TAPS = 4,
+    /* With 32 registers, it comes in larger ones: its loads mostly straddle cache lines, and fewer
+     * of them then keep up with the FMAs. */
+    LONG_GROUP_TAPS = 13,
     /* The tap groups of one serial sum, which float32 adds well within the contract's error. The
      * forward kernels add longer lists in such blocks. */
     BLOCK_GROUPS = 1024,

@@ -55,7 +55,7 @@ typedef struct {
 
 INLINE void forward_group(Kernel kernel, Vector *acc, int pixels, int taps, Slide slide)
 {
-    Vector weights[MAX_GROUP_TAPS];
+    Vector weights[LONG_GROUP_TAPS];
     UNROLL
     for (int tap = 0; tap < taps; tap++)
         weights[tap] = load_weight(kernel, slide.weights + tap * slide.weight_step);
@@ -103,7 +103,9 @@ INLINE void weight_grad_group(const Vector *targets, int pixels, int taps, Slide
 
 INLINE void run_group(Kernel kernel, Vector *microtile, int pixels, int taps, Slide slide)
 {
-    if (pixels == MEDIUM_MICROTILE && taps > MEDIUM_GROUP_TAPS)
+    const bool has_long_groups = kernel == FORWARD_SCALARS && HAS_LONG_MICROTILES;
+    if ((pixels == MEDIUM_MICROTILE && taps > MEDIUM_GROUP_TAPS) ||
+        (!has_long_groups && taps > MAX_GROUP_TAPS))
         __builtin_unreachable();
     if (kernel == WEIGHT_GRAD)
         weight_grad_group(microtile, pixels, taps, slide);
@@ -128,7 +130,13 @@ INLINE void run_groups(Kernel kernel, Vector *microtile, int pixels, const Kerne
         case 4: run_group(kernel, microtile, pixels, 4, slide); break;
         case 5: run_group(kernel, microtile, pixels, 5, slide); break;
         case 6: run_group(kernel, microtile, pixels, 6, slide); break;
-        default: run_group(kernel, microtile, pixels, MAX_GROUP_TAPS, slide); break;
+        case 7: run_group(kernel, microtile, pixels, 7, slide); break;
+        case 8: run_group(kernel, microtile, pixels, 8, slide); break;
+        case 9: run_group(kernel, microtile, pixels, 9, slide); break;
+        case 10: run_group(kernel, microtile, pixels, 10, slide); break;
+        case 11: run_group(kernel, microtile, pixels, 11, slide); break;
+        case 12: run_group(kernel, microtile, pixels, 12, slide); break;
+        default: run_group(kernel, microtile, pixels, LONG_GROUP_TAPS, slide); break;
         }
         /* clang-format on */
     }

@@ -273,7 +273,11 @@ static int choose_group_taps(const Tiling *tiling)
     const bool medium = tiling->weight_lanes == 1 && tiling->microtile == MIN_MICROTILE &&
                         tiling->problem.axes[slide].taps >= MAX_GROUP_TAPS &&
                         pixels > (int64_t)4 * MIN_MICROTILE;
-    return !tiling->sliding ? 1 : medium ? MEDIUM_GROUP_TAPS : MAX_GROUP_TAPS;
+    if (!tiling->sliding)
+        return 1;
+    if (tiling->weight_lanes == 1 && tiling->microtile > MIN_MICROTILE)
+        return LONG_GROUP_TAPS;
+    return medium ? MEDIUM_GROUP_TAPS : MAX_GROUP_TAPS;
 }
 
 bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *config, Tiling *tiling)

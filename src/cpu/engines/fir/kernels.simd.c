@@ -14,7 +14,7 @@ enum {
 /* Where taps share their loads: the accumulators, and the weights in registers beside them. */
 enum {
     LONG_VECTORS = VECTOR_REGISTERS >= 32 ? 16 : 11,
-    GROUP_TAPS = VECTOR_REGISTERS >= 32 ? 4 : 3,
+    GROUP_TAPS = VECTOR_REGISTERS >= 32 ? 8 : 3,
     GROUP_REACH = GROUP_TAPS * LANES,
     SHORT_OUTPUTS = FIR_VECTORS * LANES,
     LONG_OUTPUTS = LONG_VECTORS * LANES,
@@ -37,10 +37,11 @@ typedef struct {
     bool adds, skips_zero_taps;
 } Block;
 
-INLINE void prefetch_microtile(const Block *block, int64_t first, int vectors)
+/* For so many bytes of inputs and of sums, from output `first` on. */
+INLINE void prefetch_outputs(const Block *block, int64_t first, int64_t bytes)
 {
     UNROLL
-    for (int64_t at = 0; at < vectors * (int64_t)VECTOR_BYTES; at += LINE_BYTES) {
+    for (int64_t at = 0; at < bytes; at += LINE_BYTES) {
         prefetch_line(block->x + first, AHEAD_BYTES + at);
         prefetch_line(block->sums + first, AHEAD_BYTES + at);
     }
@@ -49,7 +50,7 @@ INLINE void prefetch_microtile(const Block *block, int64_t first, int vectors)
 /* Lanes are outputs: `vectors` vectors of them from `first` on, each with `lanes` lanes. */
 INLINE void slide_microtile(const Block *block, int64_t first, int vectors, int lanes)
 {
-    prefetch_microtile(block, first, vectors);
+    prefetch_outputs(block, first, vectors * (int64_t)VECTOR_BYTES);
     Vector acc[FIR_VECTORS] = {0};
     for (int64_t tap = 0; tap < block->taps; tap++) {
         const Real weight = block->weights[tap * block->step];
@@ -92,29 +93,33 @@ INLINE void add_tap_group(Vector *acc, int vectors, const Real *x, const Real *w
     }
 }
 
-/* Adds the groups of that size from tap `first` to before `end`, one for each first tap. */
-INLINE void add_tap_groups(Vector *acc, int vectors, const Block *block, const Real *x,
-                           int64_t first, int64_t end, int taps)
+/* Adds the groups of that size from tap `from` to before `end`, one for each first tap. They share
+ * out the microtile's prefetches, since a burst of those would fill the queue and stall the FMAs.
+ */
+INLINE void add_tap_groups(Vector *acc, int vectors, const Block *block, int64_t first,
+                           int64_t from, int64_t end, int taps)
 {
-    for (int64_t tap = first; tap < end; tap++)
-        add_tap_group(acc, vectors, x + tap, block->weights + tap * block->step, block->step, taps);
+    for (int64_t tap = from; tap < end; tap++) {
+        prefetch_outputs(block, first + (tap & (LANES - 1)) * vectors,
+                         vectors * (int64_t)sizeof(Real));
+        add_tap_group(acc, vectors, block->x + first + tap, block->weights + tap * block->step,
+                      block->step, taps);
+    }
 }
 
 /* As slide_microtile, for a long filter without dilation. It keeps its first `skipped` sums. */
 INLINE void share_microtile(const Block *block, int64_t first, int vectors, int64_t skipped)
 {
-    prefetch_microtile(block, first, vectors);
-    const Real *x = block->x + first;
     Vector acc[LONG_VECTORS] = {0};
     int64_t tap = 0;
     for (; tap + GROUP_REACH <= block->taps; tap += GROUP_REACH)
-        add_tap_groups(acc, vectors, block, x, tap, tap + LANES, GROUP_TAPS);
+        add_tap_groups(acc, vectors, block, first, tap, tap + LANES, GROUP_TAPS);
     const int64_t left = block->taps - tap;
     UNROLL
     for (int64_t taps = GROUP_TAPS; taps > 0; taps--) {
         const int64_t from = max64(left - taps * LANES, 0);
         const int64_t end = min64(left - (taps - 1) * LANES, LANES);
-        add_tap_groups(acc, vectors, block, x, tap + from, tap + end, (int)taps);
+        add_tap_groups(acc, vectors, block, first, tap + from, tap + end, (int)taps);
     }
 
     Real *sums = block->sums + first;
