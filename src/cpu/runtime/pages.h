@@ -6,8 +6,8 @@
 
 #include "cpu/runtime/spread.h"
 
-/* Has the system map a result, if there is one that is large, without gaps, and new. No byte
- * changes, and no more threads are used than for `work`. Before Linux 5.14 this has no effect. */
+/* Has the system map a result, if there is one that is large, without gaps, and new, in huge pages
+ * if it allows them. No byte changes, and no more threads are used than for `work`. */
 void fal_cpu_map_tensor(const Prepared *plan, const Operands *operands, Role role, Work work);
 
 static inline void fal_cpu_map_result(const Prepared *plan, const Operands *operands, Work work)
