@@ -339,7 +339,9 @@ static double missed_seconds(const Tiling *tiling)
     const double passed =
         fmin(1, fmax(0, (hot + streamed * (double)tiling->k_blocks) / cache - SAFE_FILL));
     const double cold = fmin(1, streamed * (double)filter_blocks(tiling) / L3_BYTES);
-    return hot * lost * MISSED_SECONDS + streamed * passed * (STREAM_SECONDS + cold * COLD_SECONDS);
+    const double l3_cost = fal_isa_facts(tiling->machine.isa)->l3_cost;
+    return hot * lost * MISSED_SECONDS * l3_cost +
+           streamed * passed * (STREAM_SECONDS + cold * COLD_SECONDS);
 }
 
 /* The last block along an extent is smaller than the others. */
