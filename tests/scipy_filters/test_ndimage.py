@@ -168,6 +168,11 @@ def test_weights_and_fill_values_beyond_float32(place):
     place.check(ndimage, "correlate1d", x, [1e-10, 0, 0], mode="constant", cval=1e40)
 
 
+def test_complex_weights_without_axes(place, rng):
+    x, w = sample(rng, (3, 4)), np.array(1 + 2j)
+    assert_same(place.get(ndimage.correlate(place.put(x), w, axes=())), x * (1 - 2j))
+
+
 def test_a_complex_fill_value(place, rng):
     x, w = sample(rng, 9, "c16"), sample(rng, 3, "c16")
     place.check(ndimage, "correlate", x, w, mode="constant", cval=1 - 2j)

@@ -69,6 +69,13 @@ def test_random_boundaries(place, rng):
         place.check(signal, name, a, b, mode, pick(rng, "fill", "wrap", "symm"), pick(rng, 0, 2.5))
 
 
+@pytest.mark.parametrize("name", ["convolve2d", "correlate2d"])
+@pytest.mark.parametrize("types", [("f8", "c16"), ("i2", "c8"), ("c8", "f4")], ids=str)
+def test_a_complex_fill_value(place, rng, name, types):
+    a, b = sample(rng, (5, 4), types[0]), sample(rng, (3, 2), types[1])
+    place.check(signal, name, a, b, fillvalue=1 + 2j)
+
+
 def test_random_axes(place, rng):
     for _ in place.cases(400):
         rank, mode = pick(rng, 1, 2, 3, 4, 5), pick(rng, *MODES)
@@ -117,6 +124,18 @@ def test_no_transform_unless_scipy_takes_one(place, rng):
     assert scipy.signal.choose_conv_method(x, w) == "direct"
     assert np.isnan(place.call(signal.convolve, x, w)).sum() == w.size
     assert np.isnan(place.call(signal.convolve, w, x)).sum() == w.size
+
+
+@pytest.mark.parametrize("types", [("i8", "f8"), ("f8", "u1")], ids=str)
+def test_no_transform_of_large_values_beside_integers(place, rng, types):
+    """An FFT would spread the rounding error of the outlier over the other windows."""
+    x, w = (rng.integers(1, 9, n).astype(t) for n, t in zip((8000, 4000), types, strict=True))
+    assert scipy.signal.choose_conv_method(x, w) == "fft"
+    x[0] = 2**60
+    assert scipy.signal.choose_conv_method(x, w) == "direct"
+    for name in "convolve", "correlate":
+        got, expected = place.call(getattr(signal, name), x, w), getattr(scipy.signal, name)(x, w)
+        np.testing.assert_array_equal(got[w.size :], expected[w.size :])
 
 
 def test_a_transform_warns_of_a_nan_anywhere(rng):

@@ -214,7 +214,9 @@ def _weights(library: Library, value: Any, flip: bool) -> Array:
     """Weights from the host stay there until their type is settled."""
     home = library if library_of(value) is not NUMPY else NUMPY
     w = home.asarray("weights", value)
-    return w.conj() if not flip and home.type_of(w).kind == "c" else w
+    if flip or home.type_of(w).kind != "c":
+        return w
+    return home.asarray("weights", w.conj())  # NumPy makes a scalar of an array without axes
 
 
 def _filter(

@@ -31,6 +31,8 @@ _BOUNDARIES = {
 
 # Sums of integers are exact in float64 up to the first; an FFT's round to that up to the second.
 _MAX_DIRECT_SUM, _MAX_FFT_SUM = 2.0**53, 2.0**44
+# With an operand of integers, SciPy chooses plain sums if they could reach this.
+_MAX_AUTO_FFT_SUM = 2.0**52
 
 _stands_in = stands_in(scipy.signal)
 
@@ -88,6 +90,7 @@ class _Recipe(NamedTuple):
     dtype: Type  # of the result
     options: dict[str, Any]  # of faltung.conv
     warns: bool = False  # of a result that is not finite
+    fft_if_small: bool = False  # the operands' values decide too
 
 
 def _by_method(
@@ -95,10 +98,12 @@ def _by_method(
 ) -> _Recipe:
     geometry = geometry_of(first, second, mode, tuple(range(len(first))))
     fft = choice("method", method, _METHODS)
+    fft_if_small = False
     if fft is None:
         operands = (np.broadcast_to(0.0, shape) for shape in (first, second))
         fft = scipy.signal.choose_conv_method(*operands, mode) == "fft"
-    return _Recipe(geometry, np.promote_types(*types), {"fast_transforms": fft}, warns=fft)
+        fft_if_small = fft and any(each.kind in "iu" for each in types)
+    return _Recipe(geometry, np.promote_types(*types), {"fast_transforms": fft}, fft, fft_if_small)
 
 
 def _in_2d(
@@ -167,7 +172,9 @@ def _prepare(
         raise UnsupportedError("both operands are of bool")
     swapped = recipe.geometry.swapped
     recipe.options["flip"] = flip or swapped
-    return recipe, work_of(types[swapped], types[not swapped], recipe.dtype.char in "efF")
+    # The padding is part of x, so a complex fill value makes that complex.
+    x = recipe.dtype if recipe.options.get("padding_value", 0).imag else types[swapped]
+    return recipe, work_of(x, types[not swapped], recipe.dtype.char in "efF")
 
 
 class _Shortcut(NamedTuple):
@@ -219,7 +226,7 @@ def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *argument
     library = library_of(in1)
     a, b = library.asarray("in1", in1), library.asarray("in2", in2)
     types = library.type_of(a), library.type_of(b)
-    (geometry, dtype, options, warns), work = _prepare(
+    (geometry, dtype, options, warns, fft_if_small), work = _prepare(
         read, a.shape, b.shape, types, flip, *arguments
     )
     if not flip and types[1].kind == "c":
@@ -231,6 +238,8 @@ def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *argument
         x, w = x[geometry.crops[0]], w[geometry.crops[1]]
     x, w = library.dense(x, work.x), library.dense(w, work.w)
 
+    if fft_if_small and not _are_small(x, w, min(math.prod(a.shape), math.prod(b.shape))):
+        options, warns = options | {"fast_transforms": False}, False
     if dtype.kind in "iu":
         limit = _MAX_FFT_SUM if options.get("fast_transforms") else _MAX_DIRECT_SUM
         largest = max(map(abs, (*library.bounds(x), options.get("padding_value", 0))))
@@ -248,6 +257,12 @@ def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *argument
     if warns and library is NUMPY:
         _warn_unless_finite(sums)
     return sums if dtype == work.out else library.dense(sums, dtype)
+
+
+def _are_small(x: Array, w: Array, terms: int) -> bool:
+    """What `choose_conv_method` asks of the values before it takes an FFT of integers."""
+    x_peak, w_peak = (float(abs(each).max()) // 1 for each in (x, w))
+    return x_peak * w_peak * terms < _MAX_AUTO_FFT_SUM
 
 
 def _warn_unless_finite(result: Array) -> None:
