@@ -161,6 +161,16 @@ def test_a_bad_call_gets_laxs_message():
         ours.conv_general_dilated(*integers((1, 3, 6), (2, 2, 3)), [1], "SAME")
 
 
+@pytest.mark.parametrize("dtype", [None, "float32"])
+def test_weak_types_promote_as_in_lax(device, dtype):
+    def program(conv):
+        x, w = jnp.full((1, 2, 5), 1.0), jnp.full((3, 2, 3), 2.0, dtype)
+        y, *gradients = with_gradients(partial(conv, window_strides=[1], padding="SAME"), x, w)
+        return y * jnp.ones((), "float16"), gradients
+
+    assert_like_lax(device, program)
+
+
 def test_precision_follows_jax():
     def chosen(precision):
         layer = partial(ours.conv_general_dilated, window_strides=[1], padding="SAME")

@@ -36,10 +36,11 @@ def _compiled(*operands: Any, **parameters: Any) -> Any:
     return conv_p.bind(*operands, **parameters)
 
 
-def _result_type(first: Any, *_: Any, layer: Layer, result: str, shape: Integers) -> Any:
+def _result_type(first: Any, *others: Any, layer: Layer, result: str, shape: Integers) -> Any:
     spec = _mesh.result_spec(first.sharding.spec.partitions, layer.layout, result)
     sharding = first.sharding.update(spec=jax.sharding.PartitionSpec(*spec))
-    return first.update(shape=shape, sharding=sharding, weak_type=False)
+    is_weak = all(each.weak_type for each in (first, *others))
+    return first.update(shape=shape, sharding=sharding, weak_type=is_weak)
 
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> tuple[Any, Any]:
