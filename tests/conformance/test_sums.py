@@ -1,6 +1,9 @@
 """Sums that are very long, empty, or hold a NaN or an infinity."""
 
 import pytest
+import torch
+
+import faltung
 
 from .case import RESULT, TYPES, Case
 from .families import ORDERS, in_passes, in_turn, small, varied
@@ -19,6 +22,14 @@ LONG_SUMS = [
 @pytest.mark.parametrize("limit", [None, 0])
 def test_long_sums_are_added_in_blocks(device, limit):
     check(varied(LONG_SUMS, data="positive", workspace_limit=limit), device)
+
+
+def test_a_gradient_of_one_sign_is_within_two_roundings_on_the_cpu():
+    generator = torch.Generator().manual_seed(0)
+    x, dy = (torch.rand(1, 8, n, n, n, generator=generator) + 1 for n in (12, 10))
+    exact = faltung.conv_weight_grad(x.double(), dy.double())
+    error = faltung.conv_weight_grad(x, dy, algorithm="direct") - exact
+    assert error.norm() <= 2 * 2.0**-24 * exact.norm()
 
 
 @pytest.mark.parametrize("limit", [None, 0])

@@ -83,11 +83,8 @@ def test_every_tensor_is_pytorchs_in_float64(name, trains, mode):
 @each_mode
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["float32", "autocast"])
 @each_network
-def test_the_error_is_near_pytorchs_own(name, trains, dtype, mode, request):
+def test_the_error_is_near_pytorchs_own(name, trains, dtype, mode):
     """By the median of several draws: in one, a ReLU whose input is nearly 0 can decide."""
-    if (name, trains, dtype) == ("narrow_wan_vae", True, torch.float32):
-        reason = "the CPU's weight gradients of these narrow layers have 1.6 times PyTorch's error"
-        request.applymarker(pytest.mark.xfail(reason=reason))
     ratios = collections.defaultdict(list)
     for _ in range(3 if name in zoo.JOBS else 5):
         model, x = zoo.build(name)

@@ -5,6 +5,11 @@
  * is target channels, N is source channels, and each tap has its own GEMM. */
 #include "cpu/stages/dense/worker.h"
 
+/* The most terms of one serial sum. A gradient's terms often have one sign, and with all of a K
+ * block in a row its error is several times that of PyTorch's. The parts cost no measurable time.
+ */
+enum { SERIAL_K = 128 };
+
 typedef struct {
     const Worker *worker;
     Block block;
@@ -73,6 +78,21 @@ static void multiply_along_sources(const WorkTile *work, Gemm gemm)
     } while (next_index(tap, &work->block.count[TAPS], GRID));
 }
 
+static void multiply_in_parts(const WorkTile *work, const Points *points, Gemm gemm)
+{
+    const int k = gemm.k;
+    for (int parts = (int)ceil_div(k, SERIAL_K), done = 0; parts > 0; parts--) {
+        gemm.k = (k - done) / parts;
+        gemm.k_offsets = work->k_offsets + done;
+        if (work->worker->tiling->method.along == ALONG_SOURCES)
+            multiply_along_sources(work, gemm);
+        else
+            fal_multiply_points(work->worker, &work->block, points, gemm);
+        gemm.adds = true;
+        done += gemm.k;
+    }
+}
+
 static void add_k_block(WorkTile *work, int64_t k_block)
 {
     const Worker *worker = work->worker;
@@ -104,10 +124,7 @@ static void add_k_block(WorkTile *work, int64_t k_block)
             work->m = list_m_offsets(work, &points);
         work->listed_box = box;
         gemm.m = work->m;
-        if (tiling->method.along == ALONG_SOURCES)
-            multiply_along_sources(work, gemm);
-        else
-            fal_multiply_points(worker, &work->block, &points, gemm);
+        multiply_in_parts(work, &points, gemm);
     }
     fal_accumulator_count_round(worker, &work->acc);
 }
