@@ -168,6 +168,18 @@ def test_weights_and_fill_values_beyond_float32(place):
     place.check(ndimage, "correlate1d", x, [1e-10, 0, 0], mode="constant", cval=1e40)
 
 
+def test_a_weight_below_float32_still_meets_an_infinity(place):
+    x = np.ones(30, "f4")
+    x[15] = np.inf
+    assert np.isinf(place.check(ndimage, "gaussian_filter", x, 0.5, radius=8)).sum() == 17
+    place.check(ndimage, "correlate1d", x, np.array([1e-50, 0.5, 1]))
+
+
+def test_a_mean_beyond_the_longest_box_is_refused(foreign):
+    with pytest.raises(faltung.UnsupportedError, match="is the most"):
+        foreign.call(ndimage.uniform_filter, np.ones(4), 2**31)
+
+
 def test_complex_weights_without_axes(place, rng):
     x, w = sample(rng, (3, 4)), np.array(1 + 2j)
     assert_same(place.get(ndimage.correlate(place.put(x), w, axes=())), x * (1 - 2j))

@@ -174,6 +174,21 @@ def test_a_nan_in_the_smaller_operand(falls_back, dtype, value):
         assert_same(signal.convolve(a, b), np.convolve(a, b))
 
 
+def test_a_nan_in_the_smaller_one_of_other_arrays_is_refused(foreign):
+    a, b = np.ones((4, 5)), np.array([[1, np.nan]])
+    for function, *operands in (signal.correlate, a, b), (signal.convolve2d, b, a):
+        with pytest.raises(faltung.UnsupportedError, match="holds a NaN"):
+            foreign.call(function, *operands)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_a_nan_in_a_2d_filter_meets_the_padding_as_in_scipy(place, rng, value):
+    a, b = sample(rng, (6, 7)), sample(rng, (2, 3))
+    b[0, 1] = value
+    place.check(signal, "convolve2d", a, b)
+    place.check(signal, "correlate2d", a, b, "same", "symm")
+
+
 def test_bad_arguments(place, falls_back):
     for shape, mode in ((3,), "full"), ((3, 2), "valid"), ((2, 3), "half"):
         for function in signal.convolve, signal.correlate2d, signal.fftconvolve:

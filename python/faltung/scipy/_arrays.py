@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._C import UnsupportedError
+from .._C import UnsupportedError, is_finite
 from ._arguments import remember
 
 Array: TypeAlias = Any
@@ -80,6 +80,10 @@ class NumPy:
         """The least and the greatest value of a real array, or NaNs. This waits for a GPU."""
         return float(array.min()), float(array.max())
 
+    def is_finite(self, array: Array) -> bool:
+        """For a dense array of floats. This waits for a GPU too."""
+        return is_finite(array)
+
     def look_up(self, table: Array, places: Array, out: Array) -> None:
         table.take(places, out=out, mode="clip")  # the default mode would work on a copy
 
@@ -93,6 +97,9 @@ class _Foreign(NumPy):
 
     def is_writable(self, array: Array) -> bool:
         return True
+
+    def is_finite(self, array: Array) -> bool:
+        return bool(self.xp.isfinite(array).all())
 
     def look_up(self, table: Array, places: Array, out: Array) -> None:
         self.xp.take(self.dense(table, FLOAT64), places, out=out)

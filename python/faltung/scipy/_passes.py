@@ -99,13 +99,19 @@ def _fill_value(cval: Any, is_complex: bool) -> Any:
 def _fit_float32(passes: Sequence[Pass], weight_type: Type, fill: Any) -> bool:
     if weight_type.char in "dD":
         for each in passes:
-            if not (each.fits_float32 or fits_float32(each.weights)):
+            if not (each.fits_float32 or fits_float32(each.weights, each.options)):
                 return False
     return not FLOAT32_RANGE[1] < abs(fill) < math.inf
 
 
-def fits_float32(weights: Array) -> bool:
-    return FLOAT32_RANGE[0] < float(abs(weights).max()) < FLOAT32_RANGE[1]
+def fits_float32(weights: Array, options: dict[str, Any]) -> bool:
+    """No tap that counts may round to 0 either, which would make a NaN of an infinity."""
+    sizes, (least, most) = abs(weights), FLOAT32_RANGE
+    if not least < float(sizes.max()) < most:
+        return False
+    if options["skip_zero_taps"] or least < float(sizes.min()):
+        return True
+    return not ((sizes > 0) & (sizes <= least)).any()
 
 
 def _copy(library: Library, array: Array, dtype: Type) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.ndimage
 
-from .._C import fill_gaussian
+from .._C import UnsupportedError, fill_gaussian
 from ._arguments import ArgumentError, axes_of, choice, integer, plain, remember
 from ._arrays import NUMPY, Array, Library, Shape, library_of
 from ._correlate import Layer, layer_of
@@ -39,6 +39,8 @@ _PADDING_MODES = {
 
 # gaussian_filter leaves an axis alone unless its sigma is above this.
 _LEAST_SIGMA = 1e-15
+# Beyond this the engine `box` declines, and plain sums would take hours.
+_LONGEST_MEAN = 1 << 27
 
 _stands_in = stands_in(scipy.ndimage)
 _scipy_gaussian = scipy.ndimage.gaussian_filter1d
@@ -272,7 +274,10 @@ def _means(shape: Shape, axes: Any, size: Any, mode: Any, origin: Any) -> tuple[
 
 @remember
 def _mean(shape: Shape, axis: Any, size: Any, mode: Any, origin: Any) -> Pass:
-    window = _window(shape, (integer("size", size, 1),), (axis,), mode, (origin,), False)
+    taps = integer("size", size, 1)
+    if taps > _LONGEST_MEAN:
+        raise UnsupportedError(f"size is {taps}, and {_LONGEST_MEAN} is the most")
+    window = _window(shape, (taps,), (axis,), mode, (origin,), False)
     return Pass(None, *window, fits_float32=True)
 
 
@@ -300,7 +305,7 @@ def _gaussian(
     weights = _gaussian_weights(width, order, integer("radius", radius, 0))
     window = _window(shape, weights.shape, (axis,), mode, 0, False)
     smooth = functools.partial(_scipy_gaussian, sigma=sigma, radius=radius) if order == 0 else None
-    return Pass(weights, *window, fits_float32(weights), smooth)
+    return Pass(weights, *window, fits_float32(weights, window[1]), smooth)
 
 
 @remember

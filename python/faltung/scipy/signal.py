@@ -91,6 +91,7 @@ class _Recipe(NamedTuple):
     options: dict[str, Any]  # of faltung.conv
     warns: bool = False  # of a result that is not finite
     fft_if_small: bool = False  # the operands' values decide too
+    pads_as_scipy: bool = False  # which then also multiplies a NaN in w with the padding
 
 
 def _by_method(
@@ -125,7 +126,8 @@ def _in_2d(
     geometry = geometry_of(first, second, mode, (0, 1), zeros, late=not flip)
     if mode == "valid" and geometry.swapped and not flip and dtype.kind == "c":
         raise UnsupportedError("SciPy conjugates this result, unlike in `correlate`; use that")
-    return _Recipe(geometry, dtype, {"padding_mode": padding_mode, "padding_value": fill})
+    options = {"padding_mode": padding_mode, "padding_value": fill}
+    return _Recipe(geometry, dtype, options, pads_as_scipy=not geometry.swapped)
 
 
 def _fill_value(fillvalue: Any, dtype: Type) -> Any:
@@ -226,7 +228,7 @@ def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *argument
     library = library_of(in1)
     a, b = library.asarray("in1", in1), library.asarray("in2", in2)
     types = library.type_of(a), library.type_of(b)
-    (geometry, dtype, options, warns, fft_if_small), work = _prepare(
+    (geometry, dtype, options, warns, fft_if_small, pads_as_scipy), work = _prepare(
         read, a.shape, b.shape, types, flip, *arguments
     )
     if not flip and types[1].kind == "c":
@@ -245,8 +247,10 @@ def _run(read: Callable[..., _Recipe], in1: Any, in2: Any, flip: bool, *argument
         largest = max(map(abs, (*library.bounds(x), options.get("padding_value", 0))))
         if largest * float(abs(w).sum()) >= limit:
             raise UnsupportedError(f"sums of integers could pass 2^{math.log2(limit):.0f}")
-    elif library is NUMPY and any(map(any, geometry.layer.padding)) and not is_finite(w):
-        raise UnsupportedError("SciPy may not multiply the padding by a NaN or an infinity")
+    elif any(map(any, geometry.layer.padding)) and not pads_as_scipy:
+        may_spread = library is not NUMPY and options.get("fast_transforms")
+        if not (may_spread or library.is_finite(w)):
+            raise UnsupportedError("the smaller operand holds a NaN or an infinity")
 
     sums = library.empty(geometry.shape, work.out)
     work.correlate(library, x, w, sums, geometry.layer, options)
