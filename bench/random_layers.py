@@ -16,7 +16,7 @@ TAPS = {
 DILATIONS = {1: (2, 16, 128), 2: (2, 3, 12), 3: (2, 4)}
 WIDTHS = 24, 32, 48, 64, 72, 96, 128, 160, 192, 256, 384, 512
 
-# The least and the most elements, and the most flops. With less, both sides only time their launches.
+# The least and the most elements, and the most flops. Smaller layers only time their launches.
 LIMITS = {"cuda": (2e6, 6e7, 3e11), "cpu": (2e5, 1e7, 5e9)}
 
 Channels = tuple[int, int, int]  # of the input, of the output, and the groups

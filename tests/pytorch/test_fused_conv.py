@@ -1,9 +1,13 @@
 """Faltung's own fused convolution, against PyTorch's separate steps."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import faltung.torch
 from faltung.torch import _binding, _kernel
@@ -125,6 +129,30 @@ def test_compiles_whole_and_transforms(activation):
     assert_close(torch.vmap(call)(*(each[None] for each in inputs))[0], expected[0])
 
 
+@pytest.mark.parametrize("counted", ["forward", "backward"])
+def test_a_checkpoint_may_recompute_with_or_without_a_mode(counted):
+    layer = faltung.torch.Conv1d(4, 4, 3, padding=1, padding_mode="reflect", dtype=torch.float64)
+    inputs = operands()
+
+    def call(*tensors):
+        return layer(fused("silu")(*tensors)).sin().sum()
+
+    def in_pass(name):
+        return FlopCounterMode(display=False) if name == counted else contextlib.nullcontext()
+
+    with in_pass("forward"):
+        loss = checkpoint(call, *inputs, use_reentrant=False)
+    with in_pass("backward"):
+        found = torch.autograd.grad(loss, inputs)
+    assert_close(found, torch.autograd.grad(call(*inputs), inputs))
+
+
+@pytest.mark.parametrize("name", ["addend", "activation_weight", "negative_slope"])
+def test_arguments_of_the_wrong_type(name):
+    with pytest.raises(TypeError, match=f"{name} is a list"):
+        faltung.torch.conv(torch.ones(2, 4, 5), torch.ones(4, 4, 3), **{name: [1.0]})
+
+
 def test_pytorch_computes_what_the_library_refuses(monkeypatch):
     def refuse(_):
         raise _binding.RefusedError("there is no device")
@@ -140,6 +168,8 @@ def test_pytorch_computes_what_the_library_refuses(monkeypatch):
         ({"activation": "tanh"}, "activation is 'tanh'"),
         ({"activation": "prelu"}, "activation_weight goes with"),
         ({"activation": "snake", "activation_weight": torch.ones(3)}, "must have the shape"),
+        ({"padding_mode": "constant"}, "padding_mode is 'constant'"),
+        ({"padding": -1, "padding_mode": "reflect"}, "no side may be negative"),
         ({"upsample": 3}, "upsample is 3"),
         ({"upsample": (2, 2)}, "upsample is"),
         ({"addend": torch.ones(4, 1)}, "addend must have"),

@@ -441,6 +441,11 @@ def test_dynamic_shapes_need_one_graph():
     assert "batch norm by given moments + residual + relu" in report
 
 
+def test_a_small_channels_last_graph_with_dynamic_shapes():
+    model = chain(conv(), nn.ReLU()).to(memory_format=torch.channels_last)
+    assert check(model, IMAGE, (3, 4, 7, 9), dynamic=True).endswith("relu, channels last")
+
+
 def test_nothing_is_fused_under_torch_func():
     model = Net(lambda m, x: torch.vmap(lambda each: m.conv(each).relu())(x[None]), conv=conv())
     assert "nothing is fused" in check(model, trains=False)

@@ -9,7 +9,7 @@ from .._conv import Padding, PerAxis
 from . import _pytorch, _route
 from ._intercept import intercepting
 from ._layer import Layer, describe
-from ._watchers import defeats_dynamo
+from ._watchers import defeats_dynamo, nobody_watches, watches_saved_tensors
 
 
 def conv1d(
@@ -117,6 +117,8 @@ for _each in conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_tr
 
 
 def convolve(axes: int, x: Any, w: Any, bias: Any, layer: Layer) -> Tensor:
+    if layer.padding_mode != "zeros" and nobody_watches() and watches_saved_tensors():
+        return leave_to_pytorch(axes, x, w, bias, layer)  # which saves what a recomputation may
     outcome = _route.convolve(axes, x, w, bias, layer)
     return leave_to_pytorch(axes, x, w, bias, layer) if isinstance(outcome, str) else outcome
 

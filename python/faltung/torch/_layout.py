@@ -28,7 +28,7 @@ def is_channels_last(tensor: Tensor) -> bool:
         if strides[axis] < span:
             return False
         span = strides[axis] * shape[axis]
-    return strides[1] < span <= strides[0]
+    return bool(strides[1] < span <= strides[0])  # the sizes may be symbolic
 
 
 def with_layout(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Layer:

@@ -1,5 +1,6 @@
 """The fused convolution, for people who write the model themselves."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -15,8 +16,10 @@ from .._binding import RefusedError, signature
 from .._functional import convolve
 from .._layer import INPUT_GRAD, WEIGHT_GRAD, Fusion, Layer, describe
 from .._norm.functional import norm
-from .._watchers import nobody_watches
+from .._watchers import nobody_watches, watches_saved_tensors
 from .convolution import after_upsampling
+
+_PADDING_MODES = "zeros", "reflect", "replicate", "circular"
 
 
 def conv(
@@ -44,7 +47,11 @@ def conv(
     factors = tuple(_shapes.per_axis("upsample", upsample, axes))
     if any(each not in (1, 2) for each in factors):
         raise ValueError(f"upsample is {upsample}; it must be 1 or 2 for each axis")
+    if padding_mode not in _PADDING_MODES:
+        raise ValueError(f"padding_mode is {padding_mode!r}; it must be one of {_PADDING_MODES}")
     layer = describe(axes, stride, padding, dilation, groups, fast_transforms)
+    if any(side < 0 for side in layer.sides):
+        raise ValueError(f"padding is {padding}; no side may be negative")
     fusion = _fusion(addend, activation, negative_slope, activation_weight)
     fusion = fusion._replace(upsample=factors) if 2 in factors else fusion
     return _convolve(x, w, bias, layer._replace(padding_mode=padding_mode), fusion)
@@ -80,6 +87,11 @@ def _count_axes(w: Tensor) -> int:
 
 
 def _fusion(addend: Any, activation: str | None, slope: float, weight: Tensor | None) -> Fusion:
+    for name, tensor in ("addend", addend), ("activation_weight", weight):
+        if tensor is not None and not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a tensor or None")
+    if not isinstance(slope, numbers.Real):
+        raise TypeError(f"negative_slope is a {type(slope).__name__}; it must be a number")
     _activations.check(activation, weight is not None)
     return Fusion(
         addend=addend, activation=activation, negative_slope=slope, activation_weight=weight
@@ -93,7 +105,9 @@ def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, fusion: F
         return _convolve(x[None], w, bias, layer, batched)[0]
     fusion = fusion._replace(addend=addend)
     operands = x, w, bias, addend, fusion.activation_weight
-    if nobody_watches() and forward_ad._current_level < 0 and signature(*operands):
+    # A checkpoint may recompute the call under a mode, and then expects the same saved tensors.
+    alone = nobody_watches() and forward_ad._current_level < 0 and not watches_saved_tensors()
+    if alone and signature(*operands):
         try:
             return _directly(x, w, bias, layer, fusion)
         except RefusedError:
