@@ -2,11 +2,20 @@
 
 #include "cpu/simd/float16.h"
 
-static inline void load_floats(const Strip *strip, int64_t stride, float *restrict values)
+static inline void load_reals(const Strip *strip, int64_t stride, void *restrict reals)
 {
     const int count = strip->count;
+    if (strip->type == FAL_FLOAT64) {
+        const double *from = (const double *)strip->data + strip->offset;
+#pragma GCC unroll 4
+        for (int i = 0; i < count; i++)
+            ((double *)reals)[i] = from[i * stride];
+        return;
+    }
+    float *values = reals;
     if (strip->type == FAL_FLOAT32) {
         const float *from = (const float *)strip->data + strip->offset;
+#pragma GCC unroll 4
         for (int i = 0; i < count; i++)
             values[i] = from[i * stride];
         return;
@@ -23,23 +32,24 @@ static inline void load_floats(const Strip *strip, int64_t stride, float *restri
 
 void fal_load_reals(const Strip *strip, void *values)
 {
-    if (strip->type == FAL_FLOAT64)
-        fal_load_doubles(strip, values);
-    else if (strip->stride == 1) /* a constant stride gets loops of its own, with vector loads */
-        load_floats(strip, 1, values);
+    if (strip->stride == 1) /* a constant stride gets loops of its own, with vector loads */
+        load_reals(strip, 1, values);
     else if (strip->stride == -1)
-        load_floats(strip, -1, values);
+        load_reals(strip, -1, values);
     else
-        load_floats(strip, strip->stride, values);
+        load_reals(strip, strip->stride, values);
 }
 
 void fal_store_reals(const Strip *strip, const void *values)
 {
     const Strip s = *strip;
     if (s.type == FAL_FLOAT64) {
-        fal_store_doubles(strip, values);
+#pragma GCC unroll 4
+        for (int i = 0; i < s.count; i++)
+            ((double *)s.data)[s.offset + i * s.stride] = ((const double *)values)[i];
         return;
     }
+#pragma GCC unroll 4
     for (int i = 0; i < s.count; i++)
         ((float *)s.data)[s.offset + i * s.stride] = ((const float *)values)[i];
 }

@@ -22,9 +22,9 @@ FITTED(COLD_NS, 0.085);    /* more for one that L3 is unlikely to hold */
 FITTED(CONVERT_NS, 1.0);   /* an element that is converted */
 FITTED(ELEMENT_NS, 0.4);   /* one that is copied, but has no neighbour */
 FITTED(ROW_NS, 20);        /* starting a row's copy */
-FITTED(ROW_ENDS_NS, 25);   /* padding a row, and starting its sums */
+FITTED(ROW_ENDS_NS, 4);    /* padding a row, and starting its sums */
 FITTED(ACROSS_NS, 1.3);    /* a vector's two scans */
-FITTED(ALONG_NS, 0.4);     /* a lane's share of the sums within a row */
+FITTED(ALONG_NS, 0.05);    /* a byte's share of the sums within a row */
 FITTED(FAR_BYTE_NS, 0.02); /* more for a byte of a scratch that outgrows the cache */
 
 static const double L3_BYTES = 24 << 20; /* that the fit takes a run to have */
@@ -48,7 +48,8 @@ static double estimate(const BoxTiling *tiling, const Cpu *cpu)
     const double loads = 1 + halo * (double)tiling->tiles[along] / (double)tiling->shape[along];
     const double width = (double)tiling->tile[SPATIAL + WIDTH];
     const bool along_rows = tiling->along == WIDTH;
-    double sums = along_rows ? ALONG_NS : ACROSS_NS / tiling->lanes * (double)tiling->pitch / width;
+    double sums = along_rows ? ALONG_NS * tiling->real_bytes
+                             : ACROSS_NS / tiling->lanes * (double)tiling->pitch / width;
     const double row_ns = along_rows ? 2 * ROW_NS + ROW_ENDS_NS : (loads + 1) * ROW_NS;
     if (tiling->scratch_bytes > cpu->cache_bytes)
         sums += FAR_BYTE_NS * tiling->real_bytes;

@@ -6,7 +6,7 @@
 
 enum { BOX_VECTORS = 4 }; /* of a row that are scanned together, to hide the latency of a sum */
 
-enum { BOX_SLACK = BOX_VECTORS + 1 };
+enum { BOX_SLACK = 2 };
 
 typedef struct {
     int64_t count, taps; /* the windows along the axis, and their length */
@@ -18,9 +18,9 @@ typedef struct {
      * is a multiple of BOX_VECTORS vectors. */
     void (*across_rows)(void *rows, int64_t pitch, int64_t width, Windows windows);
 
-    /* The same within one row. Both it and `sums` have BOX_SLACK vectors more than the windows
-     * span. */
-    void (*along_row)(const void *row, void *sums, Windows windows);
+    /* The same within one row, which it overwrites. Both it and `sums` have BOX_SLACK vectors more
+     * than the windows span. */
+    void (*along_row)(void *row, void *sums, Windows windows);
 } BoxKernels;
 
 SIMD_DECLARE(BoxKernels, fal_box_kernels);

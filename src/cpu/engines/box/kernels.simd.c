@@ -7,6 +7,8 @@
 
 enum { RUN = 256 }; /* terms that are added serially, before they join the total */
 
+enum { FEW_VECTORS = 4 }; /* of a window, which are added faster than they are scanned */
+
 /* The running sums of `count` rows of `vectors` vectors, which replace or join those at `to`. */
 INLINE void scan(const Real *from, Real *to, int64_t step, int64_t count, Vector weight,
                  int vectors, bool adds)
@@ -47,44 +49,67 @@ static void across_rows(void *rows, int64_t pitch, int64_t width, Windows window
     }
 }
 
-/* For `vectors` vectors or a few more: adds up `taps` neighbours, to replace or join the sums. */
-INLINE void add_taps(const Real *from, Real *to, int64_t vectors, int64_t taps, Vector weight,
-                     bool adds)
+/* The vector that starts `shift` lanes into `first`, and goes on in `next`. */
+INLINE Vector shifted(Vector first, Vector next, int shift)
 {
-    for (int64_t at = 0; at < vectors * LANES; at += (int64_t)BOX_VECTORS * LANES) {
-        Vector sums[BOX_VECTORS];
+    LaneNumbers order;
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        order[i] = i + shift;
+    return vec_shuffle(first, next, order);
+}
+
+/* Each element of `vectors` vectors gets two sums from there on: that of LANES elements in
+ * `wholes`, and that of `rest` elements, which are fewer, in its own place. Sums of 1, 2, 4 and so
+ * on are made by doubling, in registers, and those that are bits of `rest` make up the second. */
+static void sum_lanes(Real *row, Real *wholes, int64_t vectors, int rest, Vector weight)
+{
+    enum { LEVELS = __builtin_ctz(LANES) };
+    Vector next_powers[LEVELS] = {0};
+    Vector next_rests[LEVELS] = {0};
+    for (int64_t at = (vectors - 1) * LANES; at >= 0; at -= LANES) {
+        Vector power = weight * vec_load(row + at);
+        Vector rests = vec_zero();
         UNROLL
-        for (int64_t v = 0; v < BOX_VECTORS; v++)
-            sums[v] = adds ? vec_load(to + at + v * LANES) : vec_zero();
-        for (int64_t tap = 0; tap < taps; tap++) {
-            UNROLL
-            for (int64_t v = 0; v < BOX_VECTORS; v++)
-                sums[v] = vec_fma(weight, vec_load(from + at + v * LANES + tap), sums[v]);
+        for (int level = 0; level < LEVELS; level++) {
+            const int size = 1 << level;
+            if (rest & size) {
+                const Vector later = shifted(rests, next_rests[level], size);
+                next_rests[level] = rests;
+                rests = power + later;
+            }
+            const Vector later = shifted(power, next_powers[level], size);
+            next_powers[level] = power;
+            power += later;
         }
-        UNROLL
-        for (int64_t v = 0; v < BOX_VECTORS; v++)
-            vec_store(to + at + v * LANES, sums[v]);
+        vec_store(wholes + at, power);
+        vec_store(row + at, rests);
     }
 }
 
 /* The row counts as rows of one vector. A window is then some whole such rows, whose lanes are
  * added first, and fewer than LANES further taps. */
-static void along_row(const void *row, void *sums, Windows windows)
+static void along_row(void *row, void *sums, Windows windows)
 {
-    const Real *from = row;
     Real *to = sums;
-    const Vector weight = vec_broadcast((Real)windows.weight);
     const int64_t vectors = ceil_div(windows.count, LANES);
     const int64_t whole = windows.taps / LANES;
-    if (whole < 2) {
-        add_taps(from, to, vectors, windows.taps, weight, false);
-        return;
+    const int64_t spanned = ceil_div(windows.count + windows.taps - 1, LANES);
+    sum_lanes(row, to, max64(spanned, vectors + whole), (int)(windows.taps % LANES),
+              vec_broadcast((Real)windows.weight));
+    const Real *rests = (Real *)row + whole * LANES;
+    int64_t added = whole;
+    if (whole > FEW_VECTORS) {
+        for (int64_t done = 0; done < vectors; done += whole)
+            sum_block(to + done * LANES, LANES, (Windows){vectors - done, whole, 1}, 1);
+        added = 1;
     }
-    add_taps(from, to, vectors + whole - 1, LANES, weight, false);
-    for (int64_t done = 0; done < vectors; done += whole)
-        sum_block(to + done * LANES, LANES, (Windows){vectors - done, whole, 1}, 1);
-    if (windows.taps > whole * LANES)
-        add_taps(from + whole * LANES, to, vectors, windows.taps - whole * LANES, weight, true);
+    for (int64_t at = 0; at < vectors * LANES; at += LANES) {
+        Vector sum = vec_load(rests + at);
+        for (int64_t i = 0; i < added; i++)
+            sum += vec_load(to + at + i * LANES);
+        vec_store(to + at, sum);
+    }
 }
 
 const BoxKernels SIMD_NAME(fal_box_kernels) = {across_rows, along_row};
