@@ -44,7 +44,7 @@ FILTERS: list[tuple[Shape, Shape]] = [
     ((60, 60, 60), (11, 11, 11)),
     ((30, 40, 60), (25, 25, 25)),
 ]
-ROUNDS = 7
+ROUNDS = 15
 
 # Twelve independent chains of multiply-adds in registers. Returns how many it did, in float32.
 PEAK_SOURCE = """
@@ -91,7 +91,8 @@ def best_seconds(*calls: Callable[[], Any]) -> list[float]:
     return [min(times) for times in zip(*rounds, strict=True)]
 
 
-def share_of_peak(size: Shape, taps: Shape, dtype: str, peak: Callable[[], int]) -> float:
+def rates(size: Shape, taps: Shape, dtype: str, peak: Callable[[], int]) -> tuple[float, float]:
+    """Multiply-adds in a second: the filter's, and those of the loop beside it."""
     generator = np.random.default_rng(0)
     padded = tuple(length + reach - 1 for length, reach in zip(size, taps, strict=True))
     x, w = (generator.standard_normal((1, 1, *shape)).astype(dtype) for shape in (padded, taps))
@@ -104,10 +105,9 @@ def share_of_peak(size: Shape, taps: Shape, dtype: str, peak: Callable[[], int])
     plan = faltung.explain(faltung.conv, x, w, flip=True, out=out)
     print(
         f"{dtype} {'x'.join(map(str, size)):>12} {'x'.join(map(str, taps)):>9} "
-        f"{rate / 1e9:5.1f} of {peak_rate / 1e9:5.1f} G/s {rate / peak_rate:4.0%}  "
-        f"{plan.algorithm}:{plan.config}"
+        f"{rate / 1e9:5.1f} G/s  {plan.algorithm}:{plan.config}"
     )
-    return rate / peak_rate
+    return rate, peak_rate
 
 
 def with_transforms() -> None:
@@ -125,8 +125,10 @@ def main() -> None:
     faltung.set_num_threads(1)
     peak = peak_loop()
     for dtype in parser.parse_args().type:
-        shares = [share_of_peak(size, taps, dtype, peak) for size, taps in FILTERS]
-        print(f"{dtype}: {statistics.geometric_mean(shares):.0%}, at least {min(shares):.0%}")
+        ours, loops = zip(*(rates(*each, dtype, peak) for each in FILTERS), strict=True)
+        most = max(loops)  # a busy moment must not flatter a filter
+        mean, least = statistics.geometric_mean(ours) / most, min(ours) / most
+        print(f"{dtype}: {mean:.0%} of {most / 1e9:.1f} G/s, and at least {least:.0%}")
     with_transforms()
 
 
