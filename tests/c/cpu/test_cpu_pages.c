@@ -27,7 +27,6 @@ static int set_up(__attribute__((unused)) void **state)
     arena = mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (arena == MAP_FAILED)
         return -1;
-    madvise(arena, ARENA_BYTES, MADV_NOHUGEPAGE);
     return fal_device_open("cpu", &(fal_context_options)FAL_CONTEXT_OPTIONS_INIT, &device) == FAL_OK
                ? 0
                : -1;
@@ -39,8 +38,10 @@ static int tear_down(__attribute__((unused)) void **state)
     return munmap(arena, ARENA_BYTES);
 }
 
+/* Advice outlasts the pages, so that which an earlier result got is taken back too. */
 static void renew_arena(void)
 {
+    madvise(arena, ARENA_BYTES, MADV_NOHUGEPAGE);
     const bool can_map = madvise(arena, (size_t)page, POPULATE_WRITE) == 0;
     assert_int_equal(madvise(arena, ARENA_BYTES, MADV_DONTNEED), 0);
     if (!can_map || is_mapped(0))
