@@ -181,10 +181,15 @@ static void count_forward(Tiling *tiling, Counts *item, Counts *filter)
     const double k_blocks = (double)tiling->blocks[SOURCES];
     const double phases = (double)tiling->phases;
     const double steps = (double)tiling->taps * parts_of(tiling->totals[SOURCES], SLAB);
+    const double products =
+        tiling->method.unit == BF16_VECTORS
+            ? (double)tiling->taps * parts_of(tiling->totals[SOURCES], 2) * 2 / SLAB
+            : steps;
     const double gemms =
         k_blocks * phases * parts_of(tiling->taps * tiling->slabs, tiling->phases * MAX_GEMM_STEPS);
     count_source(tiling, k_blocks, item);
-    count_gemms(item, covering_runs(tiling, TILE), ceil_div(targets, TILE), steps, gemms, phases);
+    count_gemms(item, covering_runs(tiling, TILE), ceil_div(targets, TILE), products, gemms,
+                phases);
     count_stores(item, (double)target_rows(tiling) * phases / (double)spacing,
                  row_length(tiling) * spacing, targets, shape->views[TARGET].strides[TARGETS]);
     item->of[IMAGE_LINES] += image_lines(tiling, TARGET);

@@ -66,11 +66,13 @@ static void multiply_phase(const Worker *worker, const Block *block, int64_t pha
     const Bf16Plan *plan = worker->plan;
     const Tiling *tiling = worker->tiling;
     const int64_t spacing = tiling->shape->axes[INNER].spacing;
-    const int64_t steps = (plan->first_taps[phase + 1] - plan->first_taps[phase]) *
-                          ceil_div(block->count[SOURCES], SLAB);
+    const int64_t taps = plan->first_taps[phase + 1] - plan->first_taps[phase];
+    const int64_t steps = taps * ceil_div(block->count[SOURCES], SLAB);
     const int64_t gemms = max64(1, ceil_div(steps, MAX_GEMM_STEPS));
     gemm.c = plane_sums(worker, phase / spacing) + phase % spacing * tiling->sums_pitch + column;
     gemm.steps = plan->steps + plan->first_taps[phase] * tiling->slabs;
+    gemm.short_steps = gemm.steps + taps * (block->count[SOURCES] / SLAB);
+    gemm.short_k = (int)(block->count[SOURCES] % SLAB);
     for (int64_t i = 0; i < gemms; i++, gemm.steps += gemm.step_count) {
         gemm.step_count = (int)(part_start(steps, gemms, i + 1) - part_start(steps, gemms, i));
         gemm.accumulates = i > 0 || block->first[SOURCES] > 0;
@@ -99,6 +101,21 @@ static void multiply_phases(const Worker *worker, const Block *block, int64_t fi
     }
 }
 
+/* The next source, which may be the next item's, and during the last GEMMs the target. */
+static void start_prefetch(const Worker *worker, int64_t item, int64_t k_block, const Block *block,
+                           const Gemm *gemm)
+{
+    const Tiling *tiling = worker->tiling;
+    const bool last = k_block + 1 == tiling->blocks[SOURCES];
+    const int64_t steps = (int64_t)gemm->tile_count * (TILE / STRIP) * tiling->taps *
+                          ceil_div(block->count[SOURCES], SLAB) *
+                          ceil_div(block->count[TARGETS], PANEL);
+    Block next = last ? item_block(tiling, (item + 1) % tiling->results) : *block;
+    place_block(tiling, SOURCES, TARGETS, k_block + 1, &next);
+    gemm->prefetch[0] = fal_bf16_prefetch(worker, SOURCE, &next, steps);
+    gemm->prefetch[1] = last ? fal_bf16_prefetch(worker, TARGET, block, steps) : (Prefetch){0};
+}
+
 void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter)
 {
     const Tiling *tiling = worker->tiling;
@@ -106,6 +123,7 @@ void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter
     const int64_t together = keeps_phases(tiling) ? tiling->phases : spacing;
     Block block = item_block(tiling, item);
     int32_t first_rows[MAX_POSITIONS / TILE + 1];
+    Prefetch prefetch[2];
     Gemm gemm = {
         .a = area(worker, BOX),
         .a_pitch = SLAB,
@@ -113,11 +131,13 @@ void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter
         .c_pitch = spacing * tiling->sums_pitch,
         .first_rows = first_rows,
         .tile_count = fal_bf16_cover(tiling, &block, TILE, 1, first_rows),
+        .prefetch = prefetch,
     };
     for (int64_t k_block = 0; k_block < tiling->blocks[SOURCES]; k_block++) {
         const bool last = k_block + 1 == tiling->blocks[SOURCES];
         place_block(tiling, SOURCES, TARGETS, k_block, &block);
         gemm.of_a = fal_bf16_pack_source(worker, &block);
+        start_prefetch(worker, item, k_block, &block, &gemm);
         for (int64_t first = 0; first < tiling->phases; first += together) {
             multiply_phases(worker, &block, first, first + together, filter, gemm);
             for (int64_t phase = first; phase < first + together && last; phase += spacing)

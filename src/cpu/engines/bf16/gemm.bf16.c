@@ -11,7 +11,7 @@
 #include <float.h>
 #include <math.h>
 
-enum { STRIP = 8, PREFETCH_STEPS = 2 };
+enum { PREFETCH_STEPS = 2 };
 
 typedef struct {
     const uint16_t *a[2];
@@ -77,7 +77,10 @@ INLINE void multiply_strip(const Gemm *gemm, const uint16_t *a, float *c, int64_
     for (int i = 0; i < STRIP; i++)
         acc[i][0] = acc[i][1] = vec_zero();
     for (const Step *step = gemm->steps; step < gemm->steps + gemm->step_count; step++) {
-        for (int64_t k = 0; k < SLAB; k += 2) {
+        prefetch_step(&gemm->prefetch[0]);
+        prefetch_step(&gemm->prefetch[1]);
+        const int depth = gemm->short_steps && step >= gemm->short_steps ? gemm->short_k : SLAB;
+        for (int64_t k = 0; k < depth; k += 2) {
             UNROLL
             for (int half = 0; half < halves; half++) {
                 const Pairs b =

@@ -7,6 +7,7 @@
 
 enum {
     TILE = 16,                   /* the M and the N of one tile */
+    STRIP = 8,                   /* the rows of it that vdpbf16ps has in registers */
     SLAB = 32,                   /* its K, which fills a cache line */
     PANEL = 2 * TILE,            /* the N of a GEMM */
     TILE_ELEMENTS = TILE * SLAB, /* of an operand */
@@ -32,9 +33,12 @@ typedef struct {
     int64_t b_half;            /* from a step's first tile to its second */
     const int32_t *first_rows; /* of the tiles along M, in A and C; they don't overlap */
     const Step *steps;
-    int tile_count, step_count, columns;
+    const Step *short_steps; /* from here on, if not NULL, all of K past `short_k` is zero */
+    int tile_count, step_count, columns, short_k;
     bool accumulates;
     Magnitudes of_a, of_b;
+    Prefetch
+        *prefetch; /* in the source and in the target; they advance with each step of a strip */
 } Gemm;
 
 typedef struct {

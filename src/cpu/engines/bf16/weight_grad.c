@@ -104,6 +104,16 @@ static int start_shape(const Worker *worker, const Block *block, Step *steps)
     return count;
 }
 
+/* Both images of the block of positions with this number, which has the same channels. */
+static void start_prefetch(const Worker *worker, int64_t number, Block block, const Gemm *gemm)
+{
+    const int64_t steps = (int64_t)gemm->tile_count * (TILE / STRIP) * worker->tiling->taps *
+                          ceil_div(block.count[SOURCES], SLAB) * gemm->step_count;
+    place_block(worker->tiling, 0, GRID, number, &block);
+    gemm->prefetch[0] = fal_bf16_prefetch(worker, SOURCE, &block, steps);
+    gemm->prefetch[1] = fal_bf16_prefetch(worker, TARGET, &block, steps);
+}
+
 void fal_bf16_sum_filter(const Worker *worker, int64_t item, float *sums)
 {
     const Tiling *tiling = worker->tiling;
@@ -113,6 +123,7 @@ void fal_bf16_sum_filter(const Worker *worker, int64_t item, float *sums)
     Block block = result_block(tiling, item % tiling->results);
     int32_t first_rows[MAX_POSITIONS / TILE];
     Step steps[MAX_POSITIONS / SLAB + 1];
+    Prefetch prefetch[2];
     Gemm gemm = {
         .a = area(worker, GRADIENT),
         .a_pitch = tiling->gradient_pitch,
@@ -121,6 +132,7 @@ void fal_bf16_sum_filter(const Worker *worker, int64_t item, float *sums)
         .first_rows = first_rows,
         .tile_count = (int)ceil_div(block.count[TARGETS], TILE),
         .steps = steps,
+        .prefetch = prefetch,
     };
     for (int i = 0; i < gemm.tile_count; i++)
         first_rows[i] = i * TILE;
@@ -133,6 +145,7 @@ void fal_bf16_sum_filter(const Worker *worker, int64_t item, float *sums)
         gemm.of_a = pack_gradient(worker, &block);
         gemm.of_b = fal_bf16_pack_source(worker, &block);
         gemm.accumulates = number > first;
+        start_prefetch(worker, number + 1, block, &gemm);
         for (int64_t slab = 0; slab * SLAB < block.count[SOURCES]; slab++)
             multiply_slab(worker, &block, slab, gemm);
     }

@@ -61,6 +61,10 @@ int64_t fal_bf16_tap_run(const Tiling *tiling, const View *view);
 /* source.c: packs the block's box. */
 Magnitudes fal_bf16_pack_source(const Worker *worker, const Block *block);
 
+/* prefetch.c: a stream over the block's part of the source or the target, in so many steps. It is
+ * empty with AMX, where its gain has not been measured. */
+Prefetch fal_bf16_prefetch(const Worker *worker, int factor, const Block *block, int64_t steps);
+
 /* filter.c: packs one part. */
 void fal_bf16_pack_filter(const Worker *worker, int64_t part, uint16_t *to);
 
