@@ -35,7 +35,12 @@ def test_large_layers_with_each_instruction_set(instruction_set):
     check_plans(fused(in_turn([*grouped(12, seed=2), *blocked(6, seed=2)])))
 
 
-def test_depthwise_layers_that_are_read_in_place(instruction_set):
+@pytest.mark.parametrize(
+    ("instructions", "dtype"),
+    [*((name, "float32") for name in INSTRUCTION_SETS), ("avx512", "bfloat16")],
+)
+def test_depthwise_layers_that_are_read_in_place(use_instructions, instructions, dtype):
+    use_instructions(instructions)
     rng, layers = random.Random(0), []
     for seed in range(40):
         rank, channels = rng.choice([1, 2, 2]), rng.choice([16, 48])
@@ -58,7 +63,7 @@ def test_depthwise_layers_that_are_read_in_place(instruction_set):
             Case(n=2, cin=channels, cout=channels, groups=channels, seed=seed, **geometry, **views)
         )
     exact = varied(in_passes(layers[:30]), data="integers", precision="strict")
-    cases = varied([*exact, *fused(in_passes(layers[30:]))], via="plan")
+    cases = varied([*exact, *fused(in_passes(layers[30:]))], via="plan", dtype=dtype)
     named = dict.fromkeys(cases, "depthwise:columns=0,blocks=1,ring_kib=0")
     check(cases, "cpu", named=named)
 

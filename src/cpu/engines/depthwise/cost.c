@@ -141,7 +141,7 @@ static void count_kernels(const Tiling *tiling, Cost *cost)
     const double bytes = (double)tiling->scratch.stage * tiling->real_bytes;
     const double rows = tiling->columns ? (double)tiling->problem.axes[WIDTH].taps : 1;
     if (tiling->in_place || bytes > L1_BYTES)
-        cost->ns += FAR_READ_NS * reads / rows * tiling->lanes * tiling->real_bytes / LINE_BYTES;
+        cost->ns += FAR_READ_NS * reads / rows * tiling->lanes * tiling->source_bytes / LINE_BYTES;
 }
 
 /* The cache lines of a tensor that `times` depths of a tile touch. */

@@ -69,24 +69,22 @@ static void write_row_block(const Task *task, const RowBlock *row_block, int64_t
     if (tiling->staged && tiling->slide != (tiling->columns ? WIDTH : NO_AXIS))
         call.target.lanes = round_up(call.target.lanes, tiling->lanes);
     const Tile target = call.target;
-    void (*const forward)(const KernelCall *) =
-        tiling->columns ? tiling->kernels->forward_scalars : tiling->kernels->forward;
     for (int phase = 0; phase < phases; phase++) {
         call.tap_groups = starts[phase];
         call.group_count = (int)(starts[phase + 1] - starts[phase]);
         if (!tiling->columns) {
-            call.target.data = tile_at(task, &target, phase, 0);
+            call.target.data = tile_at(&target, tiling->target_bytes, phase, 0);
             call.target.step = target.step * phases;
             call.target.count = phase_positions(task, WIDTH, phase);
         } else if (tiling->slide == WIDTH) {
             const KernelCall rest = fal_depthwise_split_call(task, &call);
-            forward(&rest);
+            tiling->microkernel(&rest);
         }
         const int depth_phase = (int)(row_block->depth % tiling->spans[DEPTH].phase_count);
         if (tiling->in_place)
-            fal_depthwise_call_in_place(task, &call, (int[]){depth_phase, 0, phase}, forward);
+            fal_depthwise_call_in_place(task, &call, (int[]){depth_phase, 0, phase});
         else
-            forward(&call);
+            tiling->microkernel(&call);
     }
     if (tiling->staged)
         write_stage(task, row_block, rows, call.weights);

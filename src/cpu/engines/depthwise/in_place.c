@@ -12,13 +12,12 @@ static Tile source_tile(const Task *task)
     const int64_t offset = task->sample * tiling->problem.layouts[tiling->source].strides[BATCH] +
                            task->source_channel + (task->loaded - depth->reach) * depth->pitch +
                            (task->first[WIDTH] * width->stride + width->low) * width->pitch;
-    const uintptr_t address =
-        (uintptr_t)task->operands->data[tiling->source] + (uintptr_t)(offset * tiling->real_bytes);
+    const uintptr_t address = (uintptr_t)task->operands->data[tiling->source] +
+                              (uintptr_t)(offset * tiling->source_bytes);
     return (Tile){(void *)address, width->stride * width->pitch, tiling->lanes, 0, 0};
 }
 
-void fal_depthwise_call_in_place(const Task *task, const KernelCall *row, const int phase[AXES],
-                                 void (*run)(const KernelCall *call))
+void fal_depthwise_call_in_place(const Task *task, const KernelCall *row, const int phase[AXES])
 {
     const Span *width = &task->tiling->spans[WIDTH];
     const PhaseTaps *taps = &width->phases[phase[WIDTH]];
@@ -39,9 +38,9 @@ void fal_depthwise_call_in_place(const Task *task, const KernelCall *row, const 
         const int64_t whole =
             ceil_div(max64(room - (taps->taps - 1) * width->dilation, 0), width->stride);
         call.target.count = start < 0 ? 1 : min64(max64(whole, 1), row->target.count - pixel);
-        call.target.data = tile_at(task, &row->target, pixel, 0);
-        call.source.data = tile_at(task, &source, pixel, 0);
+        call.target.data = tile_at(&row->target, task->tiling->target_bytes, pixel, 0);
+        call.source.data = tile_at(&source, task->tiling->source_bytes, pixel, 0);
         call.group_count = fal_depthwise_list_some_tap_groups(task, phase, inside, tap_groups);
-        run(&call);
+        task->tiling->microkernel(&call);
     }
 }

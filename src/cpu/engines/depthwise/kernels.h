@@ -47,7 +47,8 @@ typedef struct {
     const TapGroup *tap_groups;
     int group_count;
     bool exact;
-    bool medium; /* the groups are small enough for medium microtiles */
+    bool narrow_target; /* it has bfloat16 in place of reals; only where narrow kernels exist */
+    bool medium;        /* the groups are small enough for medium microtiles */
     bool skips_zero_taps;
     bool scaled; /* whether to apply alpha, the bias and any scale */
     double alpha;
@@ -55,13 +56,17 @@ typedef struct {
     Prefetch *prefetch;  /* in the source and in the target */
 } KernelCall;
 
+typedef void Microkernel(const KernelCall *call);
+
 typedef struct {
     /* These write the target. In the second, each weight is a scalar that serves all lanes. */
-    void (*forward)(const KernelCall *call);
-    void (*forward_scalars)(const KernelCall *call);
+    Microkernel *forward, *forward_scalars;
 
     /* Adds target times source to `weights`. */
-    void (*weight_grad)(const KernelCall *call);
+    Microkernel *weight_grad;
+
+    /* The same for a source of bfloat16. Most instruction sets have NULL. */
+    Microkernel *forward_narrow, *weight_grad_narrow;
 } DepthwiseKernels;
 
 SIMD_DECLARE(DepthwiseKernels, fal_depthwise_kernels);

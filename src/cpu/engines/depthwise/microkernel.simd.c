@@ -11,30 +11,48 @@
  */
 enum { HAS_LONG_MICROTILES = VECTOR_REGISTERS >= 32, LONG_MICROTILE = 14, MAX_MICROTILE = 16 };
 
+/* Only with vectors of 16 floats are the conversions few enough to pay for more kernels. */
+enum { TAKES_NARROW = LANES == 16 };
+
+INLINE fal_type type_of(bool narrow)
+{
+    return TAKES_NARROW && narrow ? FAL_BFLOAT16 : REAL_TYPE;
+}
+
+INLINE char *element_at(fal_type type, const void *data, int64_t offset)
+{
+    return (char *)data + offset * (int64_t)(type == REAL_TYPE ? sizeof(Real) : sizeof(uint16_t));
+}
+
 /* Hides where a pointer came from. Otherwise compilers keep every multiple of the step, and run out
  * of registers. */
-INLINE const Real *advance(const Real *pointer, int64_t step)
+INLINE char *advance(fal_type type, const void *pointer, int64_t step)
 {
-    pointer += step;
-    __asm__("" : "+r"(pointer));
-    return pointer;
+    char *next = element_at(type, pointer, step);
+    __asm__("" : "+r"(next));
+    return next;
 }
 
 /* Where one block of a microtile lies. */
 typedef struct {
-    Real *target, *weights;
-    const Real *source;
+    void *target;
+    Real *weights;
+    const void *source;
+    fal_type source_type;
     int lanes;
 } Place;
 
-INLINE Place place_of(const KernelCall *call, int64_t pixel, int64_t block)
+INLINE Place place_of(const KernelCall *call, fal_type source_type, int64_t pixel, int64_t block)
 {
     const Tile *target = &call->target;
     const Tile *source = &call->source;
     return (Place){
-        .target = (Real *)target->data + pixel * target->step + block * target->block,
+        .target = element_at(type_of(call->narrow_target), target->data,
+                             pixel * target->step + block * target->block),
         .weights = (Real *)call->weights.data + block * call->weights.block,
-        .source = (const Real *)source->data + pixel * source->step + block * source->block,
+        .source =
+            element_at(source_type, source->data, pixel * source->step + block * source->block),
+        .source_type = source_type,
         .lanes = (int)min64(LANES, target->lanes - block * LANES),
     };
 }
@@ -48,10 +66,18 @@ INLINE Vector load_weight(Kernel kernel, const Real *from)
 
 /* One tap group in one block. */
 typedef struct {
-    const Real *source;
+    const void *source;
+    fal_type type;
     Real *weights;
     int64_t source_step, weight_step;
 } Slide;
+
+INLINE Vector next_value(Slide *slide)
+{
+    const Vector value = vec_load_as(slide->type, slide->source, 0, LANES);
+    slide->source = advance(slide->type, slide->source, slide->source_step);
+    return value;
+}
 
 INLINE void forward_group(Kernel kernel, Vector *acc, int pixels, int taps, Slide slide)
 {
@@ -61,8 +87,7 @@ INLINE void forward_group(Kernel kernel, Vector *acc, int pixels, int taps, Slid
         weights[tap] = load_weight(kernel, slide.weights + tap * slide.weight_step);
     UNROLL
     for (int i = 0; i < pixels + taps - 1; i++) {
-        const Vector value = vec_load(slide.source);
-        slide.source = advance(slide.source, slide.source_step);
+        const Vector value = next_value(&slide);
         UNROLL
         for (int tap = 0; tap < taps; tap++)
             if (i >= tap && i - tap < pixels)
@@ -78,8 +103,7 @@ INLINE void weight_grad_group(const Vector *targets, int pixels, int taps, Slide
     Vector acc[2][MAX_GROUP_TAPS];
     UNROLL
     for (int i = 0; i < pixels + taps - 1; i++) {
-        const Vector value = vec_load(slide.source);
-        slide.source = advance(slide.source, slide.source_step);
+        const Vector value = next_value(&slide);
         UNROLL
         for (int tap = 0; tap < taps; tap++) {
             const int pixel = i - tap;
@@ -120,8 +144,9 @@ INLINE void run_groups(Kernel kernel, Vector *microtile, int pixels, const Kerne
     const int64_t weight_step = call->weights.step;
     const TapGroup *end = call->tap_groups + first + count;
     for (const TapGroup *group = call->tap_groups + first; group < end; group++) {
-        const Slide slide = {place.source + group->source, place.weights + group->weight,
-                             source_step, weight_step};
+        const Slide slide = {element_at(place.source_type, place.source, group->source),
+                             place.source_type, place.weights + group->weight, source_step,
+                             weight_step};
         /* clang-format off */
         switch (group->taps) {
         case 1: run_group(kernel, microtile, pixels, 1, slide); break;
@@ -165,21 +190,30 @@ INLINE void sum_blocks(Kernel kernel, Vector *acc, int pixels, const KernelCall 
     }
 }
 
-INLINE void store_microtile(const Vector *acc, int pixels, int64_t wanted, Place place,
-                            int64_t step)
+INLINE void store_microtile(fal_type type, const Vector *acc, int pixels, int64_t wanted,
+                            Place place, int64_t step)
 {
     if (wanted >= pixels && place.lanes == LANES) {
         UNROLL
         for (int i = 0; i < pixels; i++) {
-            vec_store(place.target, acc[i]);
-            place.target = (Real *)advance(place.target, step);
+            vec_store_as(type, place.target, 0, acc[i], LANES);
+            place.target = advance(type, place.target, step);
         }
         return;
     }
     UNROLL
     for (int i = 0; i < pixels; i++)
         if (i < wanted)
-            vec_store_part(place.target + i * step, acc[i], place.lanes);
+            vec_store_as(type, place.target, i * step, acc[i], place.lanes);
+}
+
+INLINE void load_microtile(fal_type type, Vector *targets, int pixels, Place place, int64_t step)
+{
+    UNROLL
+    for (int i = 0; i < pixels; i++) {
+        targets[i] = vec_load_as(type, place.target, 0, place.lanes);
+        place.target = advance(type, place.target, step);
+    }
 }
 
 /* A zero tap changes a sum only by making a NaN of it. So the sums of a microtile that has one are
@@ -197,7 +231,8 @@ __attribute__((noinline)) static void sum_without_zero_taps(Kernel kernel, Vecto
                     load_weight(kernel, place.weights + group->weight + tap * call->weights.step);
                 for (int i = 0; i < pixels; i++) {
                     const Vector value =
-                        vec_load(place.source + group->source + (i + tap) * call->source.step);
+                        vec_load_as(place.source_type, place.source,
+                                    group->source + (i + tap) * call->source.step, LANES);
                     acc[i] = vec_fma(vec_unless_zero(weight, value), weight, acc[i]);
                 }
             }
@@ -224,12 +259,13 @@ INLINE void skip_zero_taps(Kernel kernel, Vector *acc, int pixels, const KernelC
 }
 
 /* These two take `pixels` pixels from `first` on, in all blocks, and return their end. */
-INLINE int64_t forward_microtile(Kernel kernel, const KernelCall *call, int64_t first, int pixels)
+INLINE int64_t forward_microtile(Kernel kernel, fal_type source_type, const KernelCall *call,
+                                 int64_t first, int pixels)
 {
     for (int64_t block = 0; block * LANES < call->target.lanes; block++) {
         prefetch_step(&call->prefetch[0]);
         prefetch_step(&call->prefetch[1]);
-        const Place place = place_of(call, first, block);
+        const Place place = place_of(call, source_type, first, block);
         Vector acc[MAX_MICROTILE];
         sum_blocks(kernel, acc, pixels, call, place);
         if (call->skips_zero_taps)
@@ -243,24 +279,27 @@ INLINE int64_t forward_microtile(Kernel kernel, const KernelCall *call, int64_t 
             for (int i = 0; i < pixels; i++)
                 acc[i] = vec_epilogue(&first_half, acc[i], &inputs);
         }
-        store_microtile(acc, pixels, call->target.count - first, place, call->target.step);
+        const int64_t wanted = call->target.count - first;
+        if (kernel == FORWARD && type_of(call->narrow_target) != REAL_TYPE)
+            store_microtile(FAL_BFLOAT16, acc, pixels, wanted, place, call->target.step);
+        else
+            store_microtile(REAL_TYPE, acc, pixels, wanted, place, call->target.step);
     }
     return first + pixels;
 }
 
-INLINE int64_t weight_grad_microtile(const KernelCall *call, int64_t first, int pixels)
+INLINE int64_t weight_grad_microtile(fal_type source_type, const KernelCall *call, int64_t first,
+                                     int pixels)
 {
     for (int64_t block = 0; block * LANES < call->target.lanes; block++) {
         prefetch_step(&call->prefetch[0]);
         prefetch_step(&call->prefetch[1]);
-        const Place place = place_of(call, first, block);
-        const Real *from = place.target;
+        const Place place = place_of(call, source_type, first, block);
         Vector targets[MAX_MICROTILE];
-        UNROLL
-        for (int i = 0; i < pixels; i++) {
-            targets[i] = vec_load_as(REAL_TYPE, from, 0, place.lanes);
-            from = advance(from, call->target.step);
-        }
+        if (type_of(call->narrow_target) != REAL_TYPE)
+            load_microtile(FAL_BFLOAT16, targets, pixels, place, call->target.step);
+        else
+            load_microtile(REAL_TYPE, targets, pixels, place, call->target.step);
         run_groups(WEIGHT_GRAD, targets, pixels, call, place, 0, call->group_count);
     }
     return first + pixels;
@@ -284,13 +323,13 @@ static int64_t medium_pixels(int64_t count)
 }
 
 /* The last microtile of an exact call starts early, and writes some pixels again. */
-INLINE void write_target(Kernel kernel, const KernelCall *call)
+INLINE void write_target(Kernel kernel, fal_type source_type, const KernelCall *call)
 {
     const int64_t count = call->target.count;
     int64_t done = 0;
     if (kernel == FORWARD_SCALARS && !HAS_LONG_MICROTILES && call->medium)
         for (const int64_t end = medium_pixels(count); done < end;)
-            done = forward_microtile(kernel, call, done, MEDIUM_MICROTILE);
+            done = forward_microtile(kernel, source_type, call, done, MEDIUM_MICROTILE);
     while (done < count) {
         int pixels = microtile_for(count - done);
         if (kernel == FORWARD && call->exact) {
@@ -298,43 +337,64 @@ INLINE void write_target(Kernel kernel, const KernelCall *call)
             done = min64(done, count - pixels);
         }
         if (pixels == 1)
-            done = forward_microtile(kernel, call, done, 1);
+            done = forward_microtile(kernel, source_type, call, done, 1);
         else if (pixels == MIN_MICROTILE || !HAS_LONG_MICROTILES)
-            done = forward_microtile(kernel, call, done, MIN_MICROTILE);
+            done = forward_microtile(kernel, source_type, call, done, MIN_MICROTILE);
         else if (pixels == LONG_MICROTILE)
-            done = forward_microtile(kernel, call, done, LONG_MICROTILE);
+            done = forward_microtile(kernel, source_type, call, done, LONG_MICROTILE);
         else
-            done = forward_microtile(kernel, call, done, MAX_MICROTILE);
+            done = forward_microtile(kernel, source_type, call, done, MAX_MICROTILE);
     }
 }
 
 static void forward(const KernelCall *call)
 {
-    write_target(FORWARD, call);
+    write_target(FORWARD, REAL_TYPE, call);
+}
+
+static void forward_narrow(const KernelCall *call)
+{
+    write_target(FORWARD, FAL_BFLOAT16, call);
 }
 
 static void forward_scalars(const KernelCall *call)
 {
-    write_target(FORWARD_SCALARS, call);
+    write_target(FORWARD_SCALARS, REAL_TYPE, call);
 }
 
 /* Its microtiles fit exactly: a spare pixel, even one of zeros, would turn an infinity into a NaN.
  */
-static void weight_grad(const KernelCall *call)
+INLINE void read_target(fal_type source_type, const KernelCall *call)
 {
     for (int64_t done = 0; done < call->target.count;) {
         const int64_t left = call->target.count - done;
         if (HAS_LONG_MICROTILES && left >= LONG_MICROTILE && left != MAX_MICROTILE)
-            done = weight_grad_microtile(call, done, LONG_MICROTILE);
+            done = weight_grad_microtile(source_type, call, done, LONG_MICROTILE);
         else if (left >= 8)
-            done = weight_grad_microtile(call, done, 8);
+            done = weight_grad_microtile(source_type, call, done, 8);
         else if (left >= 4)
-            done = weight_grad_microtile(call, done, 4);
+            done = weight_grad_microtile(source_type, call, done, 4);
         else if (left == 3)
-            done = weight_grad_microtile(call, done, 3);
+            done = weight_grad_microtile(source_type, call, done, 3);
         else
-            done = weight_grad_microtile(call, done, 1);
+            done = weight_grad_microtile(source_type, call, done, 1);
     }
 }
 
-const DepthwiseKernels SIMD_NAME(fal_depthwise_kernels) = {forward, forward_scalars, weight_grad};
+static void weight_grad(const KernelCall *call)
+{
+    read_target(REAL_TYPE, call);
+}
+
+static void weight_grad_narrow(const KernelCall *call)
+{
+    read_target(FAL_BFLOAT16, call);
+}
+
+const DepthwiseKernels SIMD_NAME(fal_depthwise_kernels) = {
+    .forward = forward,
+    .forward_scalars = forward_scalars,
+    .weight_grad = weight_grad,
+    .forward_narrow = TAKES_NARROW ? forward_narrow : NULL,
+    .weight_grad_narrow = TAKES_NARROW ? weight_grad_narrow : NULL,
+};

@@ -49,12 +49,13 @@ KernelCall fal_depthwise_row_block_call(const Task *task, const RowBlock *row_bl
         .weights = {task_reals(task, scratch->weights + row_block->filter * scratch->filter),
                     tiling->group_step * slide->tap_step * tap_pitch * tiling->weight_lanes,
                     tiling->columns ? 0 : scratch->filter, 0, 0},
+        .narrow_target = tiling->target_bytes < tiling->real_bytes,
         .medium = tiling->group_taps == MEDIUM_GROUP_TAPS,
         .prefetch = task->prefetch,
     };
     if (!tiling->staged) {
         const Pixels pixels = fal_depthwise_row_block_pixels(task, tiling->target, row_block);
-        call.target.data = (char *)pixels.data + pixels.offset * tiling->real_bytes;
+        call.target.data = (char *)pixels.data + pixels.offset * tiling->target_bytes;
         call.target.step = pixels.step;
         call.target.block = tiling->lanes;
     }
@@ -66,8 +67,8 @@ KernelCall fal_depthwise_split_call(const Task *task, KernelCall *call)
     const int64_t lanes = task->tiling->lanes;
     const int64_t whole = call->target.lanes / lanes;
     KernelCall rest = *call;
-    rest.target.data = tile_at(task, &call->target, 0, whole);
-    rest.source.data = tile_at(task, &call->source, 0, whole);
+    rest.target.data = tile_at(&call->target, task->tiling->target_bytes, 0, whole);
+    rest.source.data = tile_at(&call->source, task->tiling->source_bytes, 0, whole);
     rest.target.lanes -= whole * lanes;
     call->target.lanes = whole * lanes;
     if (task->tiling->slide == WIDTH) {
@@ -113,7 +114,7 @@ static void move_taps(const Task *task, const int64_t *strides, Tile tile, Pixel
         for (int64_t row = 0; row < taps[HEIGHT]; row++) {
             pixels.offset = offset + depth * strides[DEPTH] + row * strides[HEIGHT];
             move_run(task, tile, pixels, move);
-            tile.data = tile_at(task, &tile, tile.count, 0);
+            tile.data = tile_at(&tile, task->tiling->real_bytes, tile.count, 0);
         }
     }
 }

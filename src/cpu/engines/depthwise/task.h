@@ -55,10 +55,10 @@ static inline void *task_reals(const Task *task, int64_t offset)
     return task->scratch + offset * task->tiling->real_bytes;
 }
 
-static inline void *tile_at(const Task *task, const Tile *tile, int64_t pixel, int64_t block)
+static inline void *tile_at(const Tile *tile, int element_bytes, int64_t pixel, int64_t block)
 {
     const int64_t offset = pixel * tile->step + block * tile->block;
-    return (char *)tile->data + offset * task->tiling->real_bytes;
+    return (char *)tile->data + offset * element_bytes;
 }
 
 /* The times that a tile's row blocks repeat for other channels. */
@@ -102,8 +102,7 @@ int fal_depthwise_list_some_tap_groups(const Task *task, const int phase[AXES], 
                                        TapGroup *tap_groups);
 
 /* Computes one phase of a row, with tap groups of its own, for a tiling without a ring buffer. */
-void fal_depthwise_call_in_place(const Task *task, const KernelCall *row, const int phase[AXES],
-                                 void (*run)(const KernelCall *call));
+void fal_depthwise_call_in_place(const Task *task, const KernelCall *row, const int phase[AXES]);
 
 /* The row block's `rows` rows in the target or the addend, all phases of the width included, and
  * their place in the stage. */

@@ -100,7 +100,7 @@ static double ring_bytes(const Tiling *tiling)
     const double lanes = tiling->columns ? 1 : (double)(tiling->unit_filters * tiling->lanes);
     return (double)tiling->spans[DEPTH].reach * (double)padded_extent(tiling, HEIGHT) *
            (double)padded_extent(tiling, WIDTH) * (double)tiling->planes * lanes *
-           tiling->real_bytes;
+           tiling->source_bytes;
 }
 
 /* The positions that microkernels take at once. */
@@ -223,6 +223,12 @@ static void lay_out_scratch(Tiling *tiling)
     scratch->bytes = (size_t)round_up((int64_t)end, SCRATCH_ALIGNMENT);
 }
 
+static bool kernels_take(const Tiling *tiling, const Layout *layout)
+{
+    return (int)fal_type_size(layout->type) == tiling->real_bytes ||
+           (layout->type == FAL_BFLOAT16 && tiling->kernels->forward_narrow && !tiling->columns);
+}
+
 /* Microkernels can work on a tensor whose lanes are neighbours and need no more work. */
 static bool needs_stage(const Tiling *tiling)
 {
@@ -230,11 +236,11 @@ static bool needs_stage(const Tiling *tiling)
     const Layout *layout = &problem->layouts[tiling->target];
     const bool stores_directly =
         result_role(problem) == WEIGHT || (!problem->layouts[ADDEND].type && !problem->activation);
-    return !stores_directly || (int)fal_type_size(layout->type) != tiling->real_bytes ||
+    return !stores_directly || !kernels_take(tiling, layout) ||
            layout->strides[tiling->columns ? SPATIAL + WIDTH : CHANNEL] != 1;
 }
 
-/* A plain depthwise layer in 1D or 2D, whose pixels are whole vectors of reals. */
+/* A plain depthwise layer in 1D or 2D, whose pixels are whole vectors. */
 static bool reads_in_place(const Tiling *tiling)
 {
     const Problem *problem = &tiling->problem;
@@ -245,9 +251,25 @@ static bool reads_in_place(const Tiling *tiling)
     return !tiling->columns && tiling->planes == 1 && tiling->filters == 1 &&
            axis_is_unit(&problem->axes[HEIGHT]) && tiling->spans[HEIGHT].phase_count == 1 &&
            problem->padding_mode == FAL_PAD_ZEROS && !problem->padding_filled &&
-           layout->strides[CHANNEL] == 1 &&
-           (int)fal_type_size(layout->type) == tiling->real_bytes &&
+           layout->strides[CHANNEL] == 1 && kernels_take(tiling, layout) &&
            problem->groups % tiling->lanes == 0 && span < INT32_MAX;
+}
+
+static void choose_microkernel(Tiling *tiling)
+{
+    const DepthwiseKernels *kernels = tiling->kernels;
+    const Layout *layouts = tiling->problem.layouts;
+    tiling->source_bytes =
+        tiling->in_place ? (int)fal_type_size(layouts[tiling->source].type) : tiling->real_bytes;
+    tiling->target_bytes =
+        tiling->staged ? tiling->real_bytes : (int)fal_type_size(layouts[tiling->target].type);
+    const bool narrow = tiling->source_bytes < tiling->real_bytes;
+    if (result_role(&tiling->problem) == WEIGHT)
+        tiling->microkernel = narrow ? kernels->weight_grad_narrow : kernels->weight_grad;
+    else if (tiling->columns)
+        tiling->microkernel = kernels->forward_scalars;
+    else
+        tiling->microkernel = narrow ? kernels->forward_narrow : kernels->forward;
 }
 
 static bool choose_units(Tiling *tiling, int64_t blocks)
@@ -325,6 +347,7 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
     tiling->staged = needs_stage(tiling);
     if (tiling->in_place && !reads_in_place(tiling))
         return false;
+    choose_microkernel(tiling);
 
     choose_tiles(tiling, (tiling->in_place ? IN_PLACE_KIB : ring_kib) * 1024.0);
     if (ring_bytes(tiling) > MAX_SCRATCH_BYTES)

@@ -64,6 +64,7 @@ typedef struct {
     Span spans[AXES];
 
     const DepthwiseKernels *kernels;
+    Microkernel *microkernel; /* the one of those that it runs */
     const DepthwiseMoves *moves;
     int lanes, real_bytes;
     int weight_lanes; /* reals that a weight takes: 1 where all lanes would have the same */
@@ -77,6 +78,7 @@ typedef struct {
     int group_step;   /* between those, in taps */
     bool in_place; /* microkernels find the source in its tensor, whose strides are the pitches */
     bool staged;   /* microkernels find the target in the scratch, and not in its tensor */
+    int source_bytes, target_bytes; /* of an element, where microkernels find it */
 
     int64_t unit_channels, units;
     int64_t unit_filters; /* sets of weights in a unit: its blocks, or its channels */

@@ -49,17 +49,17 @@ static int64_t add_row_block(const Task *task, const RowBlock *row_block,
     }
     if (!tiling->columns) {
         if (tiling->in_place)
-            fal_depthwise_call_in_place(task, &call, (int[AXES]){0}, tiling->kernels->weight_grad);
+            fal_depthwise_call_in_place(task, &call, (int[AXES]){0});
         else
-            tiling->kernels->weight_grad(&call);
+            tiling->microkernel(&call);
         return call.target.count;
     }
 
     /* Spare lanes would spoil the accumulators of whole vectors. */
     KernelCall rest = fal_depthwise_split_call(task, &call);
     rest.weights.data = (char *)rest.weights.data + acc_size(tiling) * tiling->real_bytes;
-    tiling->kernels->weight_grad(&call);
-    tiling->kernels->weight_grad(&rest);
+    tiling->microkernel(&call);
+    tiling->microkernel(&rest);
     return max64(call.target.count * call.target.lanes / tiling->lanes, rest.target.count);
 }
 
