@@ -33,7 +33,11 @@ def _matrix_rate(device: str, name: str) -> float:
     side = MATRIX_SIDE[torch.device(device).type]
     # Zeros would draw less power than real data, and reach a clock that no layer does.
     a, b, c = torch.randn(3, side, side, dtype=getattr(torch, name), device=device)
-    return 2 * side**3 / timing.seconds([lambda: torch.mm(a, b.T, out=c)], device)[0]
+    products = [lambda: torch.mm(a, b.T, out=c)]
+    if device == "cpu" and name == "float32":
+        # That runs on MKL, which has about half the rate on AMD's processors. This runs on oneDNN.
+        products.append(lambda: torch.conv2d(a[None, None].movedim(-1, 1), b[..., None, None]))
+    return 2 * side**3 / min(timing.seconds(products, device))
 
 
 def copy_rate(device: str) -> float:
