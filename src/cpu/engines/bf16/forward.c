@@ -126,6 +126,7 @@ void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter
     Prefetch prefetch[2];
     Gemm gemm = {
         .a = area(worker, BOX),
+        .blanks = skips_blanks(tiling) ? area(worker, BLANKS) : NULL,
         .a_pitch = SLAB,
         .b_half = TILE_ELEMENTS,
         .c_pitch = spacing * tiling->sums_pitch,

@@ -69,6 +69,12 @@ INLINE void multiply_on_tiles(const Gemm gemm, const Microtile at, bool tall, bo
         TILE_STORE(3, at.c[1] + TILE, c_pitch);
 }
 
+INLINE bool is_blank(const Gemm *gemm, const uint16_t *strip)
+{
+    static const bool all[STRIP] = {true, true, true, true, true, true, true, true};
+    return gemm->blanks && memcmp(gemm->blanks + (size_t)(strip - gemm->a) / SLAB, all, STRIP) == 0;
+}
+
 INLINE void multiply_strip(const Gemm *gemm, const uint16_t *a, float *c, int64_t c_pitch,
                            int halves)
 {
@@ -79,6 +85,8 @@ INLINE void multiply_strip(const Gemm *gemm, const uint16_t *a, float *c, int64_
     for (const Step *step = gemm->steps; step < gemm->steps + gemm->step_count; step++) {
         prefetch_step(&gemm->prefetch[0]);
         prefetch_step(&gemm->prefetch[1]);
+        if (is_blank(gemm, a + step->a))
+            continue;
         const int depth = gemm->short_steps && step >= gemm->short_steps ? gemm->short_k : SLAB;
         for (int64_t k = 0; k < depth; k += 2) {
             UNROLL

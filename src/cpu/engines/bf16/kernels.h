@@ -29,6 +29,7 @@ typedef struct {
 typedef struct {
     const uint16_t *a, *b;
     float *c;
+    const bool *blanks; /* if not NULL, for each slab of A whether it is zero padding */
     int64_t a_pitch, c_pitch;
     int64_t b_half;            /* from a step's first tile to its second */
     const int32_t *first_rows; /* of the tiles along M, in A and C; they don't overlap */

@@ -68,6 +68,17 @@ static void pack_row(const Worker *worker, const Block *block, const uint16_t *f
     }
 }
 
+/* Notes for all slabs and inner planes that the row that starts at `to` is blank. */
+static void mark_blank(const Worker *worker, const uint16_t *to)
+{
+    const Tiling *tiling = worker->tiling;
+    const BoxAxis *box = &tiling->axes[INNER];
+    bool *row = (bool *)area(worker, BLANKS) + (to - (const uint16_t *)area(worker, BOX)) / SLAB;
+    for (int64_t slab = 0; slab < tiling->slabs; slab++, row += tiling->slab_rows)
+        for (int64_t plane = 0; plane < box->planes; plane++)
+            memset(row + plane * box->plane_pitch, true, (size_t)box->length);
+}
+
 /* Each outer axis counts its planes fastest, which follows the order of the tensor. */
 static void pack_rows(const Worker *worker, const Block *block, const uint16_t *source)
 {
@@ -93,6 +104,8 @@ static void pack_rows(const Worker *worker, const Block *block, const uint16_t *
             to += (plane * box->plane_pitch + i * box->pitch) * SLAB;
         }
         pack_row(worker, block, from, to);
+        if (!from && skips_blanks(tiling))
+            mark_blank(worker, to);
     } while (next_row(index, counts));
 }
 
@@ -113,6 +126,8 @@ Magnitudes fal_bf16_pack_source(const Worker *worker, const Block *block)
     const int64_t slabs = ceil_div(block->count[SOURCES], SLAB);
     const int64_t offset = block->first[SOURCES] * tiling->shape->views[SOURCE].strides[SOURCES];
     uint16_t *box = area(worker, BOX);
+    if (skips_blanks(tiling))
+        memset(area(worker, BLANKS), false, (size_t)(tiling->slabs * tiling->slab_rows));
     pack_rows(worker, block, elements_of(worker, SOURCE, block->group) + offset);
     for (int64_t slab = 0; slab < slabs; slab++)
         clear_gaps(tiling, box + slab * tiling->slab_rows * SLAB);

@@ -43,6 +43,7 @@ typedef struct {
 /* The parts of a thread's scratch memory. */
 enum {
     BOX,      /* the packed source */
+    BLANKS,   /* for each row of that, whether it lies in the zero padding of an outer axis */
     STAGE,    /* a row of the source on its way */
     SUMS,     /* the accumulators, except under split-K */
     PAIRS,    /* B: a panel of the filter, or in the weight gradient one slab of the box */
@@ -120,6 +121,12 @@ static inline bool stages_rows(const Tiling *tiling)
 {
     const ShapeAxis *axis = &tiling->shape->axes[INNER];
     return is_merged(tiling) || axis->stride > 1 || tiling->axes[INNER].planes > 1;
+}
+
+/* Whether the GEMM leaves out the steps that meet only zero padding. */
+static inline bool skips_blanks(const Tiling *tiling)
+{
+    return tiling->method.unit == BF16_VECTORS && !tiling->shape->writes_filter;
 }
 
 /* Whether the sums of all phases are there at once. Else the outer phases take turns. */
