@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     const uint16_t *a, *b;
     float *c;
-    const bool *blanks; /* if not NULL, for each slab of A whether it is zero padding */
+    const bool *blanks; /* if not NULL, whether each cache line of A is zero padding */
     int64_t a_pitch, c_pitch;
     int64_t b_half;            /* from a step's first tile to its second */
     const int32_t *first_rows; /* of the tiles along M, in A and C; they don't overlap */
@@ -38,8 +38,7 @@ typedef struct {
     int tile_count, step_count, columns, short_k;
     bool accumulates;
     Magnitudes of_a, of_b;
-    Prefetch
-        *prefetch; /* in the source and in the target; they advance with each step of a strip */
+    Prefetch *prefetch; /* in the source and in the target, for each step of a strip */
 } Gemm;
 
 typedef struct {

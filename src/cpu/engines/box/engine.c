@@ -1,4 +1,4 @@
-/* The box engine: filters whose taps are one value, in a time that their length does not change. */
+/* The box engine: filters whose taps are one value, in a fixed time for each padded position. */
 #include "cpu/engines/box/tiling.h"
 #include "cpu/runtime/cpu.h"
 #include "cpu/runtime/pages.h"
