@@ -162,15 +162,3 @@ int fal_interleave_pixels(Problem *problem)
     }
     return 1;
 }
-
-const char *fal_why_no_box(const Problem *problem)
-{
-    if (problem->in_channels > 1)
-        return "a group reads more than one channel";
-    const int along = box_axis(problem);
-    bool box =
-        problem->axes[along].taps > 1 && problem->layouts[WEIGHT].strides[SPATIAL + along] == 0;
-    for (int a = 0; a < AXES; a++)
-        box &= a == along || axis_is_pointwise(&problem->axes[a]);
-    return box ? NULL : "the taps are not one broadcast value along one axis";
-}

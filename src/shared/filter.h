@@ -27,14 +27,4 @@ static inline bool is_single_channel(const Problem *problem)
     return problem->groups == 1 && problem->in_channels == 1 && problem->out_channels == 1;
 }
 
-/* Why the problem is no box filter, or NULL. A box has one broadcast weight along one axis, and
- * leaves the other axes alone. */
-const char *fal_why_no_box(const Problem *problem);
-
-/* The axis that a box filter spans. */
-static inline int box_axis(const Problem *problem)
-{
-    return problem->axes[DEPTH].taps > 1 ? DEPTH : problem->axes[HEIGHT].taps > 1 ? HEIGHT : WIDTH;
-}
-
 #endif

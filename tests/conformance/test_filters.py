@@ -1,5 +1,7 @@
 """Filters of single channels, as SciPy has them, and boxes among them."""
 
+import random
+
 import pytest
 
 import faltung
@@ -18,6 +20,9 @@ BOXES = [
         "n=3 size=70x40 taps=19x1 padding=same padding_mode=circular dtype=float64",
         "cin=2 cout=4 groups=2 size=5x9x150 taps=1x1x64 padding=valid dtype=bfloat16",
         "size=90x4x33 taps=200x1x1 padding=same padding_mode=reflect",
+        "size=300x20 taps=1500x1 padding=same padding_value=-3",
+        "n=2 size=290 taps=700 padding=same padding_mode=replicate",
+        "size=700 taps=620 padding=valid",
     ]
 ]
 PHOTOS = [
@@ -90,6 +95,22 @@ def test_boxes_from_any_place_in_the_padding(mode):
         for padding in range(11, 11 + 2 * size)
     ]
     check(varied(cases, padding_mode=mode, data="integers"), "cpu", engines=["box", "fir"])
+
+
+@pytest.mark.parametrize("mode", ["zeros", "replicate", *REPEATING_MODES])
+def test_boxes_that_are_longer_than_the_output(device, mode):
+    """Their core starts and ends anywhere: in the input, beside it, or periods away."""
+    draw = random.Random(mode)
+    cases = []
+    for _ in range(40 if device == "cpu" else 6):
+        size, outputs = draw.randint(1, 9), draw.randint(1, 12)
+        taps = max(outputs, size) + draw.randint(1, 50)
+        before = draw.randint(0, taps + outputs - 1 - size)
+        padding = f"{before}:{taps + outputs - 1 - size - before}"
+        along = f"size={size} taps={taps} padding={padding}"
+        across = f"size={size}x17 taps={taps}x1 padding={padding}x0"
+        cases.append(Case.parse(f"forward {draw.choice([along, across])} w=first+uniform"))
+    check(varied(cases, padding_mode=mode, data="integers"), device, engines=["box"])
 
 
 @pytest.mark.parametrize("data", ["non_finite", "fill", "silence", "counts"])

@@ -175,9 +175,14 @@ def test_a_weight_below_float32_still_meets_an_infinity(place):
     place.check(ndimage, "correlate1d", x, np.array([1e-50, 0.5, 1]))
 
 
-def test_a_mean_beyond_the_longest_box_is_refused(foreign):
-    with pytest.raises(faltung.UnsupportedError, match="is the most"):
-        foreign.call(ndimage.uniform_filter, np.ones(4), 2**31)
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [("reflect", 4), ("wrap", 4), ("mirror", 3.25), ("nearest", 5.5), ("constant", -2)],
+)
+def test_a_mean_over_a_trillion_taps(place, mode, expected):
+    x = np.array([1.0, 1, 10])
+    got = place.call(ndimage.uniform_filter, x, 10**12, mode=mode, cval=-2)
+    np.testing.assert_allclose(got, expected, rtol=1e-10)
 
 
 def test_complex_weights_without_axes(place, rng):

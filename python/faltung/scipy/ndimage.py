@@ -275,9 +275,9 @@ def _means(shape: Shape, axes: Any, size: Any, mode: Any, origin: Any) -> tuple[
 @remember
 def _mean(shape: Shape, axis: Any, size: Any, mode: Any, origin: Any) -> Pass:
     taps = integer("size", size, 1)
-    if taps > _LONGEST_MEAN:
-        raise UnsupportedError(f"size is {taps}, and {_LONGEST_MEAN} is the most")
     window = _window(shape, (taps,), (axis,), mode, (origin,), False)
+    if min(taps, shape[axis]) > _LONGEST_MEAN:
+        raise UnsupportedError(f"both size and the axis are above {_LONGEST_MEAN}")
     return Pass(None, *window, fits_float32=True)
 
 

@@ -1,10 +1,9 @@
-/* The box engine: filters whose taps are one value, in a fixed time for each padded position. */
+/* The box engine: filters whose taps are one value, in a time that their length hardly changes. */
 #include "cpu/engines/box/tiling.h"
 #include "cpu/runtime/cpu.h"
 #include "cpu/runtime/pages.h"
 #include "cpu/runtime/prefetch.h"
 #include "plan/cost.h"
-#include "shared/filter.h"
 
 #include <math.h>
 
@@ -44,7 +43,9 @@ static double copy_ns(const BoxTiling *tiling, Role role, bool converts)
 static double estimate(const BoxTiling *tiling, const Cpu *cpu)
 {
     const int along = SPATIAL + tiling->along;
-    const double halo = (double)(tiling->problem.axes[tiling->along].taps - 1);
+    const Repeats core = core_extent(&tiling->core);
+    const double halo =
+        (double)(tiling->problem.axes[tiling->along].taps - 1 + core.end - core.first);
     const double loads = 1 + halo * (double)tiling->tiles[along] / (double)tiling->shape[along];
     const double width = (double)tiling->tile[SPATIAL + WIDTH];
     const bool along_rows = tiling->along == WIDTH;
@@ -73,6 +74,7 @@ static bool make_tiling(const Problem *given, const Device *device, const Config
         .work.items = 1,
     };
     const Problem *problem = &tiling->problem;
+    tiling->core = fal_cut_box(&tiling->problem);
     tiling->along = box_axis(problem);
     fal_problem_shape(problem, OUTPUT, tiling->shape);
     const int64_t taps = problem->axes[tiling->along].taps;
@@ -90,7 +92,7 @@ static bool make_tiling(const Problem *given, const Device *device, const Config
             min64(max64(windows, round_up(LEAST_WINDOWS, taps)), problem->axes[HEIGHT].output);
         *width = min64(config->values[CONFIG_ROW_BYTES] / tiling->real_bytes,
                        problem->axes[WIDTH].output);
-        rows = *height + taps;
+        rows = *height + taps + CORE_ROWS;
         /* An odd number of lines, so that a column falls in all cache sets. */
         tiling->pitch =
             (ceil_div(round_up(*width, (int64_t)BOX_VECTORS * tiling->lanes), line) | 1) * line;
@@ -108,7 +110,10 @@ static const char *check_limits(const Problem *problem, const Device *device)
 {
     (void)device;
     const char *why = fal_why_no_box(problem);
-    return why || fal_problem_taps(problem) <= MAX_TAPS ? why : "the box has more than 2^27 taps";
+    const Axis *axis = &problem->axes[box_axis(problem)];
+    if (!why && min64(axis->taps, axis->output) > MAX_TAPS)
+        return "both the box and the output are longer than 2^27";
+    return why;
 }
 
 static void propose(const Problem *problem, const Device *device, Shortlist *shortlist)

@@ -15,12 +15,19 @@ typedef struct {
 
 typedef struct {
     /* Replaces each of the first `count` rows by the sum of the window that starts there. The width
-     * is a multiple of BOX_VECTORS vectors. */
-    void (*across_rows)(void *rows, int64_t pitch, int64_t width, Windows windows);
+     * is a multiple of BOX_VECTORS vectors. The row `core`, or NULL, is added to each. */
+    void (*across_rows)(void *rows, int64_t pitch, int64_t width, Windows windows,
+                        const void *core);
 
     /* The same within one row, which it overwrites. Both it and `sums` have BOX_SLACK vectors more
      * than the windows span. */
-    void (*along_row)(void *row, void *sums, Windows windows);
+    void (*along_row)(void *row, void *sums, Windows windows, double core);
+
+    /* to += factor * from, over whole vectors. */
+    void (*add_scaled)(void *to, const void *from, int64_t count, double factor);
+
+    /* The sum of weight * reals[i]. */
+    double (*total)(const void *reals, int count, double weight);
 } BoxKernels;
 
 SIMD_DECLARE(BoxKernels, fal_box_kernels);

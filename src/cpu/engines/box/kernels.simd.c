@@ -9,11 +9,15 @@ enum { RUN = 256 }; /* terms that are added serially, before they join the total
 
 enum { FEW_VECTORS = 4 }; /* of a window, which are added faster than they are scanned */
 
-/* The running sums of `count` rows of `vectors` vectors, which replace or join those at `to`. */
-INLINE void scan(const Real *from, Real *to, int64_t step, int64_t count, Vector weight,
-                 int vectors, bool adds)
+/* The running sums of `count` rows of `vectors` vectors, which replace or join those at `to`. They
+ * start from the row `start`, if there is one. */
+INLINE void scan(const Real *start, const Real *from, Real *to, int64_t step, int64_t count,
+                 Vector weight, int vectors, bool adds)
 {
     Vector totals[BOX_VECTORS] = {0};
+    UNROLL
+    for (int64_t v = 0; v < vectors; v++)
+        totals[v] = start ? vec_load(start + v * LANES) : vec_zero();
     for (int64_t done = 0; done < count; done += RUN) {
         Vector recent[BOX_VECTORS] = {0};
         for (int64_t i = done; i < min64(done + RUN, count); i++) {
@@ -31,20 +35,21 @@ INLINE void scan(const Real *from, Real *to, int64_t step, int64_t count, Vector
     }
 }
 
-INLINE void sum_block(Real *block, int64_t pitch, Windows windows, int vectors)
+INLINE void sum_block(Real *block, int64_t pitch, Windows windows, const Real *core, int vectors)
 {
     const Vector weight = vec_broadcast((Real)windows.weight);
     Real *last = block + (windows.taps - 1) * pitch;
-    scan(last, last, -pitch, windows.taps, weight, vectors, false);
-    scan(last + pitch, block + pitch, pitch, min64(windows.count, windows.taps) - 1, weight,
+    scan(core, last, last, -pitch, windows.taps, weight, vectors, false);
+    scan(NULL, last + pitch, block + pitch, pitch, min64(windows.count, windows.taps) - 1, weight,
          vectors, true);
 }
 
-static void across_rows(void *rows, int64_t pitch, int64_t width, Windows windows)
+static void across_rows(void *rows, int64_t pitch, int64_t width, Windows windows, const void *core)
 {
     for (Real *block = rows; windows.count > 0; windows.count -= windows.taps) {
         for (int64_t column = 0; column < width; column += (int64_t)BOX_VECTORS * LANES)
-            sum_block(block + column, pitch, windows, BOX_VECTORS);
+            sum_block(block + column, pitch, windows, core ? (const Real *)core + column : NULL,
+                      BOX_VECTORS);
         block += windows.taps * pitch;
     }
 }
@@ -89,7 +94,7 @@ static void sum_lanes(Real *row, Real *wholes, int64_t vectors, int rest, Vector
 
 /* The row counts as rows of one vector. A window is then some whole such rows, whose lanes are
  * added first, and fewer than LANES further taps. */
-static void along_row(void *row, void *sums, Windows windows)
+static void along_row(void *row, void *sums, Windows windows, double core)
 {
     Real *to = sums;
     const int64_t vectors = ceil_div(windows.count, LANES);
@@ -101,15 +106,38 @@ static void along_row(void *row, void *sums, Windows windows)
     int64_t added = whole;
     if (whole > FEW_VECTORS) {
         for (int64_t done = 0; done < vectors; done += whole)
-            sum_block(to + done * LANES, LANES, (Windows){vectors - done, whole, 1}, 1);
+            sum_block(to + done * LANES, LANES, (Windows){vectors - done, whole, 1}, NULL, 1);
         added = 1;
     }
     for (int64_t at = 0; at < vectors * LANES; at += LANES) {
-        Vector sum = vec_load(rests + at);
+        Vector sum = vec_load(rests + at) + (Real)core;
         for (int64_t i = 0; i < added; i++)
             sum += vec_load(to + at + i * LANES);
         vec_store(to + at, sum);
     }
 }
 
-const BoxKernels SIMD_NAME(fal_box_kernels) = {across_rows, along_row};
+static void add_scaled(void *to, const void *from, int64_t count, double factor)
+{
+    Real *sums = to;
+    for (int64_t at = 0; at < count; at += LANES)
+        vec_store(sums + at,
+                  vec_load(sums + at) + (Real)factor * vec_load((const Real *)from + at));
+}
+
+static double total(const void *reals, int count, double weight)
+{
+    const Real *from = reals;
+    Vector sums = vec_zero();
+    int at = 0;
+    for (; at + LANES <= count; at += LANES)
+        sums += (Real)weight * vec_load(from + at);
+    Real sum = 0;
+    for (; at < count; at++)
+        sum += (Real)weight * from[at];
+    for (int lane = 0; lane < LANES; lane++)
+        sum += sums[lane];
+    return sum;
+}
+
+const BoxKernels SIMD_NAME(fal_box_kernels) = {across_rows, along_row, add_scaled, total};

@@ -5,9 +5,14 @@
 
 #include "cpu/engines/box/kernels.h"
 #include "cpu/runtime/spread.h"
+#include "shared/box.h"
+
+/* The last rows of a scratch across rows, if the box has a core. */
+enum { CORE_TOTAL, CORE_RECENT, CORE_LOADED, CORE_ROWS };
 
 typedef struct {
-    Problem problem; /* arranged, so that `along` is the height or the width */
+    Problem problem; /* arranged, so that `along` is the height or the width; without its core */
+    BoxCore core;
     const BoxKernels *kernels;
     int along, real_bytes, lanes;
     int64_t shape[DIMS], tile[DIMS], tiles[DIMS]; /* of the output */

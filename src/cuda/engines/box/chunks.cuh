@@ -36,15 +36,20 @@ struct Item {
         return static_cast<Real *>(p.totals.data) + offset(p.totals.strides, index);
     }
 
-    template <bool INSIDE>
-    INLINE void load(Real (&terms)[EACH], int start, int first, int end) const
+    INLINE bool skipped() const
     {
-        const bool skipped = SKIPS_ZERO_TAPS && weight == 0;
+        return SKIPS_ZERO_TAPS && weight == 0;
+    }
+
+    // From the element `cut` on, the positions lie beyond the core.
+    template <bool INSIDE>
+    INLINE void load(Real (&terms)[EACH], int start, int first, int end, int cut = CHUNK) const
+    {
         UNROLL
         for (int i = 0; i < EACH; i++) {
             const int at = i * LANES + lane;
-            const bool wanted = at >= first && at < end && !skipped;
-            int position = start + at;
+            const bool wanted = at >= first && at < end && !skipped();
+            int position = start + at + (at >= cut ? int(p.core.skip) : 0);
             if constexpr (!INSIDE)
                 position = WIDE_PADDING ? unpadded_wide(position, p.size, PADDING_MODE)
                                         : unpadded(position, p.size, PADDING_MODE);
@@ -62,11 +67,33 @@ struct Item {
     // its element `first` to before `end`.
     INLINE void load_terms(Real (&terms)[EACH], int start, int first = 0, int end = CHUNK) const
     {
-        start -= p.before;
-        if (start >= 0 && start + CHUNK <= p.size)
+        const int cut = HAS_CORE ? p.taps - start : CHUNK;
+        const bool spans_cut = cut > 0 && cut < CHUNK;
+        start += (cut > 0 ? 0 : int(p.core.skip)) - p.before;
+        if (start >= 0 && start + CHUNK <= p.size && !spans_cut)
             load<true>(terms, start, first, end);
         else
-            load<false>(terms, start, first, end);
+            load<false>(terms, start, first, end, spans_cut ? cut : CHUNK);
+    }
+
+    // The products of a chunk of the input, each as often as the core holds it.
+    INLINE void load_core_terms(Real (&terms)[EACH]) const
+    {
+        const int start = int(p.core.repeats[0].first) + chunk * CHUNK;
+        load<true>(terms, start, 0, p.size - start);
+        Real held[EACH] = {};
+        NO_UNROLL
+        for (int r = 0; r < p.core.count; r++) {
+            const Repeats &range = p.core.repeats[r];
+            const int first = int(range.first) - start - lane, end = int(range.end) - start - lane;
+            UNROLL
+            for (int i = 0; i < EACH; i++)
+                if (i * LANES >= first && i * LANES < end)
+                    held[i] = terms[i] * Real(range.times);
+        }
+        UNROLL
+        for (int i = 0; i < EACH; i++)
+            terms[i] = held[i];
     }
 };
 

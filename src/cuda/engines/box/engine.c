@@ -4,9 +4,10 @@
 #include "cuda/device/views.h"
 #include "cuda/engines/box/params.h"
 #include "cuda/runtime/kernel.h"
-#include "shared/filter.h"
+#include "shared/box.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { FIELD_LANES, FIELD_EACH };
 enum { WINDOWS_KERNEL, TOTALS_KERNEL, KERNELS };
@@ -25,8 +26,9 @@ FITTED(LATENCY_SECONDS, 2e-6);
 
 typedef struct {
     Kernel *kernels[PLAN_KERNELS];
-    Problem problem; /* arranged */
-    int along, lanes, each;
+    Problem problem; /* arranged, and without its core */
+    BoxCore core;
+    int along, lanes, each, core_chunks;
     int64_t items[KERNELS][DIMS];
     double item_counts[KERNELS];
 } State;
@@ -34,6 +36,7 @@ typedef struct {
 static void make_state(const Problem *given, const Config *config, State *state)
 {
     state->problem = fal_arrange_filter(given);
+    state->core = fal_cut_box(&state->problem);
     state->along = SPATIAL + box_axis(&state->problem);
     state->lanes = config->values[FIELD_LANES];
     state->each = config->values[FIELD_EACH];
@@ -41,12 +44,13 @@ static void make_state(const Problem *given, const Config *config, State *state)
     const int64_t chunk = (int64_t)state->lanes * state->each;
     const int64_t chunks = ceil_div(axis->output, chunk);
     const int64_t middle = axis->taps / chunk - 1;
+    const int64_t totals = middle > 0 ? chunks + middle - 1 : 0;
+    const Repeats core = core_extent(&state->core);
+    state->core_chunks = (int)ceil_div(core.end - core.first, chunk);
     for (int kernel = 0; kernel < KERNELS; kernel++) {
         int64_t *items = state->items[kernel];
         fal_problem_shape(&state->problem, OUTPUT, items);
-        items[state->along] = kernel == WINDOWS_KERNEL ? chunks
-                              : middle > 0             ? chunks + middle - 1
-                                                       : 0;
+        items[state->along] = kernel == WINDOWS_KERNEL ? chunks : state->core_chunks + totals;
         state->item_counts[kernel] = 1;
         for (int dim = 0; dim < DIMS; dim++)
             state->item_counts[kernel] *= (double)items[dim];
@@ -73,7 +77,8 @@ static double estimate(const State *state, const Chip *chip)
     for (int kernel = 0; kernel < KERNELS && state->item_counts[kernel] > 0; kernel++) {
         const bool windows = kernel == WINDOWS_KERNEL;
         const double elements = state->item_counts[kernel] * chunk;
-        const double accesses = windows ? 3 + fmod(taps, chunk) / chunk + taps / chunk / chunk : 1;
+        const double accesses =
+            windows ? 3 + (fmod(taps, chunk) + taps / chunk + state->core_chunks) / chunk : 1;
         const double cycles = accesses * LOAD_CYCLES * lines_touched(state) +
                               THREAD_CYCLES / state->each +
                               (windows && state->lanes > 1 ? SCAN_CYCLES * size / 4 : 0);
@@ -90,17 +95,22 @@ static double estimate(const State *state, const Chip *chip)
 static const char *check_limits(const Problem *problem, const Device *device)
 {
     (void)device;
-    const Axis *axis = &problem->axes[box_axis(problem)];
     const char *why = fal_why_no_box(problem);
-    if (!why && max64(axis->input + axis->before, axis_span(axis)) > MAX_POSITIONS)
-        return "the axis has 2^30 positions or more";
-    return why;
+    if (why)
+        return why;
+    Problem cut = *problem;
+    const int64_t skip = fal_cut_box(&cut).skip;
+    const Axis *axis = &cut.axes[box_axis(&cut)];
+    const int64_t reach = max64(axis->input + llabs(axis->before), axis_span(axis)) + llabs(skip);
+    return reach > MAX_POSITIONS ? "the axis has 2^30 positions or more" : NULL;
 }
 
 static void propose(const Problem *problem, const Device *device, Shortlist *shortlist)
 {
+    Problem cut = *problem;
+    fal_cut_box(&cut);
     for (int lanes = 1; lanes <= WARP; lanes *= WARP) {
-        const int64_t most = min64(fal_problem_taps(problem) / lanes, MAX_EACH);
+        const int64_t most = min64(fal_problem_taps(&cut) / lanes, MAX_EACH);
         /* Shorter chunks would gain nothing, and make the sum of the totals a long one. */
         for (int each = 1; each <= most; each *= 2) {
             Candidate candidate = {.config = {{lanes, each}}};
@@ -126,7 +136,8 @@ static fal_status prepare(const Prepared *plan)
     const Constant constants[] = {
         {"TYPE", problem->type},
         {"PADDING_MODE", problem->padding_mode},
-        {"WIDE_PADDING", fal_has_wide_padding(problem)},
+        {"WIDE_PADDING", state->core.taps || fal_has_wide_padding(problem)},
+        {"HAS_CORE", state->core.taps > 0},
         {"PADDING_FILLED", problem->padding_filled},
         {"SKIPS_ZERO_TAPS", problem->skips_zero_taps},
         {"ALONG", state->along},
@@ -168,6 +179,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
         .before = (int)axis->before,
         .taps = (int)axis->taps,
         .padding_value = operands->padding_value,
+        .core = state->core,
+        .core_chunks = state->core_chunks,
     };
     int64_t stride = 1;
     for (int dim = DIMS - 1; dim >= 0; dim--) {

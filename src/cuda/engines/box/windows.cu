@@ -24,21 +24,34 @@ INLINE void scan(Real (&terms)[EACH], int lane)
     }
 }
 
-INLINE Real sum_middle(const Item &item)
+// This lane's share of the line's totals from `first` to before `end`.
+INLINE Real sum_totals(const Item &item, int first, int end)
 {
     constexpr int RUN = 256 * LANES; // totals that are added serially, before they join the sum
+    const Real *totals = item.totals();
+    Real sum = 0;
+    NO_UNROLL
+    for (; first < end; first += RUN) {
+        Real recent = 0;
+        for (int i = first + item.lane; i < min(first + RUN, end); i += LANES)
+            recent += totals[i * item.p.totals.strides[ALONG]];
+        sum += recent;
+    }
+    return sum;
+}
+
+INLINE Real sum_middle(const Item &item)
+{
     const BoxParams &p = item.p;
-    const int whole = p.taps / CHUNK;
+    const int whole = p.taps / CHUNK, first = p.core_chunks + item.chunk;
     Real rest[EACH];
     item.load_terms(rest, (item.chunk + whole) * CHUNK, 0, p.taps % CHUNK);
-    Real sum = sum_of(rest);
-    const Real *totals = item.totals() + item.chunk * p.totals.strides[ALONG];
-    NO_UNROLL
-    for (int first = 0; first < whole - 1; first += RUN) {
-        Real recent = 0;
-        for (int i = first + item.lane; i < min(first + RUN, whole - 1); i += LANES)
-            recent += totals[i * p.totals.strides[ALONG]];
-        sum += recent;
+    Real sum = sum_of(rest) + sum_totals(item, first, first + whole - 1);
+    if constexpr (HAS_CORE) {
+        sum += sum_totals(item, 0, p.core_chunks);
+        const Real blank = PADDING_FILLED ? rounded_padding_value(p.padding_value) : 0;
+        if (p.core.blanks && item.lane == 0 && !item.skipped())
+            sum += item.weight * blank * Real(p.core.blanks);
     }
     return sum_over_lanes(sum);
 }
