@@ -25,6 +25,7 @@ MATRIX_LAYERS = [
     "n=9 cin=3 cout=16 size=2x4x4 taps=2x4x4 stride=2x4x4",
     "n=2 cin=8 cout=16 size=48 taps=4 stride=4 x=last w=last y=last",
     "n=2 cin=8 cout=16 size=6x8 taps=2 stride=2 transposed=True",
+    "n=2 cin=6 cout=8 groups=2 size=4x6x10 taps=2x3x5 stride=2x3x5",
 ]
 
 

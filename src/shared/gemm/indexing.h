@@ -26,7 +26,7 @@ typedef struct {
     i64 at[COORDS];
 } Coords;
 
-enum { MAX_DIGITS = 6 };
+enum { MAX_DIGITS = 8 };
 
 typedef struct {
     unsigned total; /* the product of the sizes */

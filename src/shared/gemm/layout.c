@@ -10,6 +10,9 @@ enum { ROW_MULTIPLE = 8 };
 /* With fewer pixels in a sample, a move does better to run along the terms. */
 enum { FEW_PIXELS = 4 };
 
+/* The same for patches that are this wide. */
+enum { WIDE_PATCH = 4 };
+
 static void find_steps(Schedule *schedule, const Problem *original)
 {
     const Problem *problem = &schedule->problem;
@@ -57,19 +60,14 @@ void fal_layout_orient(Schedule *schedule, const Problem *original)
     for (int a = 0; a < AXES; a++)
         pixels *= schedule->problem.axes[a].output;
     const bool input_last = runs_along(schedule, INPUT, DIGIT_CHANNEL);
-    const bool along_terms = input_last || pixels < FEW_PIXELS;
+    const bool along_terms =
+        input_last || pixels < FEW_PIXELS ||
+        (has_patches(&schedule->problem) && schedule->problem.axes[WIDTH].taps >= WIDE_PATCH);
     schedule->channels_inner =
         along_terms ? input_last : runs_along(schedule, WEIGHT, DIGIT_CHANNEL);
     schedule->storage[INPUT].inner = along_terms ? TERMS : PIXELS;
     schedule->storage[WEIGHT].inner = TERMS;
     schedule->storage[OUTPUT].inner = runs_along(schedule, OUTPUT, DIGIT_FILTER) ? FILTERS : PIXELS;
-}
-
-/* Whether every input position lies in exactly one window. */
-static bool is_tiled(const Axis *axis)
-{
-    return axis->dilation == 1 && (axis->output == 1 || axis->stride == axis->taps) &&
-           axis->output * axis->taps == axis->input;
 }
 
 bool fal_layout_may_stay(const Schedule *schedule, Role role)
@@ -86,9 +84,9 @@ bool fal_layout_may_stay(const Schedule *schedule, Role role)
     if (written && has_epilogue(problem))
         return false;
     for (int a = 0; a < AXES && role == INPUT; a++)
-        if (leaves_input(&problem->axes[a]) || (written && !is_tiled(&problem->axes[a])))
+        if (leaves_input(&problem->axes[a]))
             return false;
-    return true;
+    return role != INPUT || !written || has_patches(problem);
 }
 
 /* Whether one stride steps through an index of a GEMM. It is 0 if there is no step to take. */

@@ -111,9 +111,9 @@ static void result_digits(Role role, int digits[DIMS + 1])
     digits[DIMS] = DIGIT_GROUP;
 }
 
-static void sort_by_stride(int digits[DIMS + 1], const Coords steps[DIGITS])
+static void sort_by_stride(int *digits, int count, const Coords steps[DIGITS])
 {
-    for (int i = 1; i <= DIMS; i++) {
+    for (int i = 1; i < count; i++) {
         const int digit = digits[i];
         const i64 stride = llabs(steps[digit].at[AT_TENSOR]);
         int place = i;
@@ -135,7 +135,8 @@ void fal_epilogue_move(const Schedule *schedule, const Box *results, const Box *
     move->split_step = schedule->storage[role].split_step;
     move->padding_mode = (int)problem->padding_mode;
 
-    int digits[DIMS + 1];
+    int digits[DIGITS];
+    int count = DIMS + 1;
     result_digits(role, digits);
     const int grouped = digits[role == WEIGHT ? 0 : CHANNEL];
     /* Counting the channels keeps their digit from merging with others. */
@@ -162,8 +163,17 @@ void fal_epilogue_move(const Schedule *schedule, const Box *results, const Box *
         at[AT_AXIS + a] = 1;
     }
 
-    sort_by_stride(digits, steps);
-    for (int i = 0; i <= DIMS; i++) {
+    /* In patches, a position is a pixel and a tap. */
+    for (int a = 0; a < AXES && role == INPUT && !schedule->col2im; a++) {
+        digits[count++] = DIGIT_TAP + a;
+        for (int coord = AT_TENSOR; coord <= AT_ADDEND; coord += AT_ADDEND - AT_TENSOR) {
+            steps[DIGIT_TAP + a].at[coord] = steps[DIGIT_PIXEL + a].at[coord];
+            steps[DIGIT_PIXEL + a].at[coord] *= problem->axes[a].taps;
+        }
+    }
+
+    sort_by_stride(digits, count, steps);
+    for (int i = 0; i < count; i++) {
         const int digit = digits[i];
         Side *side = move->inner.total < LONG_SIDE ? &move->inner : &move->outer;
         push_digit(side, results->counts[digit], &steps[digit]);

@@ -44,7 +44,7 @@ typedef struct {
      * taps. */
     Problem problem;
     bool flipped;
-    bool col2im;         /* the result is the input, and col2im writes it */
+    bool col2im;         /* the result is an input without patches, and col2im writes it */
     bool channels_inner; /* terms are ordered (taps, channel), not (channel, taps) */
     bool by_sample;      /* each sample has GEMMs of its own */
     fal_type operand_type, sum_type;
@@ -101,6 +101,17 @@ static inline Index outer_index(const Schedule *schedule, Role role)
 static inline bool leaves_input(const Axis *axis)
 {
     return axis->before != 0 || axis->dilation < 0 || axis_span(axis) > axis->input;
+}
+
+/* Whether every input position lies in exactly one window, as in a patch embedding. */
+static inline bool has_patches(const Problem *problem)
+{
+    bool tiled = true;
+    for (const Axis *axis = problem->axes; axis < problem->axes + AXES; axis++)
+        tiled &= !leaves_input(axis) && axis->dilation == 1 &&
+                 (axis->output == 1 || axis->stride == axis->taps) &&
+                 axis->output * axis->taps == axis->input;
+    return tiled;
 }
 
 #endif

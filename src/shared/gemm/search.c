@@ -202,7 +202,7 @@ static bool make(const Problem *problem, const Traits *traits, const Config *con
     *schedule = (Schedule){
         .problem = flipped ? flip(problem) : *problem,
         .flipped = flipped,
-        .col2im = problem->pass == FAL_INPUT_GRAD && !flipped && config->values[INPUT],
+        .col2im = problem->pass == FAL_INPUT_GRAD && !flipped && !has_patches(problem),
         .operand_type = traits->operand_type,
         .sum_type = sum_type(problem),
     };
