@@ -14,6 +14,7 @@ enum {
 };
 
 FITTED(MMA_CYCLES, 1.85);          /* for one m16n8k16 */
+FITTED(HALF_STEP, 0.58);           /* the share of that for one m16n8k8 */
 FITTED(MOVE_CYCLES, 1.25);         /* for a line, or a warp's access to shared memory */
 FITTED(L2_ELEMENTS_PER_CYCLE, 16); /* a multiprocessor's share of L2's bandwidth */
 FITTED(PARTIAL_WRITE, 5);          /* what the unwritten part of a sector costs, against a read */
@@ -63,10 +64,12 @@ static Usage usage_of(const BandedPass *pass, const Chip *chip, const BandedConf
     const double outputs = covered(axes[HEIGHT].output, t->tiles[HEIGHT], 0) *
                            covered(axes[WIDTH].output, t->tiles[WIDTH], 0);
     const double channels = (double)pass->channels / (double)t->channel_blocks;
+    const double steps = t->span / 16.0;
     Usage usage = {
-        .tensor = tasks * bands * t->mma_steps * config->strip_h * MMA_CYCLES,
-        .shared = tasks * (t->mma_steps * (4 * input_rows * t->input.conflicts +
-                                           (pass->weight_grad ? 0 : 2 * bands)) +
+        .tensor = tasks * bands * (steps + (t->span % 16 ? HALF_STEP - 0.5 : 0)) * config->strip_h *
+                  MMA_CYCLES,
+        .shared = tasks * (steps * (4 * input_rows * t->input.conflicts +
+                                    (pass->weight_grad ? 0 : 2 * bands)) +
                            2 * config->strip_h * t->output.conflicts),
         .memory = COPY_SHARE * 2 * (2 + pass->has_addend) * channels * outputs /
                   config->height_parts * chip->multiprocessors * chip->clock / chip->bandwidth,

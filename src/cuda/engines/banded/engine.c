@@ -13,12 +13,15 @@ static const int64_t MAX_REACH[AXES] = {16, 128, 512};
 
 typedef struct {
     Launches launches;
+    Problem problem; /* arranged */
     BandedPass pass;
     BandedParams params;
 } State;
 
-static const char *check_limits(const Problem *problem, const Device *device)
+static const char *check_limits(const Problem *given, const Device *device)
 {
+    const Problem arranged = fal_banded_arrange(given);
+    const Problem *problem = &arranged;
     if (problem->in_channels != 1 || problem->out_channels != 1)
         return "it needs one input and one output channel in each group";
     if (max64(problem->batch, problem->groups) > MAX_SIZE)
@@ -40,7 +43,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
 
 static void propose(const Problem *problem, const Device *device, Shortlist *shortlist)
 {
-    const BandedPass pass = fal_banded_pass(problem);
+    const Problem arranged = fal_banded_arrange(problem);
+    const BandedPass pass = fal_banded_pass(&arranged);
     fal_banded_search(&pass, chip_of(device), shortlist);
 }
 
@@ -58,7 +62,7 @@ static void write_source(const Problem *problem, const BandedPass *pass, const B
         {"DILATION_H", pass->axes[HEIGHT].dilation},
         {"DILATION_W", pass->axes[WIDTH].dilation},
         {"LEAD", tiling->lead},
-        {"MMA_STEPS", tiling->mma_steps},
+        {"SPAN", tiling->span},
         {"CHANNELS", config->channels},
         {"WARPS", config->warps},
         {"RESIDENT", tiling->resident},
@@ -103,28 +107,29 @@ static BandedParams params_of(const BandedPass *pass, const BandedTiling *tiling
 
 static fal_status prepare(const Prepared *plan)
 {
-    const BandedPass pass = fal_banded_pass(plan->problem);
+    State *state = plan->state;
+    state->problem = fal_banded_arrange(plan->problem);
+    const BandedPass pass = fal_banded_pass(&state->problem);
     const BandedConfig config = {.config = plan->candidate->config};
     BandedTiling tiling;
     fal_banded_tile(&pass, chip_of(plan->device), &config, &tiling);
     fal_banded_schedule(&pass, chip_of(plan->device), &config, &tiling);
 
-    State *state = plan->state;
     const int64_t splits = pass.weight_grad ? tiling.workers * tiling.warps_per_channel : 0;
     state->launches.grid =
         (Grid){tiling.channel_blocks * config.height_parts * tiling.workers, WARP * config.warps};
-    state->launches.partials = fal_dense_partials(plan->problem, splits, TAPS_INNER);
+    state->launches.partials = fal_dense_partials(&state->problem, splits, TAPS_INNER);
     state->pass = pass;
     state->params = params_of(&pass, &tiling);
     Source source;
-    write_source(plan->problem, &pass, &config, &tiling, &source);
+    write_source(&state->problem, &pass, &config, &tiling, &source);
     return fal_acquire_with_sum(plan, &source);
 }
 
 static View view_of(const Prepared *plan, const Operands *operands, Role role)
 {
     const State *state = plan->state;
-    View view = fal_view(plan->problem, operands, role);
+    View view = fal_view(&state->problem, operands, role);
     if (state->pass.samples_as_depth)
         view.strides[SPATIAL + DEPTH] = view.strides[BATCH];
     return view;
@@ -147,11 +152,11 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     BandedParams params = state->params;
     params.input = view_of(plan, operands, state->pass.input.role);
     params.output = view_of(plan, operands, state->pass.output.role);
-    params.weight = weight_of(plan->problem, operands);
-    params.epilogue = fal_epilogue_params(plan->problem, operands);
+    params.weight = weight_of(&state->problem, operands);
+    params.epilogue = fal_epilogue_params(&state->problem, operands);
     params.epilogue.addend = view_of(plan, operands, ADDEND);
     params.partials = operands->workspace;
-    return fal_launch_with_sum(plan, plan->problem, (void *[]){&params}, operands);
+    return fal_launch_with_sum(plan, &state->problem, (void *[]){&params}, operands);
 }
 
 static const Implementation implementation = {

@@ -1,7 +1,7 @@
 // The depthwise forward pass on mma.sync; tiles.cuh has the tiling. A row of taps is a banded
 // (Toeplitz) matrix, whose diagonals are the taps. M is a warp's 16 strips, N is a strip's 8 output
-// columns, and K is input columns, 16 in each of MMA_STEPS steps. The input comes from shared
-// memory by ldmatrix, and the bands lie there too.
+// columns, and K is input columns, 16 in each step but 8 in a last half step. The input comes from
+// shared memory by ldmatrix, and the bands lie there too.
 //
 // A plane of input adds to TAPS_D planes of accumulators. The oldest of those is then complete, and
 // leaves through the epilogue and shared memory.
@@ -13,9 +13,10 @@
 #include "cuda/engines/banded/tiles.cuh"
 
 // A banded matrix is stored as its diagonals: word i holds those at the distances i - 7 and i - 6.
-constexpr int BAND_WORDS = 16 * MMA_STEPS + 6;
+constexpr int BAND_WORDS = SPAN + 6;
 constexpr int FILTER_WORDS = TAPS_D * TAPS_H * BAND_WORDS;
-constexpr int UNROLLED_STEPS = MMA_STEPS * TAPS_D * TAPS_H * STRIP_H <= 256 ? MMA_STEPS : 1;
+constexpr int STEPS = SPAN / 16;
+constexpr int UNROLLED_STEPS = STEPS > 0 && SPAN *TAPS_D *TAPS_H *STRIP_H <= 4096 ? STEPS : 1;
 
 using Accumulators = float[TAPS_D][STRIP_H][4];
 
@@ -53,6 +54,53 @@ INLINE void shift_planes(Accumulators &acc)
     }
 }
 
+// The operands of a whole step, and of a half one.
+struct WholeStep {
+    static INLINE Quad row(u32 at)
+    {
+        return ldmatrix_x4(at);
+    }
+    static INLINE Duo band(u32 at)
+    {
+        return {load_shared_word(at), load_shared_word(at + STEP_BYTES)};
+    }
+};
+
+struct HalfStep {
+    static INLINE Duo row(u32 at)
+    {
+        return ldmatrix_x2(at);
+    }
+    static INLINE u32 band(u32 at)
+    {
+        return load_shared_word(at);
+    }
+};
+
+template <bool CONFINED, class Step>
+INLINE void multiply_step(Accumulators &acc, u32 strips, u32 bands)
+{
+    decltype(Step::row(0)) rows[STRIP_H + (TAPS_H - 1) * DILATION_H];
+    UNROLL_UNLESS_CONFINED(TAPS_H)
+    for (int h = 0; h < TAPS_H; h++) {
+        const int top = h * DILATION_H;
+        const auto load_row = [&](int row) {
+            return Step::row(strips + (top + row) * Input::ROW_BYTES);
+        };
+        UNROLL
+        for (int row = 0; row < STRIP_H; row++)
+            if (!CONFINED && (h == 0 || row + DILATION_H >= STRIP_H))
+                rows[top + row] = load_row(row);
+        UNROLL_UNLESS_CONFINED(TAPS_D)
+        for (int d = TAPS_D - 1; d >= 0; d--) {
+            const auto band = Step::band(bands + 4 * (d * TAPS_H + h) * BAND_WORDS);
+            UNROLL_UNLESS_CONFINED(STRIP_H)
+            for (int row = 0; row < STRIP_H; row++)
+                accumulate<CONFINED>(acc[d][row], CONFINED ? load_row(row) : rows[top + row], band);
+        }
+    }
+}
+
 template <bool CONFINED>
 INLINE void multiply(Accumulators &acc, int channel)
 {
@@ -61,29 +109,10 @@ INLINE void multiply(Accumulators &acc, int channel)
     u32 bands =
         shared_base() + BANDS_AT + 4 * (channel * FILTER_WORDS + 7 + lane % 4 * 2 - lane / 4);
     UNROLL_UNLESS_CONFINED(UNROLLED_STEPS)
-    for (int step = 0; step < MMA_STEPS; step++, strips += STEP_BYTES, bands += 2 * STEP_BYTES) {
-        Quad rows[STRIP_H + (TAPS_H - 1) * DILATION_H];
-        UNROLL_UNLESS_CONFINED(TAPS_H)
-        for (int h = 0; h < TAPS_H; h++) {
-            const int top = h * DILATION_H;
-            const auto load_row = [&](int row) {
-                return ldmatrix_x4(strips + (top + row) * Input::ROW_BYTES);
-            };
-            UNROLL
-            for (int row = 0; row < STRIP_H; row++)
-                if (!CONFINED && (h == 0 || row + DILATION_H >= STRIP_H))
-                    rows[top + row] = load_row(row);
-            UNROLL_UNLESS_CONFINED(TAPS_D)
-            for (int d = TAPS_D - 1; d >= 0; d--) {
-                const u32 at = bands + 4 * (d * TAPS_H + h) * BAND_WORDS;
-                const Duo band = {load_shared_word(at), load_shared_word(at + STEP_BYTES)};
-                UNROLL_UNLESS_CONFINED(STRIP_H)
-                for (int row = 0; row < STRIP_H; row++)
-                    accumulate<CONFINED>(acc[d][row], CONFINED ? load_row(row) : rows[top + row],
-                                         band);
-            }
-        }
-    }
+    for (int step = 0; step < STEPS; step++, strips += STEP_BYTES, bands += 2 * STEP_BYTES)
+        multiply_step<CONFINED, WholeStep>(acc, strips, bands);
+    if constexpr (SPAN % 16)
+        multiply_step<CONFINED, HalfStep>(acc, strips, bands);
 }
 
 // The newest plane of accumulators has seen the input's whole plane. Without dilation, each row of

@@ -14,6 +14,8 @@ enum {
     MAX_MMAS = 640,          /* in a kernel's text, which bounds the time to compile it */
 };
 
+static const double SWAPPED_SHARE = 0.6; /* of the products, that is worth longer strides */
+
 /* Narrows an access's vectors to what a tensor's strides and alignment allow. */
 static void admit(Access *access, const Layout *layout)
 {
@@ -41,6 +43,38 @@ static Access access_of(const Problem *problem, Role role, int64_t width)
     if (role == result_role(problem) && problem->layouts[ADDEND].type)
         admit(&access, &problem->layouts[ADDEND]);
     return access;
+}
+
+static int64_t span_of(bool weight_grad, int64_t columns)
+{
+    return round_up(columns, weight_grad ? 16 : 8);
+}
+
+/* For each output. */
+static double products(const Problem *problem, int height, int width)
+{
+    const Axis *across = &problem->axes[width];
+    const int64_t span = span_of(problem->pass == FAL_WEIGHT_GRAD, axis_reach(across) + 7);
+    return (double)problem->axes[height].taps * (double)span * (double)round_up(across->output, 8) /
+           (double)across->output;
+}
+
+Problem fal_banded_arrange(const Problem *problem)
+{
+    /* Only channels last lets a tile be transposed on its way. */
+    if (problem->layouts[INPUT].strides[CHANNEL] != 1 ||
+        problem->layouts[OUTPUT].strides[CHANNEL] != 1 ||
+        products(problem, WIDTH, HEIGHT) > SWAPPED_SHARE * products(problem, HEIGHT, WIDTH))
+        return *problem;
+    Problem swapped = *problem;
+    for (int a = HEIGHT; a <= WIDTH; a++) {
+        const int other = HEIGHT + WIDTH - a;
+        swapped.axes[a] = problem->axes[other];
+        for (Role role = 0; role < ROLES; role++)
+            swapped.layouts[role].strides[SPATIAL + a] =
+                problem->layouts[role].strides[SPATIAL + other];
+    }
+    return swapped;
 }
 
 BandedPass fal_banded_pass(const Problem *problem)
@@ -107,14 +141,14 @@ static void choose_lead(const BandedPass *pass, BandedTiling *tiling)
 {
     const Axis *width = &pass->axes[WIDTH];
     const int span = (int)axis_reach(width) + 7;
-    tiling->mma_steps = (int)ceil_div(span, 16);
+    tiling->span = (int)span_of(pass->weight_grad, span);
     if (pass->input.order == ORDER_LAST)
         return;
     int *vector = &tiling->input.vector;
-    while (*vector > 2 && span + modulo(-width->before, *vector) > 16LL * tiling->mma_steps)
+    while (*vector > 2 && span + modulo(-width->before, *vector) > tiling->span)
         *vector /= 2;
     tiling->lead = (int)modulo(-width->before, *vector);
-    tiling->mma_steps = (int)ceil_div(span + tiling->lead, 16);
+    tiling->span = (int)span_of(pass->weight_grad, span + tiling->lead);
 }
 
 static int registers_of(const BandedPass *pass, const BandedConfig *config, const BandedTiling *t)
@@ -123,7 +157,7 @@ static int registers_of(const BandedPass *pass, const BandedConfig *config, cons
     const int input = t->input.accesses * (1 + (t->input.vector + 1) / 2);
     const int output = t->output.accesses * (1 + (t->output.vector + 1) / 2);
     if (pass->weight_grad) {
-        const int matrices = t->channels_per_warp * depth * t->taps[HEIGHT] * t->mma_steps * 4;
+        const int matrices = t->channels_per_warp * depth * t->taps[HEIGHT] * t->span / 4;
         const int outputs = (t->channels_per_warp * (depth - 1) + 1) * config->strip_h * 2;
         return SPARE_REGISTERS + input + output + matrices + outputs;
     }
@@ -161,7 +195,7 @@ bool fal_banded_tile(const BandedPass *pass, const Chip *chip, const BandedConfi
         return false;
     choose_lead(pass, t);
     const int bands = t->taps[DEPTH] * t->taps[HEIGHT];
-    if (t->channels_per_warp * bands * config->strip_h * (pass->weight_grad ? t->mma_steps : 1) >
+    if (t->channels_per_warp * bands * config->strip_h * (pass->weight_grad ? t->span / 16 : 1) >
         MAX_MMAS)
         return false;
 
@@ -170,13 +204,13 @@ bool fal_banded_tile(const BandedPass *pass, const Chip *chip, const BandedConfi
     t->output.width = t->output.pitch = 8 * config->strips_w * (pass->flat ? config->strip_h : 1);
     t->input.height = t->output.height + (t->taps[HEIGHT] - 1) * (int)pass->axes[HEIGHT].dilation;
     t->input.width = t->output.width + t->lead + (int)axis_reach(&pass->axes[WIDTH]) - 1;
-    t->input.pitch = t->output.width - 8 + 16 * t->mma_steps;
+    t->input.pitch = t->output.width - 8 + t->span;
     if (!lay_out(&pass->input, config, &t->input) || !lay_out(&pass->output, config, &t->output))
         return false;
     t->tiles[HEIGHT] = ceil_div(pass->axes[HEIGHT].output, t->output.height);
     t->tiles[WIDTH] = ceil_div(pass->axes[WIDTH].output, t->output.width);
 
-    const int band_bytes = pass->weight_grad ? 0 : 4 * (16 * t->mma_steps + 6);
+    const int band_bytes = pass->weight_grad ? 0 : 4 * (t->span + 6);
     t->shared_bytes = t->input.bytes + t->output.bytes + config->channels * bands * band_bytes;
     t->resident =
         resident_blocks(chip, config->warps, registers_of(pass, config, t), t->shared_bytes);

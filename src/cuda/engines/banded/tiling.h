@@ -27,6 +27,9 @@ typedef struct {
     Access input, output;
 } BandedPass;
 
+/* The same problem, with its height and width swapped if that takes far fewer MMAs. */
+Problem fal_banded_arrange(const Problem *problem);
+
 BandedPass fal_banded_pass(const Problem *problem);
 
 typedef union {
@@ -51,8 +54,8 @@ typedef struct {
 typedef struct {
     int warps_per_channel, channels_per_warp; /* one of them is 1 */
     int taps[AXES];                           /* that a block takes */
-    int lead;      /* the columns by which the input starts early, to align its vectors */
-    int mma_steps; /* MMAs, of 16 input columns each, that span a strip's windows */
+    int lead; /* the columns by which the input starts early, to align its vectors */
+    int span; /* the input columns that a strip's MMAs take: 16 each, or 8 in a forward one */
     Plane input, output;
     int shared_bytes;
     int resident; /* blocks on a multiprocessor */

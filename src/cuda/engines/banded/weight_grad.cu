@@ -7,6 +7,7 @@
 // TAPS_H of its FILTER_H height taps.
 #include "cuda/engines/banded/tiles.cuh"
 
+constexpr int MMA_STEPS = SPAN / 16;
 constexpr int PARTS_H = (FILTER_H + TAPS_H - 1) / TAPS_H;
 
 using Matrix = float[MMA_STEPS][4];
