@@ -2,6 +2,8 @@
 
 #include "base/integers.h"
 
+#include <stdlib.h>
+
 _Static_assert(sizeof(Layout) == 2 * sizeof(int32_t) + DIMS * sizeof(int64_t) &&
                    sizeof(Problem) == 11 * sizeof(int32_t) + 12 * sizeof(bool) +
                                           5 * sizeof(int64_t) + AXES * sizeof(Axis) +
@@ -168,4 +170,18 @@ double fal_problem_bytes(const Problem *problem)
     for (Role role = INPUT; role <= OUTPUT; role++)
         bytes += fal_role_bytes(problem, role);
     return bytes;
+}
+
+int fal_sort_dims(const int64_t shape[DIMS], const int64_t strides[DIMS], int order[DIMS])
+{
+    int count = 0;
+    for (int d = DIMS - 1; d >= 0; d--) {
+        if (shape[d] <= 1)
+            continue;
+        int place = count++;
+        for (; place > 0 && llabs(strides[order[place - 1]]) > llabs(strides[d]); place--)
+            order[place] = order[place - 1];
+        order[place] = d;
+    }
+    return count;
 }

@@ -250,4 +250,7 @@ double fal_problem_flops(const Problem *problem);
 double fal_role_bytes(const Problem *problem, Role role);
 double fal_problem_bytes(const Problem *problem);
 
+/* The dimensions of more than one element, innermost first. Returns their number. */
+int fal_sort_dims(const int64_t shape[DIMS], const int64_t strides[DIMS], int order[DIMS]);
+
 #endif

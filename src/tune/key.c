@@ -96,20 +96,6 @@ static void print_geometry(const Problem *problem, Key *key)
     }
 }
 
-int fal_sort_dims(const int64_t shape[DIMS], const int64_t strides[DIMS], int order[DIMS])
-{
-    int count = 0;
-    for (int d = DIMS - 1; d >= 0; d--) {
-        if (shape[d] <= 1)
-            continue;
-        int place = count++;
-        for (; place > 0 && llabs(strides[order[place - 1]]) > llabs(strides[d]); place--)
-            order[place] = order[place - 1];
-        order[place] = d;
-    }
-    return count;
-}
-
 /* Prints the order of the dimensions and what is unusual about their strides. Returns whether every
  * row starts on MAX_ALIGNMENT. */
 static bool print_layout(const Problem *problem, Role role, const char *name, Key *key)

@@ -16,9 +16,6 @@ enum { FINE_BUCKETS_END = 512, COARSE_GROWTH = 8 };
 /* The largest size that shares its results with this one. */
 int64_t fal_bucket_end(int64_t size);
 
-/* The dimensions of more than one element, innermost first. Returns their number. */
-int fal_sort_dims(const int64_t shape[DIMS], const int64_t strides[DIMS], int order[DIMS]);
-
 /* One line of printable ASCII: words of the form name=value. */
 typedef struct {
     size_t length;

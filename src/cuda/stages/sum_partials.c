@@ -5,17 +5,13 @@
 #include "cuda/device/views.h"
 #include "cuda/stages/sum_partials_params.h"
 
-#include <stdlib.h>
-
 enum {
-    MAX_THREAD_ROWS = 32,       /* a row of threads then still reads a whole 32-byte sector */
-    THREADS_TO_FILL_ONE = 1024, /* multiprocessor */
-    SECTOR = 8,                 /* partials */
-    LINE = 32,                  /* partials, or elements of the result */
-    MANY_SPLITS = 4,            /* from which reading matters far more than writing */
+    MAX_ROW_BITS = 6, /* a row of threads then still reads two sectors */
+    FEW_SPLITS = 4,   /* that are not worth a further row of threads */
+    LINE = 32,        /* partials, or elements of the result */
 };
 
-/* The part of the weight that a block takes. */
+/* The part of the weight that a block takes. Its dimensions are in the order of the partials. */
 typedef struct {
     int64_t shape[DIMS]; /* of the whole weight */
     int extents[DIMS];
@@ -49,25 +45,26 @@ fal_status fal_acquire_with_sum(const Prepared *plan, const Source *main_source)
     return fal_kernels_acquire(plan->device, count, sources, launches->kernels);
 }
 
-/* The dimensions, innermost first. */
-static void sort_dims(const int64_t strides[DIMS], int order[DIMS])
+/* The dimensions, innermost first, and last those of size 1. */
+static void sort_dims(const int64_t shape[DIMS], const int64_t strides[DIMS], int order[DIMS])
 {
-    for (int dim = 0; dim < DIMS; dim++) {
-        int place = dim;
-        for (; place > 0 && llabs(strides[order[place - 1]]) > llabs(strides[dim]); place--)
-            order[place] = order[place - 1];
-        order[place] = dim;
-    }
+    int count = fal_sort_dims(shape, strides, order);
+    for (int dim = 0; dim < DIMS; dim++)
+        if (shape[dim] == 1)
+            order[count++] = dim;
 }
 
-/* Grows the box, as far as it may, until it holds runs of `length` neighbours in this order. */
-static void lengthen_runs(SumBox *box, const int order[DIMS], int64_t length)
+/* Grows the box, as far as it may, until it holds `length` neighbours in this order. Along its
+ * dimension 0 it has whole runs. */
+static void lengthen(SumBox *box, const int order[DIMS], int64_t length)
 {
     for (int i = 0; i < DIMS; i++) {
         int *extent = &box->extents[order[i]];
-        const int64_t size = box->shape[order[i]];
+        const int unit = order[i] == 0 ? SUM_RUN : 1;
         const int others = box->volume / *extent;
-        *extent = (int)max64(*extent, min64(min64(size, length), box->max_volume / others));
+        const int64_t wanted = round_up(min64(box->shape[order[i]], length), unit);
+        *extent =
+            (int)max64(*extent, min64(wanted, (int64_t)box->max_volume / others / unit * unit));
         box->volume = others * *extent;
         length = ceil_div(length, *extent);
     }
@@ -75,44 +72,54 @@ static void lengthen_runs(SumBox *box, const int order[DIMS], int64_t length)
 
 static SmallDivisor small_divisor(int value)
 {
-    return (SmallDivisor){value, (1 << 16) / value + 1};
+    return (SmallDivisor){value, (1 << SMALL_SHIFT) / value + 1};
 }
 
-static void cut_into_boxes(const Problem *problem, const Partials *partials, int thread_rows,
-                           SumDim dims[DIMS])
+/* For parameters that have their sizes and the result's strides. Gives the number of boxes. */
+static int64_t cut_into_boxes(SumParams *params)
 {
-    SumBox box = {.extents = {1, 1, 1, 1, 1}, .volume = 1, .max_volume = SUM_THREADS / thread_rows};
-    int read_order[DIMS];
+    static const int read_order[DIMS] = {0, 1, 2, 3, 4};
+    SumBox box = {.extents = {SUM_RUN, 1, 1, 1, 1},
+                  .volume = SUM_RUN,
+                  .max_volume = SUM_THREADS * SUM_RUN >> params->row_bits};
+    int64_t strides[DIMS];
     int write_order[DIMS];
-    fal_problem_shape(problem, WEIGHT, box.shape);
-    sort_dims(partials->strides, read_order);
-    sort_dims(problem->layouts[WEIGHT].strides, write_order);
-    lengthen_runs(&box, read_order, partials->splits < MANY_SPLITS ? SECTOR : LINE);
-    lengthen_runs(&box, write_order, LINE);
-    lengthen_runs(&box, read_order, SUM_THREADS);
+    for (int i = 0; i < DIMS; i++) {
+        box.shape[i] = params->dims[i].size;
+        strides[i] = params->epilogue.out.strides[i];
+    }
+    sort_dims(box.shape, strides, write_order);
+    lengthen(&box, read_order, LINE);
+    lengthen(&box, write_order, LINE);
+    lengthen(&box, read_order, box.max_volume);
 
     int read_place = 1;
     int write_place = 1;
+    int64_t boxes = 1;
     for (int i = 0; i < DIMS; i++) {
-        dims[i].size = box.shape[i];
-        dims[i].boxes = (unsigned)ceil_div(box.shape[i], box.extents[i]);
-        dims[i].extent = small_divisor(box.extents[i]);
-        dims[read_order[i]].read_place = small_divisor(read_place);
-        dims[write_order[i]].write_place = small_divisor(write_place);
-        read_place *= box.extents[read_order[i]];
+        SumDim *dim = &params->dims[i];
+        dim->boxes = fal_divisor(ceil_div(dim->size, box.extents[i]));
+        dim->extent = small_divisor(box.extents[i]);
+        dim->read_place = small_divisor(read_place);
+        params->dims[write_order[i]].write_place = small_divisor(write_place);
+        read_place *= box.extents[i];
         write_place *= box.extents[write_order[i]];
+        boxes *= dim->boxes.value;
     }
+    params->volume = box.volume;
+    return boxes;
 }
 
-/* Small weights fill the GPU only if several threads share each element. */
-static int count_thread_rows(const Problem *problem, const Chip *chip, int64_t splits)
+/* Small weights fill the GPU only if several threads share each element. But a block mostly waits,
+ * so a second wave of them would take as long as the first. */
+static int choose_row_bits(const Problem *problem, const Chip *chip, int64_t splits)
 {
-    const int64_t count = fal_weight_elements(problem);
-    const int64_t enough = (int64_t)chip->multiprocessors * THREADS_TO_FILL_ONE;
-    int thread_rows = 1;
-    while (thread_rows < min64(splits, MAX_THREAD_ROWS) && count * thread_rows < enough)
-        thread_rows *= 2;
-    return thread_rows;
+    const int64_t wave = (int64_t)chip->multiprocessors * SUM_RESIDENT * SUM_THREADS * SUM_RUN;
+    int bits = 0;
+    while (bits < MAX_ROW_BITS && FEW_SPLITS << bits < splits &&
+           fal_weight_elements(problem) << (bits + 1) <= wave)
+        bits++;
+    return bits;
 }
 
 fal_status fal_launch_with_sum(const Prepared *plan, const Problem *problem, void **arguments,
@@ -124,37 +131,28 @@ fal_status fal_launch_with_sum(const Prepared *plan, const Problem *problem, voi
     if (partials->splits == 0)
         return FAL_OK;
 
-    const Chip *chip = chip_of(plan->device);
     const EpilogueParams result = fal_epilogue_params(problem, operands);
     SumParams params = {
         .epilogue = result,
         .partials = (char *)operands->workspace + partials->first * (int64_t)sum_size(problem),
         .splits = (int)partials->splits,
         .split_stride = partials->split_stride,
-        .volume = 1,
-        .thread_rows = count_thread_rows(problem, chip, partials->splits),
+        .row_bits = choose_row_bits(problem, chip_of(plan->device), partials->splits),
     };
-    SumDim dims[DIMS];
-    cut_into_boxes(problem, partials, params.thread_rows, dims);
-
-    /* The kernel repeats along its dimension 0, which is the one with the most boxes. */
-    int longest = 0;
-    int64_t boxes = 1;
-    for (int dim = 0; dim < DIMS; dim++) {
-        longest = dims[dim].boxes > dims[longest].boxes ? dim : longest;
-        boxes *= dims[dim].boxes;
-        params.volume *= dims[dim].extent.value;
-    }
+    int64_t shape[DIMS];
+    int order[DIMS];
+    fal_problem_shape(problem, WEIGHT, shape);
+    sort_dims(shape, partials->strides, order);
+    int64_t steps = partials->first | partials->split_stride | shape[order[0]];
     for (int i = 0; i < DIMS; i++) {
-        const int dim = (longest + i) % DIMS;
-        params.dims[i] = dims[dim];
-        params.strides[i] = partials->strides[dim];
+        const int dim = order[i];
+        params.dims[i] = (SumDim){.size = shape[dim], .stride = partials->strides[dim]};
         params.epilogue.out.strides[i] = result.out.strides[dim];
         params.epilogue.addend.strides[i] = result.addend.strides[dim];
+        steps |= i > 0 && shape[dim] > 1 ? partials->strides[dim] : 0;
     }
-    params.repeats = boxes / SUM_REPEATS > chip->multiprocessors ? SUM_REPEATS : 1;
-    const int64_t rows = dims[longest].boxes;
-    const Grid grid = {boxes / rows * ceil_div(rows, params.repeats), SUM_THREADS};
+    params.aligned = params.dims[0].stride == 1 && steps % SUM_RUN == 0;
+    const Grid grid = {cut_into_boxes(&params), SUM_THREADS};
     return fal_kernel_launch(launches->kernels[SUM_KERNEL], grid, (void *[]){&params},
                              operands->stream);
 }

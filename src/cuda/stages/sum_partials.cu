@@ -2,24 +2,26 @@
 // and writes the result through the epilogue.
 //
 // A block takes a box of the weight. It reads that in the order of the partials, transposes it in
-// shared memory and writes it in the order of the result, so that both are coalesced. The block is
-// `thread_rows` rows of threads. They take the splits in turn, and the first row adds up the rows.
+// shared memory and writes it in the order of the result, so that both are coalesced. To read, the
+// block forms rows of threads, which take the splits in turn. A thread has a run of neighbours.
 #include "cuda/device/epilogue.cuh"
 #include "cuda/stages/sum_partials_params.h"
 
-constexpr int BATCH = 64 / sizeof(Real); // loads in flight
+struct alignas(16) Run {
+    Real values[SUM_RUN];
+};
+
+constexpr int BATCH = 128 / sizeof(Run); // runs in flight
 
 // A gap after every 32 values avoids bank conflicts along the columns of a box.
-INLINE int spaced(int place)
+INLINE constexpr int spaced(int place)
 {
     return place + place / WARP;
 }
 
-using Exchange = Real[SUM_REPEATS][SUM_THREADS + SUM_THREADS / WARP];
-
 INLINE int quotient(int number, const SmallDivisor &divisor)
 {
-    return number * divisor.inverse >> 16;
+    return number * divisor.inverse >> SMALL_SHIFT;
 }
 
 INLINE int digit(int number, const SmallDivisor &place, const SmallDivisor &extent)
@@ -28,81 +30,114 @@ INLINE int digit(int number, const SmallDivisor &place, const SmallDivisor &exte
     return rest - quotient(rest, extent) * extent.value;
 }
 
-// Adds up this row's splits of the element `index`, and of its repeats, into the thread's own place
-// in shared memory.
-template <int REPEATS>
-INLINE void add_splits(const SumParams &p, const i64 (&index)[5], int thread_row,
-                       Exchange &exchange)
-{
-    const Real *partial = static_cast<const Real *>(p.partials) + offset(p.strides, index) +
-                          thread_row * p.split_stride;
-    const int step = p.dims[0].extent.value;
-    const int left = min(p.dims[0].size - index[0], i64(REPEATS * step));
-    Real acc[REPEATS] = {};
-    NO_UNROLL
-    for (int split = thread_row; split < p.splits;) {
-        Real terms[BATCH] = {};
+// The block's part of the weight.
+struct Box {
+    i64 origin[5];
+    int sizes[5];
+
+    INLINE explicit Box(const SumParams &p)
+    {
+        u32 number = blockIdx.x;
         UNROLL
-        for (int i = 0; i < BATCH; i += REPEATS) {
-            const Real *repeat = partial;
-            UNROLL
-            for (int j = 0; j < REPEATS; j++, repeat += step * p.strides[0])
-                if (split < p.splits && (j == 0 || j * step < left))
-                    terms[i + j] = *repeat;
-            split += p.thread_rows;
-            partial += p.thread_rows * p.split_stride;
+        for (int i = 0; i < 5; i++) {
+            const SumDim &dim = p.dims[i];
+            origin[i] = u64(take(number, dim.boxes)) * u32(dim.extent.value);
+            sizes[i] = min(dim.size - origin[i], i64(dim.extent.value));
         }
-        UNROLL
-        for (int i = 0; i < BATCH; i++)
-            acc[i % REPEATS] += terms[i];
     }
-    UNROLL
-    for (int i = 0; i < REPEATS; i++)
-        exchange[i][spaced(threadIdx.x)] = acc[i];
+};
+
+// Adds up `count` runs, `step` apart.
+template <int AT_ONCE, class Load>
+INLINE Run add_runs(const Real *from, i64 step, int count, Load load)
+{
+    Run sum = {};
+    NO_UNROLL
+    for (; count > 0; count -= AT_ONCE) {
+        Run terms[AT_ONCE] = {};
+        UNROLL
+        for (int i = 0; i < AT_ONCE; i++, from = opaque(from + step))
+            if (i < count)
+                load(from, terms[i]);
+        UNROLL
+        for (int i = 0; i < AT_ONCE * SUM_RUN; i++)
+            sum.values[i % SUM_RUN] += terms[i / SUM_RUN].values[i % SUM_RUN];
+    }
+    return sum;
 }
 
-extern "C" __global__ void __launch_bounds__(SUM_THREADS, 4)
-    fal_sum_partials(const __grid_constant__ SumParams p)
+// This thread's share of the sums of its run.
+INLINE Run add_splits(const SumParams &p, const Box &box)
 {
-    grid_dependency_wait();
-    __shared__ Exchange exchange;
-    const int width = SUM_THREADS >> (__ffs(p.thread_rows) - 1);
-    const int thread_row = threadIdx.x >> (__ffs(width) - 1);
-    const int column = threadIdx.x & (width - 1);
-
-    i64 read[5], write[5];
-    bool reads = column < p.volume;
-    bool writes = reads && thread_row == 0;
-    int reader = 0; // of the element that this thread writes
-    u32 box = blockIdx.x;
+    const int width = SUM_THREADS >> p.row_bits;
+    const int row = threadIdx.x >> (__ffs(width) - 1),
+              first = (threadIdx.x & (width - 1)) * SUM_RUN;
+    const Real *from = static_cast<const Real *>(p.partials) + row * p.split_stride;
+    bool exists = first < p.volume;
+    int length = 0;
     UNROLL
     for (int i = 4; i >= 0; i--) {
-        const SumDim &dim = p.dims[i];
-        const u32 along = i == 0 ? box * p.repeats : dim.boxes > 1 ? take(box, dim.boxes) : 0;
-        const i64 origin = i64(along) * dim.extent.value;
-        const int written = digit(column, dim.write_place, dim.extent);
-        read[i] = origin + digit(column, dim.read_place, dim.extent);
-        write[i] = origin + written;
-        reader += written * dim.read_place.value;
-        reads &= read[i] < dim.size;
-        writes &= write[i] < dim.size;
+        const int along = digit(first, p.dims[i].read_place, p.dims[i].extent);
+        from += (box.origin[i] + along) * p.dims[i].stride;
+        length = box.sizes[i] - along;
+        exists &= length > 0;
     }
+    const int count = exists ? ((p.splits - 1 - row) >> p.row_bits) + 1 : 0;
+    const i64 step = p.split_stride << p.row_bits;
+    from = opaque(from);
+    grid_dependency_wait();
+    if (p.aligned)
+        return add_runs<BATCH>(from, step, count, [](const Real *at, Run &run) {
+            run = *reinterpret_cast<const Run *>(at);
+        });
+    return add_runs<BATCH>(from, step, count, [&](const Real *at, Run &run) {
+        UNROLL
+        for (int i = 0; i < SUM_RUN; i++, at = opaque(at + p.dims[0].stride))
+            if (i < length)
+                run.values[i] = *at;
+    });
+}
 
-    if (reads && p.repeats == 1)
-        add_splits<1>(p, read, thread_row, exchange);
-    else if (reads)
-        add_splits<SUM_REPEATS>(p, read, thread_row, exchange);
-    __syncthreads();
-    if (!writes)
+// `element` counts through the box in the order of the result. A weight has no channel terms.
+INLINE void write(const SumParams &p, const Box &box, const Real *sums, int element)
+{
+    const View &out = p.epilogue.out, &addend = p.epilogue.addend;
+    i64 index[5];
+    int place = 0;
+    bool exists = true;
+    UNROLL
+    for (int i = 0; i < 5; i++) {
+        const u32 along = digit(element, p.dims[i].write_place, p.dims[i].extent);
+        index[i] = along;
+        place += along * p.dims[i].read_place.value;
+        exists &= along < box.sizes[i];
+    }
+    if (!exists)
         return;
-
-    NO_UNROLL
-    for (int i = 0; i < p.repeats && write[0] < p.dims[0].size; i++) {
-        Real sum = exchange[i][spaced(reader)];
+    Real sum = sums[spaced(place)];
 #pragma unroll 4
-        for (int other = 1; other < p.thread_rows; other++)
-            sum += exchange[i][spaced(other * width + reader)];
-        Epilogue(p.epilogue).write(write, sum);
-        write[0] += p.dims[0].extent.value;
-    }
+    for (int row = 1; row < 1 << p.row_bits; row++)
+        sum += sums[spaced(place + row * (SUM_THREADS * SUM_RUN >> p.row_bits))];
+    const Epilogue epilogue(p.epilogue);
+    Real added = 0;
+    if (p.epilogue.chain.has_addend)
+        added =
+            epilogue.addend_at(offset(addend.strides, box.origin) + offset(addend.strides, index));
+    epilogue.store_at(offset(out.strides, box.origin) + offset(out.strides, index),
+                      epilogue.apply(sum, {}, added));
+}
+
+extern "C" __global__ void __launch_bounds__(SUM_THREADS, SUM_RESIDENT)
+    fal_sum_partials(const __grid_constant__ SumParams p)
+{
+    __shared__ Real sums[spaced(SUM_THREADS * SUM_RUN)];
+    const Box box(p);
+    const Run own = add_splits(p, box);
+    UNROLL
+    for (int i = 0; i < SUM_RUN; i++)
+        sums[spaced(threadIdx.x * SUM_RUN) + i] = own.values[i];
+    __syncthreads();
+    NO_UNROLL
+    for (int element = threadIdx.x; element < p.volume; element += SUM_THREADS)
+        write(p, box, sums, element);
 }

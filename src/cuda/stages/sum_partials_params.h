@@ -4,31 +4,37 @@
 
 #include "cuda/device/params.h"
 
-/* A divisor of up to SUM_THREADS, for numbers below that: the quotient is x * inverse >> 16. */
+enum {
+    SUM_THREADS = 256,
+    SUM_RESIDENT = 4,
+    SUM_RUN = 4 /* partials that a thread reads at once */
+};
+
+/* A divisor of up to SUM_THREADS * SUM_RUN, for numbers below that: the quotient is
+ * x * inverse >> SMALL_SHIFT. */
 typedef struct {
     int value, inverse;
 } SmallDivisor;
 
+enum { SMALL_SHIFT = 20 };
+
 /* One of the weight's dimensions, as the reduction cuts it into boxes. */
 typedef struct {
-    i64 size;
-    unsigned boxes;
+    i64 size, stride; /* the latter in the partials */
+    Divisor boxes;
     SmallDivisor extent;                  /* of a box */
-    SmallDivisor read_place, write_place; /* the threads from one index to the next */
+    SmallDivisor read_place, write_place; /* the elements of a box from one index to the next */
 } SumDim;
 
 typedef struct {
     EpilogueParams epilogue;
     const void *partials; /* element 0 of the first split */
-    i64 strides[5];       /* within a split */
-    SumDim dims[5];
+    SumDim dims[5];       /* in the order of the partials, from the innermost on */
     i64 split_stride;
     int splits;
-    int volume;      /* of a box */
-    int thread_rows; /* threads that share an element's splits: a power of two */
-    int repeats;     /* boxes along dimension 0 that count as one: 1 or SUM_REPEATS */
+    int volume;   /* of a box */
+    int row_bits; /* 2^row_bits threads share an element's splits */
+    int aligned;  /* each run is whole, dense, and starts on 16 bytes */
 } SumParams;
-
-enum { SUM_THREADS = 256, SUM_REPEATS = 8 };
 
 #endif

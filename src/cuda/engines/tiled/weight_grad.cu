@@ -299,6 +299,7 @@ INLINE void write_partials(const TiledWeightGradParams &p, const Slice &slice, c
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     fal_tiled_weight_grad(const __grid_constant__ TiledWeightGradParams p)
 {
+    launch_dependents();
     // Neighbouring blocks read the same tiles, and then their neighbours, at about the same time.
     u32 split = blockIdx.x;
     const Slice slice(take<u32>(split, p.slices));
