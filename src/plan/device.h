@@ -24,10 +24,10 @@ typedef struct {
     bool (*capturing)(Device *device, fal_stream stream);
 
     /* For tuning; each may be NULL, and is called without the device entered. `stall` keeps a
-     * stream busy for a while, on a device that queues its work. While a thread is relaxed, it may
-     * wait for the device without spoiling the capture of another stream. `free_bytes` is for a
-     * device whose allocations may succeed without the memory being there. */
-    fal_status (*stall)(Device *device, double seconds, fal_stream stream);
+     * stream busy for a while, on a device that queues its work, and reads the ballast. While a
+     * thread is relaxed, it may wait for the device without spoiling the capture of another stream.
+     * `free_bytes` is for a device whose allocations may succeed without the memory being there. */
+    fal_status (*stall)(Device *device, double seconds, const void *ballast, fal_stream stream);
     void (*relax)(bool relaxed);
     size_t (*free_bytes)(Device *device);
 
@@ -54,6 +54,7 @@ struct Device {
     const Engine *const *engines; /* ends with NULL; one of them takes every problem */
     int arch;                     /* a GPU's compute capability, such as 90; 0 on a CPU */
     bool compiles;                /* a new config may take a second to prepare */
+    size_t ballast_bytes;         /* that `stall` must read to empty the cache */
     char name[32];                /* as fal_context_device gives it */
     char hardware[192];           /* the same for devices that may share tuning results */
     char info[2048];              /* the first lines of fal_context_info */

@@ -97,14 +97,16 @@ fal_status fal_scratch_open(Device *device, const Call *call, const Tuning *tuni
         TRY(check_reach(device, call, tuning->operands));
         memcpy((void *)operands->data, (const void *)tuning->operands->data, sizeof operands->data);
     }
-    int64_t bytes = (int64_t)workspace;
+    const int64_t ballast = round_up((int64_t)device->ballast_bytes, BLOCK_ALIGNMENT);
+    int64_t bytes = ballast + (int64_t)workspace;
     for (Role role = 0; role < ROLES; role++)
         bytes += room_for(call, tuning, role);
     TRY(check_room(device, bytes));
     TRY(fal_allocate_with(device, &tuning->allocator, (size_t)bytes, tuning->stream,
                           &scratch->block));
 
-    char *next = scratch->block;
+    scratch->ballast = scratch->block;
+    char *next = (char *)scratch->block + ballast;
     for (Role role = 0; role < ROLES; role++) {
         const int64_t room = room_for(call, tuning, role);
         if (room == 0)

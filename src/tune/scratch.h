@@ -15,6 +15,7 @@ typedef struct {
 
 typedef struct {
     void *block;
+    const void *ballast; /* for the device's `stall` */
     Operands operands;
 } Scratch;
 

@@ -8,9 +8,13 @@
 
 #include <math.h>
 
-/* Short runs are timed in batches of about this length, beside which the events' cost is small. */
+/* Short runs are timed in batches of about this length. A CPU's follow each other between two
+ * events. A GPU's are timed one by one, since each must find the cache empty. */
 static const double BATCH_SECONDS = 250e-6;
-enum { MAX_RUNS = 32 };
+enum { MAX_RUNS = 32, MAX_COLD_RUNS = 3 };
+
+/* A network waits for the host only at times, so this share of the time to queue a run counts. */
+static const double QUEUEING_SHARE = 0.2;
 
 /* A cost model can be off by a factor of three, but not by this much. */
 static const double MODEL_ERROR = 4;
@@ -47,13 +51,15 @@ static bool queues(const Timer *timer)
     return timer->device->ops->stall != NULL;
 }
 
-/* Keeps the device busy while the host queues a batch, which then runs without gaps. */
+/* Keeps the device busy while the host queues a run, which then has no gaps. */
 static fal_status stall(const Timer *timer, double queueing)
 {
     Device *device = timer->device;
+    const Scratch *scratch = &timer->scratch;
     const double seconds = fmin(1.25 * queueing + USUAL_QUEUEING, MAX_STALL);
-    return queues(timer) ? device->ops->stall(device, seconds, timer->scratch.operands.stream)
-                         : FAL_OK;
+    return queues(timer)
+               ? device->ops->stall(device, seconds, scratch->ballast, scratch->operands.stream)
+               : FAL_OK;
 }
 
 /* Gives the seconds for which the device was surely at work on each run. */
@@ -62,6 +68,7 @@ static fal_status time_runs(Timer *timer, Trial *trial, int runs, double *busy)
     Operands operands = timer->scratch.operands;
     if (plan_workspace(trial->plan) == 0)
         operands.workspace = NULL;
+    TRY(stall(timer, trial->queueing));
     TRY(ON_DEVICE(timer->device, event_record, timer->start, operands.stream));
     const double began = fal_now();
     for (int run = 0; run < runs; run++)
@@ -72,9 +79,10 @@ static fal_status time_runs(Timer *timer, Trial *trial, int runs, double *busy)
     double seconds = 0;
     TRY(ON_DEVICE(timer->device, event_seconds, timer->start, timer->end, &seconds));
     seconds = fmax(seconds / runs, 1e-9);
-    trial->seconds = trial->seconds > 0 ? fmin(trial->seconds, seconds) : seconds;
     *busy = fmax(seconds - trial->queueing, 0);
     timer->spent += *busy * runs;
+    seconds += QUEUEING_SHARE * fmin(trial->queueing, MAX_STALL);
+    trial->seconds = trial->seconds > 0 ? fmin(trial->seconds, seconds) : seconds;
     timer->best = fmin(timer->best, seconds);
     return FAL_OK;
 }
@@ -83,8 +91,11 @@ static fal_status time_batch(Timer *timer, Trial *trial, double expected)
 {
     const int runs = (int)fmin(ceil(BATCH_SECONDS / fmax(expected, 1e-9)), MAX_RUNS);
     double busy = 0;
-    TRY(stall(timer, runs * trial->queueing));
-    return time_runs(timer, trial, runs, &busy);
+    if (!queues(timer))
+        return time_runs(timer, trial, runs, &busy);
+    for (int run = 0; run < min64(runs, MAX_COLD_RUNS); run++)
+        TRY(time_runs(timer, trial, 1, &busy));
+    return FAL_OK;
 }
 
 /* A first run may load code and touch new pages, so a short one only warms up. One that is far

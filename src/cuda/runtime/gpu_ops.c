@@ -69,15 +69,19 @@ static bool capturing(Device *device, fal_stream stream)
            status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-static fal_status stall(Device *device, double seconds, fal_stream stream)
+static fal_status stall(Device *device, double seconds, const void *ballast, fal_stream stream)
 {
+    enum { THREADS = 256 };
+    int step = 2 * SECTOR_BYTES;
+    const Grid grid = {max64(1, (int64_t)device->ballast_bytes / step / THREADS), THREADS};
     long long cycles = (long long)(seconds * chip_of(device)->clock);
     Kernel *kernel = NULL;
     fal_status status = fal_kernels_acquire(device, 1, &(Source){.name = "stall"}, &kernel);
     if (status == FAL_OK)
         status = enter(device);
     if (status == FAL_OK) {
-        status = fal_kernel_launch(kernel, (Grid){1, 1}, (void *[]){&cycles}, stream);
+        status =
+            fal_kernel_launch(kernel, grid, (void *[]){&cycles, (void *)&ballast, &step}, stream);
         leave(device);
     }
     fal_kernels_release(device, 1, &kernel);

@@ -169,6 +169,7 @@ static fal_status open_gpu(fal_status (*fill)(Gpu *, int, const char *), int num
     if (status == FAL_OK)
         status = fill(gpu, number, options->library_path);
     gpu->device.arch = gpu->chip.arch;
+    gpu->device.ballast_bytes = (size_t)(1.5 * gpu->chip.cache_bytes);
     if (status == FAL_OK)
         *device = &gpu->device;
     else

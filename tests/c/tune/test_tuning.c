@@ -335,7 +335,7 @@ TEST(the_gpu_can_stall)
         skip();
     assert_ok(fal_context_create("sm_90", NULL, &context));
     Device *device = context->device;
-    assert_fails(device->ops->stall(device, 1e-3, NULL), FAL_UNAVAILABLE,
+    assert_fails(device->ops->stall(device, 1e-3, NULL, NULL), FAL_UNAVAILABLE,
                  "only plans and compiles");
     fal_context_destroy(context);
 }
