@@ -345,14 +345,15 @@ def test_other_upsampling_stays():
     assert "upsampling +" not in check(Net(how, conv=conv()))
 
 
-def test_linear_upsampling_gets_its_gradient_from_a_convolution():
+@pytest.mark.parametrize("trains", [True, False])
+def test_linear_upsampling_runs_as_a_convolution(trains):
     def how(m, x):
         options = [{"scale_factor": 2}, {"size": (3, 8, 10)}, {"size": 6, "align_corners": True}]
         y = m.conv(x)
         resized = [F.interpolate(y, mode="trilinear", **each) for each in options]
         return *resized, F.interpolate(y[:, :, 0, 0, :1], scale_factor=2, mode="linear")
 
-    assert "3 x linear upsampling" in check(Net(how, conv=conv(3)), VOLUME)
+    assert "3 x linear upsampling" in check(Net(how, conv=conv(3)), VOLUME, trains=trains)
 
 
 def u_shaped(m, x):

@@ -133,10 +133,10 @@ def upsampling_factors(resize: Node) -> list[int] | None:
 def _lift_linear_upsampling(graph: Graph, node: Node) -> None:
     given, factors = bound(node), upsampling_factors(node)
     plain = given["mode"].endswith("linear") and not (given["align_corners"] or given["antialias"])
-    if plain and factors and value(node).requires_grad:
-        operands = given["input"], given["mode"], factors
+    if plain and factors:
+        operands = given["input"], factors, value(node).dtype
         graph.replace(node, graph.add(node, steps.linear_upsampling, *operands, like=node))
-        graph.notes.append("linear upsampling gets its gradient from a convolution")
+        graph.notes.append("linear upsampling runs as a convolution")
 
 
 def is_frozen(node: Node) -> bool:

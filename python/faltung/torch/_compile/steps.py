@@ -134,29 +134,37 @@ def fold(*columns: Sequence[Any], epsilon: float, double: bool) -> list[Tensor]:
     ]
 
 
-def linear_upsampling(x: Tensor, mode: str, factors: Sequence[int], channels_last: bool) -> Any:
-    """F.interpolate by 1 or 2, whose gradient Inductor would scatter with atomic additions."""
-    return _LinearUpsampling.apply(x, mode, factors, channels_last)
+def linear_upsampling(
+    x: Tensor, factors: Sequence[int], dtype: torch.dtype, channels_last: bool
+) -> Any:
+    """F.interpolate by 1 or 2, which Inductor would gather slowly, and scatter with atomics."""
+    return _LinearUpsampling.apply(x.to(dtype), factors, channels_last)
 
 
 class _LinearUpsampling(torch.autograd.Function):
+    """Both passes are depthwise convolutions with a stride, and the taps 1/4, 3/4, 3/4, 1/4."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, mode: str, factors: Sequence[int], last: bool) -> Any:
+    def forward(ctx: Any, x: Tensor, factors: Sequence[int], last: bool) -> Any:
         ctx.factors, ctx.last = factors, last
-        return F.interpolate(x, scale_factor=[float(each) for each in factors], mode=mode)
+        x = F.pad(x, [n - 1 for n in reversed(factors) for _ in range(2)], "replicate")
+        sides = [3 * (n - 1) for n in factors]
+        return _blend(x, Layer(factors, "", sides, [1], [0], x.shape[1], True), last)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        """It is a depthwise convolution with a stride, and the taps 1/4, 3/4, 3/4, 1/4."""
-        w = dy.new_ones(dy.shape[1], 1)
-        taps = 1 - (torch.arange(4, dtype=dy.dtype, device=dy.device) - 1.5).abs() / 2
-        for factor in ctx.factors:
-            w = w[..., None] * (taps if factor == 2 else 1)
-        layer = Layer(ctx.factors, "", [n - 1 for n in ctx.factors], [1], [0], len(w), False)
-        keywords = layer._replace(padding_mode="replicate").keywords(len(ctx.factors))
-        x = in_layout(dy, ctx.last)
-        dx = conv(x=x, w=w, bias=None, dtype=dy.dtype, channels_last=ctx.last, **keywords)
-        return dx, None, None, None
+        sides = [n - 1 for n in ctx.factors]
+        layer = Layer(ctx.factors, "", sides, [1], [0], dy.shape[1], False, "replicate")
+        return _blend(dy, layer, ctx.last), None, None
+
+
+def _blend(x: Tensor, layer: Layer, last: bool) -> Any:
+    w = x.new_ones(layer.groups, 1)
+    taps = 1 - (torch.arange(4, dtype=x.dtype, device=x.device) - 1.5).abs() / 2
+    for factor in layer.stride:
+        w = w[..., None] * (taps if factor == 2 else 1)
+    keywords = layer.keywords(len(layer.stride)) | {"channels_last": last, "allow_tf32": False}
+    return conv(x=in_layout(x, last), w=w, bias=None, dtype=x.dtype, **keywords)
 
 
 # ---- Norms ----
