@@ -154,6 +154,7 @@ u8 *global_at(u64 address, size_t bytes, size_t alignment, bool writes);
 Block *neighbour(u32 rank); /* in the cluster */
 void add_span(const void *start, size_t bytes, bool writable);
 void remove_span(const void *start);
+void overlap_launches(bool early); /* before each launch */
 void land_copies(Warp *warp, u32 lanes, int groups_left);
 
 /* bulk.c */

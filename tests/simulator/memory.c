@@ -6,10 +6,16 @@
 
 enum { MAX_SPANS = 256, MAX_COPY = 16 };
 
+/* From the first address of some to the last. It is empty if `end` is 0. */
+typedef struct {
+    u64 start, end;
+} Hull;
+
 /* Global memory that kernels may use. */
 typedef struct {
     u64 start, end;
     bool writable;
+    Hull used, contested; /* by this launch, and by those that it may overlap */
 } Span;
 
 /* One cp.async of a warp. Its destination holds poison until a wait lets the data land. */
@@ -28,7 +34,7 @@ void add_span(const void *start, size_t bytes, bool writable)
 {
     if (span_count == MAX_SPANS)
         fault("there are too many blocks of global memory");
-    spans[span_count++] = (Span){(uintptr_t)start, (uintptr_t)start + bytes, writable};
+    spans[span_count++] = (Span){.start = (uintptr_t)start, (uintptr_t)start + bytes, writable};
 }
 
 void remove_span(const void *start)
@@ -64,13 +70,46 @@ static inline void check_alignment(u64 address, size_t alignment, const char *sp
               alignment);
 }
 
-static bool in_one_span(u64 address, size_t bytes, bool writes)
+static Span *span_of(u64 address, size_t bytes, bool writes)
 {
-    for (const Span *span = spans; span < spans + span_count; span++)
+    for (Span *span = spans; span < spans + span_count; span++)
         if (address >= span->start && address < span->end && bytes <= span->end - address &&
             writes <= span->writable)
-            return true;
-    return false;
+            return span;
+    return NULL;
+}
+
+static Hull joined(Hull a, Hull b)
+{
+    return !a.end ? b : !b.end ? a : (Hull){min64(a.start, b.start), max64(a.end, b.end)};
+}
+
+void overlap_launches(bool early)
+{
+    for (Span *span = spans; span < spans + span_count; span++) {
+        span->contested = early ? joined(span->contested, span->used) : (Hull){0};
+        span->used = (Hull){0};
+    }
+}
+
+/* False if the bytes are not all in one span. */
+static bool use(u64 address, size_t bytes, bool writes)
+{
+    Span *span = span_of(address, bytes, writes);
+    if (span)
+        span->used = joined(span->used, (Hull){address, address + bytes});
+    return span;
+}
+
+/* The caller's kernels may be using anything, except the module's own tables. */
+static bool is_contested(u64 address, size_t bytes)
+{
+    const Program *program = block->program;
+    const Span *span = span_of(address, bytes, true);
+    if (address - (uintptr_t)program->data < program->data_bytes)
+        return false;
+    return cluster.follows_caller ||
+           (span && address < span->contested.end && address + bytes > span->contested.start);
 }
 
 static bool is_early(const Warp *warp)
@@ -81,11 +120,10 @@ static bool is_early(const Warp *warp)
 u8 *global_at(u64 address, size_t bytes, size_t alignment, bool writes)
 {
     check_alignment(address, alignment, "global");
-    if (!in_one_span(address, bytes, writes))
+    if (!use(address, bytes, writes))
         stray(address, bytes, writes);
-    const Program *program = block->program;
-    if (is_early(block->warp) && address - (uintptr_t)program->data >= program->data_bytes)
-        fault("uses global memory before griddepcontrol.wait");
+    if (is_early(block->warp) && is_contested(address, bytes))
+        fault("uses what an earlier kernel may still use, before griddepcontrol.wait");
     return (u8 *)(uintptr_t)address;
 }
 
@@ -155,7 +193,7 @@ static void locate(u8 *places[WARP], const Warp *warp, const Instruction *in, in
     }
     if (any % bytes || highest + bytes < highest ||
         (shared ? highest >> RANK_SHIFT
-                : is_early(warp) || !in_one_span(lowest, highest + bytes - lowest, writes)))
+                : is_early(warp) || !use(lowest, highest + bytes - lowest, writes)))
         EACH_ACTIVE (lane, warp) {
             const u64 address = ((bases[lane] + offset) & kept) + (shared ? SHARED_WINDOW : 0);
             places[lane] = generic_at(warp, lane, address, bytes, writes);
@@ -184,7 +222,7 @@ static void check_constant(u8 *const places[WARP], const Warp *warp)
     const Program *program = block->program;
     EACH_ACTIVE (lane, warp)
         if ((uintptr_t)places[lane] - (uintptr_t)program->data >= program->data_bytes &&
-            (cluster.follows_caller || in_one_span((uintptr_t)places[lane], 1, true)))
+            (cluster.follows_caller || span_of((uintptr_t)places[lane], 1, true)))
             fault("takes for constant what an earlier kernel may still be writing");
 }
 

@@ -169,6 +169,7 @@ void launch(Program *program, int blocks, int cluster_blocks, int threads, size_
 {
     cluster.starts_early = early;
     cluster.follows_caller &= early;
+    overlap_launches(early);
     const int size = cluster_blocks;
     if (size > MAX_CLUSTER || blocks % size)
         fault("%d blocks make no clusters of %d", blocks, size);

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from ..conformance.memory import poisoned
+from . import allowing
 from .gpu import DriverError
 
 pytestmark = pytest.mark.simulated
@@ -62,8 +63,19 @@ def test_faults(gpu, body, threads, words):
 )
 def test_a_kernel_that_starts_early_races_with_its_predecessor(gpu, body, words):
     run(gpu, body)
+    gpu.driver.cuCtxPushCurrent_v2(None)
     with pytest.raises(DriverError, match=words):
         run(gpu, body, early=True)
+
+
+def test_an_early_kernel_may_use_only_what_the_calls_earlier_ones_did_not(gpu):
+    x = torch.zeros(64)
+    source = "KERNEL(int *x) { x[threadIdx.x] = 1; }"
+    with allowing([], [(x.data_ptr(), x.nbytes)]):
+        gpu.run(source, x.data_ptr())
+        gpu.run(source, x[32:].data_ptr(), early=True)
+        with pytest.raises(DriverError, match=r"before griddepcontrol\.wait"):
+            gpu.run(source, x.data_ptr(), early=True)
 
 
 def test_an_input_is_constant_only_once_the_callers_kernels_have_ended(gpu):

@@ -146,7 +146,8 @@ INLINE void unravel(Index flat, const Index (&sizes)[5], bool channels_inner, i6
 
 // Programmatic dependent launch: from sm_90 on, a kernel may start while the one before it still
 // runs, which hides its launch. Its Source must say that it `awaits`, and every thread must call
-// this before it touches global memory, and must never use __ldg. The simulator checks both.
+// this before it touches what an earlier kernel may still use, and must never read that by __ldg.
+// The simulator checks both.
 INLINE void grid_dependency_wait()
 {
     if constexpr (ARCH >= 90)

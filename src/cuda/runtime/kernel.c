@@ -184,16 +184,30 @@ void fal_kernels_release(Device *device, int count, Kernel *const *kernels)
  * launched in the ordinary way, as packing is. */
 static _Thread_local bool follows_caller;
 
+/* Whether the only kernels that may still be running are some that prepare. */
+static _Thread_local bool follows_preparation;
+
 void fal_kernel_follow_caller(void)
 {
     follows_caller = true;
+    follows_preparation = false;
+}
+
+/* Whether this thread's next launch, which is of this kernel, may overlap the one before it. */
+static bool launches_early(const Kernel *kernel)
+{
+    const Source *source = &kernel->source;
+    const bool is_early = kernel->starts_early && !(source->loads_bias && follows_caller) &&
+                          (!source->reads_early || follows_preparation);
+    follows_caller = follows_caller && is_early;
+    follows_preparation = source->prepares && (follows_preparation || !is_early);
+    return is_early;
 }
 
 fal_status fal_kernel_launch_clusters(const Kernel *kernel, Grid grid, int cluster_blocks,
                                       void **arguments, fal_stream stream)
 {
-    const bool is_early = kernel->starts_early && !(kernel->source.loads_bias && follows_caller);
-    follows_caller = follows_caller && is_early;
+    const bool is_early = launches_early(kernel);
     CUlaunchAttribute attributes[] = {
         {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}},
         {CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, {.clusterDim = {(unsigned)cluster_blocks, 1, 1}}},

@@ -29,7 +29,8 @@ typedef struct {
 /* The most blocks that a grid may have. Kernels loop where there may be more work than that. */
 enum { MAX_BLOCKS = INT32_MAX };
 
-/* Notes that this thread's next launch follows the caller's work, which may write any tensor. */
+/* Notes that this thread's next launch follows work that may write any tensor, like the caller's.
+ */
 void fal_kernel_follow_caller(void);
 
 fal_status fal_kernel_launch(const Kernel *kernel, Grid grid, void **arguments, fal_stream stream);

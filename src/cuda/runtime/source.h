@@ -9,6 +9,8 @@ typedef struct {
     int shared_bytes; /* of dynamic shared memory */
     bool awaits;      /* it calls grid_dependency_wait, so it may start before that has ended */
     bool loads_bias;  /* by ld.global.nc, so it must not start before its writer has ended */
+    bool prepares;    /* it only fills a part of the workspace, for a later kernel of the call */
+    bool reads_early; /* its operands, before it waits; so it starts early only behind the former */
     size_t length;    /* of the prelude; not below its capacity if it has overflowed */
     char prelude[6144];
 } Source;

@@ -55,7 +55,7 @@ fal_status fal_input_terms_prepare(const Prepared *plan)
 {
     if (!has_input_norm(plan->problem))
         return FAL_OK;
-    Source source = {.name = "input_terms", .awaits = true};
+    Source source = {.name = "input_terms", .awaits = true, .prepares = true};
     fal_source_define(&source, "TYPE", plan->problem->type);
     Launches *launches = plan->state;
     return fal_kernels_acquire(plan->device, 1, &source, &launches->kernels[TERMS_KERNEL]);

@@ -24,7 +24,7 @@ void fal_pack_describe(Launches *launches, const Problem *problem, bool transpos
 
 Source fal_pack_source(const char *name, const Problem *problem)
 {
-    Source source = {.name = name};
+    Source source = {.name = name, .prepares = true};
     fal_source_define(&source, "TYPE", problem->type);
     return source;
 }

@@ -20,8 +20,27 @@ INLINE Element weight_at(const PackParams &p, u32 group, const i64 (&index)[5], 
     UNROLL
     for (int dim = 0; dim < 5; dim++)
         exists &= u64(index[dim]) < p.sizes[dim];
-    const Element *weights = static_cast<const Element *>(p.weight.data) + group * p.group_stride;
+    // Behind a branch, each of a thread's loads would wait for the one before it.
+    const i64 at = exists ? group * p.group_stride + offset(p.weight.strides, index) : 0;
+    const Element weight = __ldg(static_cast<const Element *>(p.weight.data) + at);
+    return exists ? packed_weight(weight) : structural_zero();
+}
 
-    return exists ? packed_weight(__ldg(weights + offset(p.weight.strides, index)))
-                  : structural_zero();
+// The same for COUNT neighbours along K, of group 0.
+template <int COUNT>
+INLINE void weights_from(const PackParams &p, const i64 (&index)[5], Element (&elements)[COUNT])
+{
+    bool exists = true;
+    UNROLL
+    for (int dim = 0; dim < 5; dim++)
+        exists &= u64(index[dim]) < p.sizes[dim];
+    const int count = exists ? min(p.sizes[1] - u32(index[1]), COUNT) : 0;
+    const Element *from = static_cast<const Element *>(p.weight.data);
+    from += exists ? offset(p.weight.strides, index) : 0;
+    UNROLL
+    for (int i = 0; i < COUNT; i++, from = opaque(from + (i < count ? p.weight.strides[1] : 0)))
+        elements[i] = __ldg(from);
+    UNROLL
+    for (int i = 0; i < COUNT; i++)
+        elements[i] = i < count ? packed_weight(elements[i]) : structural_zero();
 }

@@ -144,7 +144,7 @@ static int describe_source(const Problem *problem, Role role, StageParams *param
 static fal_status prepare_copy(const Prepared *plan, Role role, Staged *staged)
 {
     Copy *copy = &staged->copies[role];
-    Source source = {.name = "staging", .awaits = true};
+    Source source = {.name = "staging", .awaits = true, .prepares = true, .reads_early = true};
     /* It only moves elements, so both 16-bit types share a kernel. */
     fal_source_define(&source, "TYPE",
                       plan->problem->type == FAL_FLOAT32 ? FAL_FLOAT32 : FAL_BFLOAT16);

@@ -8,11 +8,8 @@ constexpr int VECTOR = 16 / ELEMENT_BYTES;
 constexpr int LANES_ACROSS = STAGE_CHANNELS / VECTOR;
 constexpr int RUN = WARP / LANES_ACROSS * WIDTH; // pixels that a warp loads at once
 
-extern "C" __global__ void __launch_bounds__(STAGE_WARPS *WARP)
-    fal_staging(const __grid_constant__ StageParams p)
+INLINE void copy(const StageParams &p)
 {
-    launch_dependents();
-    grid_dependency_wait();
     const u32 lane = threadIdx.x % WARP;
     u32 warp = blockIdx.x * STAGE_WARPS + threadIdx.x / WARP;
     const u32 channel = take(warp, p.blocks) * STAGE_CHANNELS + lane % LANES_ACROSS * VECTOR;
@@ -57,4 +54,14 @@ extern "C" __global__ void __launch_bounds__(STAGE_WARPS *WARP)
             static_cast<uint4 *>(p.copy)[u64(pixel) * vectors + channel / VECTOR] = {
                 word(0), word(1), word(2), word(3)};
     }
+}
+
+extern "C" __global__ void __launch_bounds__(STAGE_WARPS *WARP)
+    fal_staging(const __grid_constant__ StageParams p)
+{
+    launch_dependents();
+    copy(p);
+    // The main kernel waits only for this one, which so must outlast those that it overlaps.
+    if (blockIdx.x == gridDim.x - 1)
+        grid_dependency_wait();
 }

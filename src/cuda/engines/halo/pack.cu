@@ -47,10 +47,12 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     UNROLL
     for (int dim = 2; dim < 5; dim++)
         index[dim] = l.flip ? p.sizes[dim] - 1 - digits[dim] : digits[dim];
+    Element elements[VECTOR];
+    weights_from(p, index, elements);
     u32 words[4] = {};
     UNROLL
-    for (int i = 0; i < VECTOR; i++, index[1]++) {
-        const Element value = weight_at(p, 0, index);
+    for (int i = 0; i < VECTOR; i++) {
+        const Element value = elements[i];
         if constexpr (IS_16_BIT)
             words[i / 2] |= u32(value) << i % 2 * 16;
         else

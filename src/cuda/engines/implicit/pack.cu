@@ -26,9 +26,7 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     index[0] = rest * l.neighbours.value + neighbour;
 
     alignas(16) Element elements[VECTOR];
-    UNROLL
-    for (int i = 0; i < VECTOR; i++, index[1]++)
-        elements[i] = weight_at(p, 0, index);
+    weights_from(p, index, elements);
 
     u32 line = index[0];
     UNROLL

@@ -12,12 +12,18 @@ typedef struct {
     TiledPass pass;
     TiledForwardParams params;
     TiledPackLayout layout;
+    bool starts_late;
 } State;
 
 enum {
     MAX_K = 1 << 17,     /* tensor cores truncate as they add, so longer sums would drift */
     UNROLLED_MMAS = 200, /* more would only take longer to compile */
 };
+
+/* Blocks that start early crowd onto the multiprocessors that packing leaves idle. That evens out
+ * over a few waves, and costs a short kernel less than it saves. */
+enum { EVEN_WAVES = 2 };
+static const double SHORT_SECONDS = 25e-6;
 
 static const char *check_limits(const Problem *problem, const Device *device)
 {
@@ -114,7 +120,10 @@ static Source main_source(const Design *design)
         {"REPEATS", box->repeats},
         {"REPEATED", box->repeated},
     };
-    Source source = {.name = "tiled_forward", .shared_bytes = tiling->shared_bytes};
+    Source source = {.name = "tiled_forward",
+                     .shared_bytes = tiling->shared_bytes,
+                     .awaits = true,
+                     .reads_early = true};
     fal_source_define_all(&source, constants, COUNT_OF(constants));
     fal_source_define_epilogue(&source, problem);
     fal_source_define_input_norm(&source, problem);
@@ -153,23 +162,35 @@ static TiledPackLayout pack_layout(const Design *design)
 {
     const TiledConfig *config = &design->config;
     const TiledTiling *tiling = &design->tiling;
-    TiledPackLayout params = {
-        .merged = design->pass->merged,
-        .bundle_sets = config->bundles ? 1 : config->n_tiles * config->warps_n * tiling->n_blocks,
-        .bundles = (int)max64(config->bundles, 1),
-        .mmas_n = config->mmas_n,
-        .k_tiles = tiling->k_tiles,
-        .cells = tiling->tile.bundle_cells,
+    const int cells = tiling->tile.bundle_cells;
+    const int step_cells = cells > 1 ? 2 : 1;
+    const int64_t vector = gcd64((int64_t)config->mmas_n * step_cells, 4) / step_cells;
+    const int64_t bundle_sets = config->n_tiles * config->warps_n * (int64_t)tiling->n_blocks;
+    TiledPackLayout layout = {
+        .result_channels = fal_divisor(design->pass->result_channels),
+        .source_channels = fal_divisor(design->pass->source_channels),
+        .merged = fal_divisor(design->pass->merged),
+        .bundle_sets = fal_divisor(config->bundles ? 1 : bundle_sets),
+        .bundles = fal_divisor(max64(config->bundles, 1)),
+        .bundle_steps = fal_divisor(ceil_div(cells, 2)),
+        .k_tiles = fal_divisor(tiling->k_tiles),
+        .vector = fal_divisor(vector),
+        .vectors = fal_divisor(config->mmas_n / vector),
+        .height_period = fal_divisor(tiling->tile.axes[HEIGHT].period),
+        .height_inside = tiling->height_inside,
+        .cells = cells,
+        .step_cells = step_cells,
         .unfolded_taps = tiling->tile.unfolded_taps,
-        .height_period = tiling->height_inside ? tiling->tile.axes[HEIGHT].period : 0,
     };
     for (int i = 0; i < AXES; i++) {
-        params.axes[i] = design->axes[i].pack;
-        params.ranges[i] = design->axes[i].ranges;
+        TiledTapMap map = design->axes[i].pack;
+        layout.ranges[i] = design->axes[i].ranges;
+        if (i == WIDTH && tiling->tile.unfold)
+            map.total = layout.ranges[i].count[0] = 1;
+        layout.axes[i] = (TiledPackAxis){map, fal_divisor(map.dilation), fal_divisor(map.phases),
+                                         fal_divisor(map.total)};
     }
-    if (tiling->tile.unfold)
-        params.axes[WIDTH].total = params.ranges[WIDTH].count[0] = 1;
-    return params;
+    return layout;
 }
 
 static fal_status prepare(const Prepared *plan)
@@ -183,10 +204,13 @@ static fal_status prepare(const Prepared *plan)
     fal_tiled_forward_tile(design.pass, design.axes, chip_of(plan->device), &design.config,
                            &design.tiling);
     state->launches.grid = (Grid){design.tiling.work_tiles, design.tiling.threads};
+    const int64_t wave = (int64_t)chip_of(plan->device)->multiprocessors * design.tiling.resident;
+    state->starts_late =
+        design.tiling.work_tiles < EVEN_WAVES * wave && plan->candidate->seconds > SHORT_SECONDS;
     state->params = forward_params(&design);
     state->layout = pack_layout(&design);
     fal_pack_describe(&state->launches, &state->pass.problem, state->pass.backward,
-                      design.tiling.packed_words, &state->layout);
+                      design.tiling.packed_words / state->layout.step_cells, &state->layout);
 
     TRY(fal_moments_prepare(plan, moments_walk(&design.tiling), &state->params.moments));
     TRY(fal_input_terms_prepare(plan));
@@ -204,6 +228,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     params.source = fal_tile_tensor(&pass->problem, operands, pass->source);
     params.weights = operands->packed;
     params.moments.data = operands->workspace;
+    if (state->starts_late)
+        fal_kernel_follow_caller();
     TRY(fal_launch_with_borders(plan, &pass->problem, &params.epilogue, operands));
     return fal_moments_finish(plan, &params.moments, operands);
 }

@@ -158,8 +158,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     const int first_cell = SHARED_BUNDLE ? 0 : warp_n * BUNDLES * S::BUNDLE_CELLS;
     const u32 address = tile + cell_offset<S>(first_cell, pixel.z, pixel.y, pixel.x);
 
+    // The source is read while the weights are still being packed.
+    if constexpr (HAS_INPUT_NORM)
+        grid_dependency_wait();
     if constexpr (!MANY_K_TILES)
         load_k_tile(p, tile, work.corner, 0);
+    grid_dependency_wait();
     NO_UNROLL
     for (int n_tile = 0; n_tile < N_TILES; n_tile++) {
         const int channel = work.channel + n_tile * BOX_C;

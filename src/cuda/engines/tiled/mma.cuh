@@ -46,6 +46,7 @@ struct StepWeights {
 class WeightStream
 {
     static constexpr int VECTOR = STEP_WORDS % 4 == 0 ? 4 : STEP_WORDS % 2 == 0 ? 2 : 1;
+    using Words = Choose<VECTOR == 4, uint4, Choose<VECTOR == 2, uint2, u32>::Type>::Type;
     const u32 *from;
     StepWeights queue[AHEAD];
 
@@ -54,14 +55,8 @@ class WeightStream
         StepWeights step;
         UNROLL
         for (int i = 0; i < STEP_WORDS; i += VECTOR, from += VECTOR * WARP) {
-            if constexpr (VECTOR == 4)
-                *reinterpret_cast<uint4 *>(step.words + i) =
-                    __ldg(reinterpret_cast<const uint4 *>(from));
-            else if constexpr (VECTOR == 2)
-                *reinterpret_cast<uint2 *>(step.words + i) =
-                    __ldg(reinterpret_cast<const uint2 *>(from));
-            else
-                step.words[i] = __ldg(from);
+            const Words *words = reinterpret_cast<const Words *>(from);
+            *reinterpret_cast<Words *>(step.words + i) = STARTS_EARLY ? *words : __ldg(words);
         }
         return step;
     }

@@ -1,6 +1,6 @@
 // Packs B as mma.cuh reads it, with structural zeros wherever an index of K has nothing to do with
-// one of N. A set is what one warp reads for an N tile. A thread writes one word, two values of K
-// for one of N, of
+// one of N. A set is what one warp reads for an N tile. A thread writes a lane's part of one
+// fragment, which is a word for each cell of a step, of
 //
 //     [set][phase][K tile][depth tap][height tap][width tap][bundle][step][vector][lane][word]
 //
@@ -21,7 +21,7 @@ INLINE Tap tap_of(const TiledPackAxis &axis, const PhaseRanges &ranges, int numb
     while (number >= earlier + ranges.count[phase])
         earlier += ranges.count[phase++];
     const int index = number - earlier;
-    return {ranges.first[phase] + index * axis.tap_step, phase, index, ranges.count[phase],
+    return {ranges.first[phase] + index * axis.map.tap_step, phase, index, ranges.count[phase],
             earlier};
 }
 
@@ -29,34 +29,37 @@ INLINE Tap tap_of(const TiledPackAxis &axis, const PhaseRanges &ranges, int numb
 INLINE u32 element_of_b(const PackParams &p, const TiledPackLayout &layout, int bundle, u32 k,
                         u32 n, const Tap (&taps)[3])
 {
-    i64 index[5] = {take<u32>(n, p.sizes[0]), take<u32>(k, p.sizes[1])};
-    const u32 member = take<u32>(k, layout.merged);
-    bool exists = take<u32>(n, layout.merged) == member && k < layout.unfolded_taps;
+    i64 index[5] = {take(n, layout.result_channels), take(k, layout.source_channels)};
+    const u32 member = take(k, layout.merged);
+    bool exists = take(n, layout.merged) == member && k < layout.unfolded_taps;
     UNROLL
     for (int i = 2; i >= 0; i--) {
         const TiledPackAxis &axis = layout.axes[i];
         const int of_tile = taps[i].of_tile + (i == 2 ? k : 0);
-        const int phase = taps[i].phase + take<u32>(n, axis.phases);
-        const int reach = of_tile * axis.per_tap + phase * axis.per_phase + axis.offset;
-        index[2 + i] = reach / axis.dilation;
-        exists &= reach % axis.dilation == 0;
+        const int phase = taps[i].phase + take(n, axis.phases);
+        const int reach = of_tile * axis.map.per_tap + phase * axis.map.per_phase + axis.map.offset;
+        u32 tap = reach;
+        exists &= (take(tap, axis.dilation) == 0) & (reach >= 0);
+        index[2 + i] = tap;
     }
     // Columns past N are never stored. As plain zeros they spare the confined MMAs their work.
-    return n > 0 ? 0 : weight_at(p, bundle * layout.merged + member, index, exists);
+    const u32 weight = weight_at(p, bundle * layout.merged.value + member, index, exists);
+    return n > 0 ? 0 : weight;
 }
 
 // The number of a step within its set. `inner` is its number among the `count` of its tap.
 INLINE u32 step_of(const TiledPackLayout &p, const Tap (&taps)[3], u32 k_tile, u32 inner, u32 count)
 {
     const Tap &d = taps[0], &h = taps[1], &w = taps[2];
-    const u32 earlier = (d.earlier * p.axes[1].total + d.count * h.earlier) * p.axes[2].total +
-                        d.count * h.count * w.earlier;
-    const u32 first = earlier * p.k_tiles + (k_tile * d.count + d.index) * h.count * w.count;
-    if (p.height_period == 0)
+    const u32 earlier =
+        (d.earlier * p.axes[1].map.total + d.count * h.earlier) * p.axes[2].map.total +
+        d.count * h.count * w.earlier;
+    const u32 first = earlier * p.k_tiles.value + (k_tile * d.count + d.index) * h.count * w.count;
+    if (!p.height_inside)
         return (first + h.index * w.count + w.index) * count + inner;
-    const int segment = h.index % p.height_period;
-    const u32 place = segment * (h.count / p.height_period) +
-                      min(segment, h.count % p.height_period) + h.index / p.height_period;
+    u32 along = h.index, length = h.count;
+    const u32 segment = take(along, p.height_period), longer = take(length, p.height_period);
+    const u32 place = segment * length + min(segment, longer) + along;
     return first * count + (w.index * count + inner) * h.count + place;
 }
 
@@ -67,30 +70,34 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     u32 rest;
     if (!take_pack_item(pack, rest))
         return;
-    const u32 step_cells = p.cells > 1 ? 2 : 1, step_words = p.mmas_n * step_cells;
-    const u32 vector = step_words % 4 == 0 ? 4 : step_words % 2 == 0 ? 2 : 1;
-    const u32 bundle_steps = (p.cells + 1) / 2, tap_steps = p.bundles * bundle_steps;
-
-    const u32 within = rest % (step_words * WARP);
-    u32 word = take(rest, vector);
-    const u32 lane = take<u32>(rest, WARP);
-    word += take(rest, step_words / vector) * vector;
+    const u32 in_vector = take(rest, p.vector), lane = take<u32>(rest, WARP);
+    const u32 vector = take(rest, p.vectors);
+    const u32 tap_steps = p.bundles.value * p.bundle_steps.value;
     Tap taps[3];
-    u32 set_steps = tap_steps * p.k_tiles;
+    u32 set_steps = tap_steps * p.k_tiles.value;
     UNROLL
     for (int i = 2; i >= 0; i--) {
-        taps[i] = tap_of(p.axes[i], p.ranges[i], take<u32>(rest, p.axes[i].total));
-        set_steps *= p.axes[i].total;
+        taps[i] = tap_of(p.axes[i], p.ranges[i], take(rest, p.axes[i].total));
+        set_steps *= p.axes[i].total.value;
     }
-    const u32 inner = take(rest, tap_steps);
-    const u32 k_tile = take<u32>(rest, p.k_tiles), set = rest;
+    const u32 bundle_step = take(rest, p.bundle_steps), in_set = take(rest, p.bundles);
+    const u32 k_tile = take(rest, p.k_tiles);
+    const u32 step =
+        rest * set_steps +
+        step_of(p, taps, k_tile, in_set * p.bundle_steps.value + bundle_step, tap_steps);
 
-    const u32 cell = inner % bundle_steps * 2 + word % step_cells;
-    const u32 k = (k_tile * p.cells + cell) * CELL + lane % 4 * 2;
-    const u32 n = (set % p.bundle_sets * p.mmas_n + word / step_cells) * 8 + lane / 4;
-    const int bundle = set / p.bundle_sets * p.bundles + inner / bundle_steps;
-    const u32 step = set * set_steps + step_of(p, taps, k_tile, inner, tap_steps);
-    const u32 low = element_of_b(pack, p, bundle, k, n, taps);
-    const u32 high = element_of_b(pack, p, bundle, k + 1, n, taps);
-    static_cast<u32 *>(pack.packed)[step * step_words * WARP + within] = low | high << 16;
+    const u32 fragment =
+        (take(rest, p.bundle_sets) * p.vectors.value + vector) * p.vector.value + in_vector;
+    const u32 k = (k_tile * p.cells + 2 * bundle_step) * CELL + lane % 4 * 2;
+    u32 words[2] = {};
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        words[i / 2] |= element_of_b(pack, p, rest * p.bundles.value + in_set,
+                                     k + i / 2 * CELL + i % 2, fragment * 8 + lane / 4, taps)
+                        << i % 2 * 16;
+    const u32 to = ((step * p.vectors.value + vector) * WARP + lane) * p.vector.value + in_vector;
+    if (p.step_cells == 2)
+        static_cast<uint2 *>(pack.packed)[to] = {words[0], words[1]};
+    else
+        static_cast<u32 *>(pack.packed)[to] = words[0];
 }

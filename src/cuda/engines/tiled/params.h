@@ -49,14 +49,22 @@ typedef struct {
     int phases;   /* that are in N */
     int total;    /* of the taps of all serial phases */
     int tap_step; /* within a phase */
+} TiledTapMap;
+
+typedef struct {
+    TiledTapMap map;
+    Divisor dilation, phases, total; /* the map's */
 } TiledPackAxis;
 
 typedef struct {
     TiledPackAxis axes[3];
-    int merged;                       /* groups of a bundle */
-    int bundle_sets, bundles, mmas_n; /* the last two of a set */
-    int k_tiles, cells, unfolded_taps;
-    int height_period; /* 0 unless the height's taps are the innermost */
+    Divisor result_channels, source_channels, merged; /* of a group, and the groups of a bundle */
+    Divisor bundle_sets, bundles;                     /* the latter of a set */
+    Divisor bundle_steps, k_tiles;
+    Divisor vector, vectors; /* the fragments of N that a lane loads at once, and a step's loads */
+    Divisor height_period;
+    int height_inside; /* the height's taps are the innermost */
+    int cells, step_cells, unfolded_taps;
     PhaseRanges ranges[3];
 } TiledPackLayout;
 

@@ -16,7 +16,7 @@ typedef struct {
     Axis axis; /* from the source to the GEMM's outputs */
     int phases;
     bool gaps; /* some phase lacks some tap */
-    TiledPackAxis pack;
+    TiledTapMap pack;
     PhaseRanges ranges;
 } PassAxis;
 
