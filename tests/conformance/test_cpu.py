@@ -42,12 +42,13 @@ def test_large_layers_with_each_instruction_set(instruction_set):
 def test_depthwise_layers_that_are_read_in_place(use_instructions, instructions, dtype):
     use_instructions(instructions)
     rng, layers = random.Random(0), []
+    widths = [16, 48, 7, 22, 41] if instructions == "avx512" else [16, 48]  # it masks its loads
     for seed in range(40):
-        rank, channels = rng.choice([1, 2, 2]), rng.choice([16, 48])
+        rank, channels = rng.choice([1, 2, 2, 3]), rng.choice(widths)
         taps, stride, dilation = ([rng.choice(of) for _ in range(rank)] for of in GEOMETRY)
         padding = [(rng.randint(0, 6), rng.randint(0, 6)) for _ in range(rank)]
         size = [
-            d * (t - 1) + rng.choice([2, 7, 11, 30, 45])
+            d * (t - 1) + rng.choice([2, 7, 11, 30, 45] if rank < 3 else [2, 7])
             for t, d in zip(taps, dilation, strict=True)
         ]
         views = {role: rng.choice(["last", "last+cropped", "last+misaligned"]) for role in "xy"}
@@ -63,7 +64,12 @@ def test_depthwise_layers_that_are_read_in_place(use_instructions, instructions,
             Case(n=2, cin=channels, cout=channels, groups=channels, seed=seed, **geometry, **views)
         )
     exact = varied(in_passes(layers[:30]), data="integers", precision="strict")
-    cases = varied([*exact, *fused(in_passes(layers[30:]))], via="plan", dtype=dtype)
+    # Its padded gradient is float32 whatever the type, and ends within a vector.
+    reflected = Case.parse(
+        f"input_grad cin={widths[-1]} cout={widths[-1]} groups={widths[-1]} size=30 taps=3"
+        " padding=2 padding_mode=reflect x=last y=last data=integers"
+    )
+    cases = varied([*exact, reflected, *fused(in_passes(layers[30:]))], via="plan", dtype=dtype)
     named = dict.fromkeys(cases, "depthwise:columns=0,blocks=1,ring_kib=0")
     check(cases, "cpu", named=named)
 

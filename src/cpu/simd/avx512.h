@@ -40,8 +40,9 @@ INLINE Vector vec_shuffle(Vector a, Vector b, LaneNumbers order)
 #ifndef SIMD_DOUBLE
 INLINE __m256i load_bits16(const uint16_t *from, int count)
 {
-    return count == LANES ? _mm256_loadu_si256((const __m256i *)from)
-                          : _mm256_maskz_loadu_epi16(first_lanes(count), from);
+    return __builtin_constant_p(count) && count == LANES
+               ? _mm256_loadu_si256((const __m256i *)from)
+               : _mm256_maskz_loadu_epi16(first_lanes(count), from);
 }
 
 INLINE void store_bits16(uint16_t *to, __m256i bits16, int count)
@@ -67,15 +68,40 @@ INLINE void vec_store_float16(uint16_t *to, Vector values, int count)
     store_bits16(to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT), count);
 }
 
+typedef uint32_t FloatBits __attribute__((vector_size(64)));
+
+/* Leaves each bfloat16 in the upper half of its lane. */
+INLINE FloatBits round_to_bfloat16(Vector values)
+{
+    const __m512i bits = (__m512i)values;
+    const __mmask16 is_odd = _mm512_test_epi32_mask(bits, _mm512_set1_epi32(0x10000));
+    const __m512i rounded = _mm512_mask_add_epi32((__m512i)((FloatBits)bits + 0x7fff), is_odd, bits,
+                                                  _mm512_set1_epi32(0x8000));
+    const __mmask16 is_nan = _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q);
+    return (FloatBits)_mm512_mask_or_epi32(rounded, is_nan, bits, _mm512_set1_epi32(0x400000));
+}
+
 INLINE void vec_store_bfloat16(uint16_t *to, Vector values, int count)
 {
-    typedef uint32_t Bits __attribute__((vector_size(64)));
-    const Bits bits = (Bits)values;
-    const Bits rounded = bits + 0x7fff + (bits >> 16 & 1);
-    const __mmask16 is_nan = _mm512_cmp_ps_mask(values, values, _CMP_UNORD_Q);
-    const __m512i result =
-        _mm512_mask_or_epi32((__m512i)rounded, is_nan, (__m512i)bits, _mm512_set1_epi32(0x400000));
-    store_bits16(to, _mm512_cvtepi32_epi16(_mm512_srli_epi32(result, 16)), count);
+    store_bits16(to, _mm512_cvtepi32_epi16((__m512i)(round_to_bfloat16(values) >> 16)), count);
+}
+
+INLINE __mmask32 first_values(int count)
+{
+    return (__mmask32)((UINT64_C(1) << count) - 1);
+}
+
+/* Of up to two vectors' worth, the values at even places or at odd ones. They need no shuffle. */
+INLINE Vector vec_load_alternate_bfloat16(const uint16_t *from, int count, bool odd)
+{
+    const FloatBits pairs = (FloatBits)_mm512_maskz_loadu_epi16(first_values(count), from);
+    return (Vector)(odd ? pairs & 0xffff0000 : pairs << 16);
+}
+
+INLINE void vec_store_alternate_bfloat16(uint16_t *to, Vector even, Vector odd, int count)
+{
+    const FloatBits pairs = round_to_bfloat16(even) >> 16 | (round_to_bfloat16(odd) & 0xffff0000);
+    _mm512_mask_storeu_epi16(to, first_values(count), (__m512i)pairs);
 }
 #endif
 

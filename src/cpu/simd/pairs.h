@@ -114,11 +114,6 @@ INLINE Vector pairs_dot(Vector acc, Pairs a, Pairs b)
 #else
 #define BF16_NAME(name) name##_native
 
-INLINE __mmask32 first_values(int count)
-{
-    return (__mmask32)((UINT64_C(1) << count) - 1);
-}
-
 INLINE Pairs pairs_load(const uint16_t *from, int count)
 {
     if (__builtin_constant_p(count) && count == PAIRED)

@@ -80,6 +80,15 @@ INLINE void vec_store(Real *to, Vector values)
     *(VectorInMemory *)to = values;
 }
 
+/* For a loaded vector with several uses. GCC would load it again as an operand of each. */
+INLINE Vector vec_in_register(Vector values)
+{
+#if defined(SIMD_AVX2) || defined(SIMD_AVX512)
+    __asm__("" : "+v"(values));
+#endif
+    return values;
+}
+
 /* a < b ? then : otherwise, so the latter for a NaN. */
 INLINE Vector vec_if_less(Vector a, Vector b, Vector then, Vector otherwise)
 {

@@ -8,12 +8,12 @@
 
 FITTED(FMA_SLOTS, 0.83);       /* as the microkernel achieves it */
 FITTED(READ_SLOTS, 0.6);       /* a vector of the ring buffer, for a tap group */
-FITTED(SPLIT_READ_SLOTS, 1.5); /* the same, if it straddles two cache lines */
+FITTED(SPLIT_READ_SLOTS, 1.1); /* the same, if it straddles two cache lines */
 FITTED(ACC_UPDATE_SLOTS, 1.2); /* a tap's accumulator in the weight gradient */
 FITTED(COPY_SLOTS, 5);         /* a vector between a tensor and the scratch */
 FITTED(TRANSPOSE_SLOTS, 7.2);  /* the same, through a transposition */
 
-FITTED(FAR_READ_NS, 0.12);     /* a cache line of the ring buffer or the weights that L1 has lost */
+FITTED(FAR_READ_NS, 0.08);     /* a cache line of the ring buffer or the weights that L1 has lost */
 FITTED(TAP_GROUP_NS, 0.96);    /* starting one, in a microtile */
 FITTED(MICROTILE_NS, 4.9);     /* starting and ending one */
 FITTED(ELEMENT_NS, 0.72);      /* moving an element alone */
@@ -26,9 +26,8 @@ FITTED(SCRATCH_LINE_NS, 0.33); /* a cache line of each task's scratch */
 
 FITTED(COLD_RUN_LINES, 4); /* starting a cold run costs as much as this many lines */
 
-/* What the fit takes a run to have of L1 and of L3. */
+/* What the fit takes a run to have of L1. */
 static const double L1_BYTES = 32 << 10;
-static const double L3_BYTES = 24 << 20;
 
 /* A mebibyte of scratch is this much slower, since a task rarely has the cache to itself. On a Xeon
  * twice as much chooses best, which is the root of its `l2_cost`. */
@@ -78,7 +77,7 @@ static double filled(const Span *span)
     return fmin((tile - 1) * (double)span->stride + (double)span->reach, (double)span->source);
 }
 
-/* The share of the taps along the depth that meet no blank slice. */
+/* The share of the taps along an axis that meet no padding. */
 static double share_inside(const Span *span)
 {
     const double before = fmax(-(double)span->low, 0);
@@ -88,13 +87,12 @@ static double share_inside(const Span *span)
     return fmax(1 - outside / (double)span->reach / (double)span->positions, 0.1);
 }
 
-/* The positions whose windows hold padding. */
-static double border_pixels(const Span *span)
+/* Whether most vectors of the source straddle two cache lines. */
+static bool splits_reads(const Tiling *tiling)
 {
-    const int64_t after = span_extent(span, span->positions) + span->low - span->source;
-    const int64_t pixels =
-        ceil_div(max64(-span->low, 0), span->stride) + ceil_div(max64(after, 0), span->stride);
-    return (double)min64(pixels, span->positions);
+    const int64_t pixel = tiling->spans[WIDTH].pitch * tiling->source_bytes;
+    return tiling->lanes * tiling->real_bytes == LINE_BYTES &&
+           (tiling->columns || (tiling->in_place && pixel % LINE_BYTES != 0));
 }
 
 static void count_kernels(const Tiling *tiling, Cost *cost)
@@ -116,7 +114,9 @@ static void count_kernels(const Tiling *tiling, Cost *cost)
 
     const double phases =
         spans[DEPTH].phase_count * spans[HEIGHT].phase_count * spans[WIDTH].phase_count;
-    const double taps = (double)(tiling->planes * tiling->taps) * share_inside(&spans[DEPTH]);
+    double taps = (double)(tiling->planes * tiling->taps) * share_inside(&spans[DEPTH]);
+    if (!tiling->columns && has_zero_padding(tiling))
+        taps *= share_inside(&spans[HEIGHT]) * share_inside(&spans[WIDTH]);
     const double along =
         fmax((double)tiling->problem.axes[slide].taps / spans[slide].phase_count, 1);
     const double tap_groups = tiling->sliding ? taps / along * tiling->group_step *
@@ -124,19 +124,12 @@ static void count_kernels(const Tiling *tiling, Cost *cost)
                                               : taps;
     const double reads = lines * (tap_groups * pixels + (2 * taps - tap_groups) * microtiles);
     cost->slots += FMA_SLOTS * lines * taps * pixels;
-    const bool split = tiling->columns && tiling->lanes * tiling->real_bytes == LINE_BYTES;
+    const bool split = splits_reads(tiling);
     cost->slots += (split ? SPLIT_READ_SLOTS : READ_SLOTS) * reads;
     cost->ns += TAP_GROUP_NS * lines * microtiles * tap_groups;
     if (is_weight_grad)
         cost->slots += ACC_UPDATE_SLOTS * lines * microtiles * taps;
     cost->ns += MICROTILE_NS * lines * microtiles * phases;
-
-    if (tiling->in_place) {
-        const double alone = lines / tiles * border_pixels(&spans[WIDTH]);
-        cost->ns += MICROTILE_NS * alone * phases;
-        cost->ns += TAP_GROUP_NS * alone * (tap_groups + taps);
-        cost->ns += CALL_NS * alone * phases / (double)tiling->unit_filters;
-    }
 
     const double bytes = (double)tiling->scratch.stage * tiling->real_bytes;
     const double rows = tiling->columns ? (double)tiling->problem.axes[WIDTH].taps : 1;

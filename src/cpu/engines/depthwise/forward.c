@@ -35,6 +35,23 @@ static void load_term(const Task *task, Role role)
         tiling->moves->fill(&tile, 0);
 }
 
+static void load_filters(const Task *task)
+{
+    const Tiling *tiling = task->tiling;
+    const Scratch *scratch = &tiling->scratch;
+    fal_depthwise_move_weights(task, WEIGHT, scratch->weights, tiling->moves->load);
+    if (is_scaled(task))
+        load_term(task, BIAS);
+    for (Role role = SCALE; role <= ACTIVATION_WEIGHT; role++)
+        if (tiling->problem.layouts[role].type)
+            load_term(task, role);
+    if (tiling->pairs) {
+        const int64_t end = term_place(tiling, tiling->problem.layouts[SCALE].type ? SCALE : BIAS);
+        tiling->moves->deal(&(Tile){task_reals(task, scratch->weights), tiling->lanes,
+                                    scratch->filter, end / tiling->lanes + 1, task->channels});
+    }
+}
+
 static void write_stage(const Task *task, const RowBlock *row_block, int64_t rows, Tile weights)
 {
     const Tiling *tiling = task->tiling;
@@ -56,7 +73,7 @@ static void write_stage(const Task *task, const RowBlock *row_block, int64_t row
 
 /* The tap groups of the width's phase p are [starts[p], starts[p + 1]). */
 static void write_row_block(const Task *task, const RowBlock *row_block, int64_t rows,
-                            const TapGroup *const *starts)
+                            TapGroup *const *starts)
 {
     const Tiling *tiling = task->tiling;
     const int phases = tiling->spans[WIDTH].phase_count;
@@ -66,7 +83,7 @@ static void write_row_block(const Task *task, const RowBlock *row_block, int64_t
     call.alpha = task->operands->alpha;
     call.bias = term_place(tiling, BIAS);
     call.scale = tiling->problem.layouts[SCALE].type ? term_place(tiling, SCALE) : 0;
-    if (tiling->staged && tiling->slide != (tiling->columns ? WIDTH : NO_AXIS))
+    if (tiling->staged && !tiling->in_place && tiling->slide != (tiling->columns ? WIDTH : NO_AXIS))
         call.target.lanes = round_up(call.target.lanes, tiling->lanes);
     const Tile target = call.target;
     for (int phase = 0; phase < phases; phase++) {
@@ -80,11 +97,7 @@ static void write_row_block(const Task *task, const RowBlock *row_block, int64_t
             const KernelCall rest = fal_depthwise_split_call(task, &call);
             tiling->microkernel(&rest);
         }
-        const int depth_phase = (int)(row_block->depth % tiling->spans[DEPTH].phase_count);
-        if (tiling->in_place)
-            fal_depthwise_call_in_place(task, &call, (int[]){depth_phase, 0, phase});
-        else
-            tiling->microkernel(&call);
+        tiling->microkernel(&call);
     }
     if (tiling->staged)
         write_stage(task, row_block, rows, call.weights);
@@ -97,15 +110,17 @@ static void write_rows(const Task *task, int64_t depth, int depth_phase, int hei
     const int64_t rows = phase_positions(task, HEIGHT, height_phase);
     if (rows == 0)
         return;
-    TapGroup *next = (TapGroup *)(task->scratch + tiling->scratch.tap_groups);
-    const TapGroup *starts[MAX_PHASES + 1] = {next};
-    for (int p = 0; p < tiling->spans[WIDTH].phase_count; p++) {
-        next += fal_depthwise_list_tap_groups(task, (int[]){depth_phase, height_phase, p}, next);
-        starts[p + 1] = next;
-    }
-
+    TapGroup *starts[MAX_PHASES + 1];
+    starts[0] = (TapGroup *)(task->scratch + tiling->scratch.tap_groups);
+    TapRange listed = {-1, -1};
     const int phases = tiling->spans[HEIGHT].phase_count;
     for (int64_t row = 0; row < min64(row_block_count(task), rows); row++) {
+        const TapRange taps = fal_depthwise_row_taps(task, height_phase, row);
+        for (int p = 0; p < tiling->spans[WIDTH].phase_count && !same_taps(taps, listed); p++)
+            starts[p + 1] =
+                starts[p] + fal_depthwise_list_tap_groups(
+                                task, (int[]){depth_phase, height_phase, p}, taps, starts[p]);
+        listed = taps;
         for (int64_t filter = 0; filter < row_block_filters(tiling); filter++) {
             const RowBlock row_block = {depth, (task->first[HEIGHT] + row) * phases + height_phase,
                                         row, filter};
@@ -132,12 +147,7 @@ static void write_tile(const void *argument, int64_t number, int slot)
     Task task;
     fal_depthwise_begin_unit(&task, run, item.unit, slot);
     fal_depthwise_begin_tile(&task, item.tile);
-    fal_depthwise_move_weights(&task, WEIGHT, tiling->scratch.weights, tiling->moves->load);
-    if (is_scaled(&task))
-        load_term(&task, BIAS);
-    for (Role role = SCALE; role <= ACTIVATION_WEIGHT; role++)
-        if (tiling->problem.layouts[role].type)
-            load_term(&task, role);
+    load_filters(&task);
 
     const Span *span = &tiling->spans[DEPTH];
     for (int64_t at = task.first[DEPTH]; at < task.first[DEPTH] + task.count[DEPTH]; at++) {

@@ -32,21 +32,22 @@ typedef struct {
     int64_t count, lanes;
 } Tile;
 
-/* Taps that read consecutive pixels of the source, so that one load serves them all. */
+/* Taps that read consecutive pixels of the source, so that one load serves them all. Tap j of pixel
+ * i reads the group's pixel i + j. */
 typedef struct {
     int32_t source, weight; /* where the first tap finds them, for pixel 0 of block 0 */
-    int32_t taps;
+    int16_t taps;
+    int16_t first, end; /* its other pixels count as zeros, and are not read */
 } TapGroup;
 
 /* The arguments of a microkernel, which multiplies each pixel of `target` with the pixels of
  * `source` that the tap groups name. Only the target has a size. The source has whole vectors, and
- * so have the weights, unless they are scalars. Unless the call is `exact`, it may read the source
- * up to the next multiple of MIN_MICROTILE pixels. */
+ * so have the weights, unless they are scalars. With columns in the lanes, it ignores the groups'
+ * `first` and `end`, and may read the source up to the next multiple of MIN_MICROTILE pixels. */
 typedef struct {
     Tile target, source, weights;
     const TapGroup *tap_groups;
     int group_count;
-    bool exact;
     bool narrow_target; /* it has bfloat16 in place of reals; only where narrow kernels exist */
     bool medium;        /* the groups are small enough for medium microtiles */
     bool skips_zero_taps;
@@ -59,14 +60,17 @@ typedef struct {
 typedef void Microkernel(const KernelCall *call);
 
 typedef struct {
-    /* These write the target. In the second, each weight is a scalar that serves all lanes. */
-    Microkernel *forward, *forward_scalars;
+    /* The first writes the target, and the second adds target times source to `weights`. */
+    Microkernel *forward, *weight_grad;
 
-    /* Adds target times source to `weights`. */
-    Microkernel *weight_grad;
+    /* The same with columns in the lanes. In the first, each weight is a scalar for all lanes. */
+    Microkernel *forward_columns, *weight_grad_columns;
 
-    /* The same for a source of bfloat16. Most instruction sets have NULL. */
+    /* The same for channels of bfloat16. Most instruction sets have NULL. The first takes blocks in
+     * pairs, whose weights, bias and scale must have been dealt. */
     Microkernel *forward_narrow, *weight_grad_narrow;
+
+    bool masks_loads; /* so that the source need not have whole vectors */
 } DepthwiseKernels;
 
 SIMD_DECLARE(DepthwiseKernels, fal_depthwise_kernels);
@@ -91,6 +95,10 @@ typedef struct {
      * activation weights are its one pixel of `weights`, which may be NULL if there are none. */
     void (*epilogue)(const Tile *tile, const void *addend, fal_activation activation,
                      const Tile *weights, const Operands *operands);
+
+    /* Of each pair of blocks, the first gets the even lanes of both, and the second the odd ones.
+     */
+    void (*deal)(const Tile *tile);
 
     /* For the first `lanes` lanes of `count` vectors: totals += acc. All of `acc` becomes 0. */
     void (*flush)(void *acc, double *totals, int64_t count, int lanes);

@@ -225,6 +225,19 @@ static void epilogue(const Tile *given, const void *addend, fal_activation activ
     }
 }
 
+static void deal(const Tile *tile)
+{
+    for (int64_t block = 0; block * LANES < tile->lanes; block += 2) {
+        const bool alone = (block + 1) * LANES >= tile->lanes;
+        for (int64_t i = 0; i < tile->count; i++) {
+            const Vector first = vec_load(vector_at(tile, i, block));
+            const Vector second = alone ? vec_zero() : vec_load(vector_at(tile, i, block + 1));
+            vec_store(vector_at(tile, i, block), vec_even(first, second));
+            vec_store(vector_at(tile, i, block + 1), vec_odd(first, second));
+        }
+    }
+}
+
 static void flush(void *acc, double *totals, int64_t count, int lanes)
 {
     const Real *reals = acc;
@@ -245,4 +258,5 @@ static void scale(void *reals, const double *totals, int64_t count, double facto
         ((Real *)reals)[i] = (Real)(factor * totals[i]);
 }
 
-const DepthwiseMoves SIMD_NAME(fal_depthwise_moves) = {load, fill, store, epilogue, flush, scale};
+const DepthwiseMoves SIMD_NAME(fal_depthwise_moves) = {load, fill,  store, epilogue,
+                                                       deal, flush, scale};

@@ -1,8 +1,7 @@
-/* Keeps the source's slices in the ring buffer, and finds the taps there. */
+/* Keeps the source's slices in the ring buffer. */
 #include "cpu/engines/depthwise/task.h"
 #include "cpu/stages/padding.h"
 
-#include <stddef.h>
 #include <string.h>
 
 void fal_depthwise_begin_unit(Task *task, const Run *run, int64_t unit, int slot)
@@ -72,7 +71,7 @@ void fal_depthwise_begin_tile(Task *task, int64_t tile)
             span_extent(span, fal_depthwise_padded(task->tiling, axis, task->count[axis]));
     }
     task->loaded = INT64_MIN;
-    task->slot = task->filled = 0;
+    task->slot = 0;
 }
 
 /* Fills a rectangle of the plane that starts at `place` in the ring buffer and `offset` in the
@@ -87,8 +86,7 @@ static void load_patch(const Task *task, int64_t place, int64_t offset, const Se
     const int64_t row_step = rows->direction * strides[SPATIAL + HEIGHT];
     const int64_t column_step = columns->direction * strides[SPATIAL + WIDTH];
     const bool blank = slice->blank || rows->blank || columns->blank;
-    /* Blanks stay from the slot's last slice, unless columns have overrun them. */
-    if (blank && !slice->blank && !tiling->columns && task->filled >= tiling->spans[DEPTH].reach)
+    if (blank && !tiling->columns && has_zero_padding(tiling)) /* no tap group reads it */
         return;
     place += rows->at * pitch + columns->at * tiling->spans[WIDTH].pitch;
     if (!blank)
@@ -146,119 +144,8 @@ void fal_depthwise_load_slices(Task *task, int64_t position)
     for (task->loaded = task->tiling->in_place ? end : max64(task->loaded, start);
          task->loaded < end; task->loaded++) {
         const Segment slice = segment_from(task->tiling, DEPTH, task->loaded, end);
-        if (!slice.blank || task->tiling->problem.padding_filled) {
+        if (!slice.blank || task->tiling->problem.padding_filled)
             load_slice(task, &slice);
-            task->filled++;
-        }
         task->slot = task->slot + 1 < span->reach ? task->slot + 1 : 0;
     }
-}
-
-/* The tap groups of one line of taps along the microkernel's axis, and their count. They are even,
- * since a short one loads almost as much for fewer products. */
-static int list_line(const Tiling *tiling, TapRange range, TapGroup origin, int64_t source_step,
-                     int64_t weight_step, TapGroup *groups)
-{
-    const int step = tiling->group_step;
-    int left = step > 1 ? (int)ceil_div(range.end - range.first, step) : range.end - range.first;
-    int count = 0;
-    for (int first = range.first; left > 0;) {
-        const int most = tiling->group_taps;
-        const int taps = left <= most ? left
-                         : most == 1  ? 1
-                                      : (int)ceil_div(left, ceil_div(left, most));
-        for (int j = first; j < min64(first + step, range.end); j++)
-            groups[count++] = (TapGroup){(int32_t)(origin.source + j * source_step),
-                                         (int32_t)(origin.weight + j * weight_step),
-                                         j + (taps - 1) * step < range.end ? taps : taps - 1};
-        first += taps * step;
-        left -= taps;
-    }
-    return count;
-}
-
-/* The tap groups of one plane of one slice, whose first tap is `origin`. */
-static TapGroup *list_plane(const Tiling *tiling, const int phase[AXES], TapRange range,
-                            TapGroup origin, TapGroup *next)
-{
-    const int along = tiling->slide;
-    const int across = along == WIDTH ? HEIGHT : WIDTH;
-    int64_t source_steps[AXES];
-    int64_t weight_steps[AXES];
-    for (int axis = HEIGHT; axis < AXES; axis++) {
-        const Span *span = &tiling->spans[axis];
-        const int64_t pitch =
-            tiling->weight_lanes * (axis == HEIGHT ? tiling->problem.axes[WIDTH].taps : 1);
-        origin.source += (int32_t)(span->phases[phase[axis]].offset * span->pitch);
-        origin.weight += (int32_t)(span->phases[phase[axis]].first_tap * pitch);
-        source_steps[axis] = span->dilation * span->pitch;
-        weight_steps[axis] = span->tap_step * pitch;
-    }
-    const int lines = (int)tiling->spans[across].phases[phase[across]].taps;
-    if (lines == 0)
-        return next;
-    const int count =
-        list_line(tiling, range, origin, source_steps[along], weight_steps[along], next);
-
-    /* Groups that read the same rows follow each other, so that they find them in L1. The first
-     * line is spread out from its end, before anything overwrites it. */
-    const int group_pitch = along == HEIGHT ? lines : 1;
-    const int line_pitch = along == HEIGHT ? 1 : count;
-    for (int j = count - 1; j >= 0; j--) {
-        const TapGroup group = next[j];
-        for (int i = 0; i < lines; i++)
-            next[j * group_pitch + i * line_pitch] =
-                (TapGroup){(int32_t)(group.source + i * source_steps[across]),
-                           (int32_t)(group.weight + i * weight_steps[across]), group.taps};
-    }
-    return next + (ptrdiff_t)count * lines;
-}
-
-int fal_depthwise_list_some_tap_groups(const Task *task, const int phase[AXES], TapRange range,
-                                       TapGroup *tap_groups)
-{
-    const Tiling *tiling = task->tiling;
-    const Axis *axes = tiling->problem.axes;
-    const Span *span = &tiling->spans[DEPTH];
-    const PhaseTaps *taps = &span->phases[phase[DEPTH]];
-    const int64_t slice_weights = axes[HEIGHT].taps * axes[WIDTH].taps * tiling->weight_lanes;
-    const bool zeros =
-        tiling->problem.padding_mode == FAL_PAD_ZEROS && !tiling->problem.padding_filled;
-
-    /* Other slices and planes repeat the first one's tap groups, elsewhere. */
-    TapGroup *next = tap_groups;
-    TapGroup first = {0};
-    int64_t pattern = 0;
-    for (int tap = 0; tap < taps->taps; tap++) {
-        const int64_t at = taps->offset + tap * span->dilation;
-        const int64_t depth = task->loaded - span->reach + at;
-        if (zeros && (depth < 0 || depth >= span->source))
-            continue;
-        const int64_t slot = task->slot + at - (task->slot + at < span->reach ? 0 : span->reach);
-        for (int64_t plane = 0; plane < tiling->planes; plane++) {
-            const TapGroup origin = {
-                .source = (int32_t)(slot * span->pitch + plane * tiling->scratch.plane),
-                .weight = (int32_t)((taps->first_tap + tap * span->tap_step) * slice_weights +
-                                    plane * tiling->taps * tiling->weight_lanes),
-            };
-            if (next == tap_groups) {
-                first = origin;
-                next = list_plane(tiling, phase, range, origin, tap_groups);
-                pattern = next - tap_groups;
-                continue;
-            }
-            for (int64_t i = 0; i < pattern; i++)
-                *next++ = (TapGroup){tap_groups[i].source - first.source + origin.source,
-                                     tap_groups[i].weight - first.weight + origin.weight,
-                                     tap_groups[i].taps};
-        }
-    }
-    return (int)(next - tap_groups);
-}
-
-int fal_depthwise_list_tap_groups(const Task *task, const int phase[AXES], TapGroup *tap_groups)
-{
-    const int along = task->tiling->slide;
-    const TapRange all = {0, (int)task->tiling->spans[along].phases[phase[along]].taps};
-    return fal_depthwise_list_some_tap_groups(task, phase, all, tap_groups);
 }

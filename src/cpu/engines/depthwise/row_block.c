@@ -35,17 +35,35 @@ Tile fal_depthwise_row_block_stage(const Task *task, int64_t rows)
     };
 }
 
+/* Where the ring buffer has the row block's first window. In place, that may be outside the tensor.
+ */
+static Tile source_tile(const Task *task, int64_t tile_row)
+{
+    const Tiling *tiling = task->tiling;
+    const Span *spans = tiling->spans;
+    const int64_t step = spans[tiling->slide].stride * spans[tiling->slide].pitch;
+    int64_t offset = tile_row * spans[HEIGHT].stride * spans[HEIGHT].pitch;
+    if (!tiling->in_place)
+        return (Tile){task_reals(task, tiling->scratch.ring + offset), step, tiling->scratch.block,
+                      0, 0};
+    offset += task->sample * tiling->problem.layouts[tiling->source].strides[BATCH] +
+              task->source_channel + (task->loaded - spans[DEPTH].reach) * spans[DEPTH].pitch;
+    for (int axis = HEIGHT; axis < AXES; axis++)
+        offset += (task->first[axis] * spans[axis].stride + spans[axis].low) * spans[axis].pitch;
+    const uintptr_t address = (uintptr_t)task->operands->data[tiling->source] +
+                              (uintptr_t)(offset * tiling->source_bytes);
+    return (Tile){(void *)address, step, tiling->lanes, 0, 0};
+}
+
 KernelCall fal_depthwise_row_block_call(const Task *task, const RowBlock *row_block, int64_t rows)
 {
     const Tiling *tiling = task->tiling;
     const Scratch *scratch = &tiling->scratch;
-    const Span *height = &tiling->spans[HEIGHT];
     const Span *slide = &tiling->spans[tiling->slide];
     const int64_t tap_pitch = tiling->slide == HEIGHT ? tiling->problem.axes[WIDTH].taps : 1;
-    const int64_t source = scratch->ring + row_block->tile_row * height->stride * height->pitch;
     KernelCall call = {
         .target = fal_depthwise_row_block_stage(task, rows),
-        .source = {task_reals(task, source), slide->stride * slide->pitch, scratch->block, 0, 0},
+        .source = source_tile(task, row_block->tile_row),
         .weights = {task_reals(task, scratch->weights + row_block->filter * scratch->filter),
                     tiling->group_step * slide->tap_step * tap_pitch * tiling->weight_lanes,
                     tiling->columns ? 0 : scratch->filter, 0, 0},

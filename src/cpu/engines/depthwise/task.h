@@ -38,8 +38,7 @@ typedef struct {
     int64_t first[AXES], count[AXES]; /* the tile's positions */
     int64_t places[AXES];             /* of the ring buffer that it fills, spare ones included */
     int64_t loaded;                   /* the source's depth at which the ring buffer's slices end */
-    int64_t slot;   /* of the ring buffer, where the slice at that depth will go */
-    int64_t filled; /* slices of this tile that the ring buffer has received */
+    int64_t slot; /* of the ring buffer, where the slice at that depth will go */
     Prefetch *prefetch;
 } Task;
 
@@ -90,19 +89,21 @@ void fal_depthwise_load_slices(Task *task, int64_t position);
 /* Lets the microkernels at a position prefetch for the next, which may be another tile's first. */
 void fal_depthwise_start_prefetch(Task *task, int64_t position, Item next);
 
-/* Lists the tap groups of a phase at the position that was loaded last, and counts them. */
-int fal_depthwise_list_tap_groups(const Task *task, const int phase[AXES], TapGroup *tap_groups);
-
-/* The same for only some of the phase's taps along the axis that microkernels run along. */
 typedef struct {
     int first, end;
 } TapRange;
 
-int fal_depthwise_list_some_tap_groups(const Task *task, const int phase[AXES], TapRange range,
-                                       TapGroup *tap_groups);
+/* The taps of the height that a row block must multiply, under one phase. */
+TapRange fal_depthwise_row_taps(const Task *task, int phase, int64_t tile_row);
 
-/* Computes one phase of a row, with tap groups of its own, for a tiling without a ring buffer. */
-void fal_depthwise_call_in_place(const Task *task, const KernelCall *row, const int phase[AXES]);
+/* Lists the tap groups of a phase at the position that was loaded last, and counts them. */
+int fal_depthwise_list_tap_groups(const Task *task, const int phase[AXES], TapRange row_taps,
+                                  TapGroup *tap_groups);
+
+static inline bool same_taps(TapRange a, TapRange b)
+{
+    return a.first == b.first && a.end == b.end;
+}
 
 /* The row block's `rows` rows in the target or the addend, all phases of the width included, and
  * their place in the stage. */

@@ -8,7 +8,9 @@
 enum {
     MAX_TILE = 256,              /* vectors along an axis; longer runs gain nothing */
     MAX_SCRATCH_BYTES = 8 << 20, /* of a thread; far more than its cache */
-    IN_PLACE_KIB = 512,    /* of the source that a tile keeps using, if there is no ring buffer */
+    IN_PLACE_KIB = 256,    /* of the source that a tile keeps using, if there is no ring buffer */
+    SHORT_ROW = 24,        /* pixels; an image with longer ones does better row by row */
+    WHOLE_IMAGE_KIB = 128, /* and so does a larger one */
     ROW_END_BYTES = 256,   /* that memory streams in the time that it takes to start a long row */
     TASKS_PER_THREAD = 4,  /* evens out their ends */
     TAPS_PER_BORDER = 256, /* beside as many, it costs little to copy a border of the tile's size */
@@ -40,16 +42,29 @@ static void arrange_single_channel(Tiling *tiling)
     }
 }
 
-/* The sum treats all axes alike. Unit axes move outwards, except that with channels in the lanes
- * an image's height becomes the depth, so that the ring buffer holds single rows. */
-static void arrange_axes(Problem *problem, bool columns)
+/* The sum treats all axes alike. Unit axes move outwards. */
+static void arrange_axes(Problem *problem)
 {
     for (int round = 1; round < AXES; round++)
         for (int axis = WIDTH; axis > DEPTH; axis--)
             if (axis_is_unit(&problem->axes[axis]))
                 exchange_axes(problem, axis, axis - 1);
-    if (!columns && axis_is_unit(&problem->axes[DEPTH]))
-        exchange_axes(problem, DEPTH, HEIGHT);
+}
+
+/* With channels in the lanes an image's height becomes the depth, so that the ring buffer holds
+ * single rows. A small image with channels first stays whole instead: its rows are too short to
+ * stream from memory. */
+static bool goes_by_rows(const Tiling *tiling, int ring_kib)
+{
+    const Axis *axes = tiling->problem.axes;
+    if (tiling->columns || !axis_is_unit(&axes[DEPTH]))
+        return false;
+    double bytes = (double)tiling->planes * (double)tiling->unit_channels * tiling->real_bytes;
+    for (int axis = HEIGHT; axis < AXES; axis++)
+        bytes *= (double)(tiling->source == INPUT ? axes[axis].input : axes[axis].output) +
+                 (double)axis_reach(&axes[axis]);
+    return tiling->problem.layouts[tiling->source].strides[CHANNEL] == 1 ||
+           axes[WIDTH].input > SHORT_ROW || bytes > (double)min64(ring_kib, WHOLE_IMAGE_KIB) * 1024;
 }
 
 static void span_forward(Span *span, const Axis *axis)
@@ -240,7 +255,7 @@ static bool needs_stage(const Tiling *tiling)
            layout->strides[tiling->columns ? SPATIAL + WIDTH : CHANNEL] != 1;
 }
 
-/* A plain depthwise layer in 1D or 2D, whose pixels are whole vectors. */
+/* A plain depthwise layer with channels last. */
 static bool reads_in_place(const Tiling *tiling)
 {
     const Problem *problem = &tiling->problem;
@@ -249,10 +264,10 @@ static bool reads_in_place(const Tiling *tiling)
     for (int axis = 0; axis < AXES; axis++)
         span += (double)tiling->spans[axis].reach * fabs((double)layout->strides[SPATIAL + axis]);
     return !tiling->columns && tiling->planes == 1 && tiling->filters == 1 &&
-           axis_is_unit(&problem->axes[HEIGHT]) && tiling->spans[HEIGHT].phase_count == 1 &&
-           problem->padding_mode == FAL_PAD_ZEROS && !problem->padding_filled &&
-           layout->strides[CHANNEL] == 1 && kernels_take(tiling, layout) &&
-           problem->groups % tiling->lanes == 0 && span < INT32_MAX;
+           has_zero_padding(tiling) && layout->strides[CHANNEL] == 1 &&
+           kernels_take(tiling, layout) &&
+           (problem->groups % tiling->lanes == 0 || tiling->kernels->masks_loads) &&
+           span < INT32_MAX;
 }
 
 static void choose_microkernel(Tiling *tiling)
@@ -264,12 +279,15 @@ static void choose_microkernel(Tiling *tiling)
     tiling->target_bytes =
         tiling->staged ? tiling->real_bytes : (int)fal_type_size(layouts[tiling->target].type);
     const bool narrow = tiling->source_bytes < tiling->real_bytes;
-    if (result_role(&tiling->problem) == WEIGHT)
-        tiling->microkernel = narrow ? kernels->weight_grad_narrow : kernels->weight_grad;
-    else if (tiling->columns)
-        tiling->microkernel = kernels->forward_scalars;
+    const bool is_weight_grad = result_role(&tiling->problem) == WEIGHT;
+    if (tiling->columns)
+        tiling->microkernel =
+            is_weight_grad ? kernels->weight_grad_columns : kernels->forward_columns;
+    else if (narrow)
+        tiling->microkernel =
+            is_weight_grad ? kernels->weight_grad_narrow : kernels->forward_narrow;
     else
-        tiling->microkernel = narrow ? kernels->forward_narrow : kernels->forward;
+        tiling->microkernel = is_weight_grad ? kernels->weight_grad : kernels->forward;
 }
 
 static bool choose_units(Tiling *tiling, int64_t blocks)
@@ -283,8 +301,27 @@ static bool choose_units(Tiling *tiling, int64_t blocks)
     const int64_t all_blocks = ceil_div(channels, tiling->lanes);
     tiling->units = ceil_div(all_blocks, blocks);
     tiling->unit_filters = ceil_div(all_blocks, tiling->units);
+    if (tiling->pairs)
+        tiling->unit_filters = round_up(tiling->unit_filters, 2);
     tiling->unit_channels = tiling->unit_filters * tiling->lanes;
+    tiling->units = ceil_div(channels, tiling->unit_channels);
     return blocks < 2 * all_blocks && tiling->unit_channels <= MAX_UNIT_LANES;
+}
+
+/* Taps share their loads if they lie as far apart as the pixels of a microtile. */
+static void choose_sliding(Tiling *tiling, bool along_rows)
+{
+    const Span *span = &tiling->spans[tiling->slide];
+    tiling->group_step = 1;
+    if (tiling->columns && tiling->slide == WIDTH) {
+        tiling->sliding = along_rows;
+        tiling->group_step = along_rows ? tiling->lanes : 1;
+    } else if (!tiling->columns && span->dilation == 1 && span->stride < span->phases[0].taps) {
+        tiling->sliding = true;
+        tiling->group_step = (int)span->stride;
+    } else {
+        tiling->sliding = span->stride == span->dilation;
+    }
 }
 
 /* Small groups pay only in a tile that is long enough for medium microtiles to fill most of it. */
@@ -325,11 +362,15 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
         .columns = columns,
         .in_place = ring_kib == 0,
     };
+    tiling->pairs = tiling->in_place && problem->layouts[tiling->source].type == FAL_BFLOAT16 &&
+                    result_role(problem) != WEIGHT;
     arrange_single_channel(tiling);
-    arrange_axes(&tiling->problem, columns);
+    arrange_axes(&tiling->problem);
     const Axis *axes = tiling->problem.axes;
     if ((columns && axes[WIDTH].stride > 1) || !choose_units(tiling, config->values[CONFIG_BLOCKS]))
         return false;
+    if (goes_by_rows(tiling, ring_kib))
+        exchange_axes(&tiling->problem, DEPTH, HEIGHT);
     for (int axis = 0; axis < AXES; axis++) {
         Span *span = &tiling->spans[axis];
         (backward ? span_backward : span_forward)(span, &axes[axis]);
@@ -340,10 +381,7 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
                         axes[WIDTH].taps > tiling->lanes))
         return false;
     tiling->slide = columns && !along_rows && !axis_is_unit(&axes[HEIGHT]) ? HEIGHT : WIDTH;
-    const Span *slide = &tiling->spans[tiling->slide];
-    tiling->sliding =
-        columns && tiling->slide == WIDTH ? along_rows : slide->stride == slide->dilation;
-    tiling->group_step = along_rows ? tiling->lanes : 1;
+    choose_sliding(tiling, along_rows);
     tiling->staged = needs_stage(tiling);
     if (tiling->in_place && !reads_in_place(tiling))
         return false;
@@ -354,7 +392,7 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
         return false;
     tiling->group_taps = choose_group_taps(tiling);
     lay_out_scratch(tiling);
-    fal_depthwise_plan_prefetch(tiling);
+    fal_depthwise_plan_prefetch(tiling, isa);
     const bool is_weight_grad = result_role(problem) == WEIGHT;
     tiling->work.items = tiling->units * (is_weight_grad ? tiling->splits : tiling->tiles);
     tiling->work.seconds = fal_cpu_depthwise_seconds(tiling, isa);

@@ -23,6 +23,7 @@
 enum {
     MAX_UNIT_LANES = 256,
     SCRATCH_ALIGNMENT = 64, /* bytes: a cache line, and the widest vector */
+    L3_BYTES = 24 << 20,    /* that a run is taken to have */
     NO_AXIS = -1,
 };
 
@@ -77,6 +78,7 @@ typedef struct {
     int group_taps;   /* the most that a tap group has */
     int group_step;   /* between those, in taps */
     bool in_place; /* microkernels find the source in its tensor, whose strides are the pitches */
+    bool pairs;    /* they take two blocks at once */
     bool staged;   /* microkernels find the target in the scratch, and not in its tensor */
     int source_bytes, target_bytes; /* of an element, where microkernels find it */
 
@@ -94,7 +96,7 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
                               Tiling *tiling);
 
 /* Fills `prefetch`, once the tiles are chosen. */
-void fal_depthwise_plan_prefetch(Tiling *tiling);
+void fal_depthwise_plan_prefetch(Tiling *tiling, Isa isa);
 
 /* One thread's time for all the work. */
 double fal_cpu_depthwise_seconds(const Tiling *tiling, Isa isa);
@@ -103,6 +105,11 @@ size_t fal_cpu_depthwise_workspace(const Tiling *tiling);
 
 /* The positions along an axis for which the ring buffer must have values, to compute `count`. */
 int64_t fal_depthwise_padded(const Tiling *tiling, int axis, int64_t count);
+
+static inline bool has_zero_padding(const Tiling *tiling)
+{
+    return tiling->problem.padding_mode == FAL_PAD_ZEROS && !tiling->problem.padding_filled;
+}
 
 /* The source positions that `count` positions read. */
 static inline int64_t span_extent(const Span *span, int64_t count)

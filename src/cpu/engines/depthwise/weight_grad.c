@@ -48,10 +48,7 @@ static int64_t add_row_block(const Task *task, const RowBlock *row_block,
         tiling->moves->load(&call.target, &pixels);
     }
     if (!tiling->columns) {
-        if (tiling->in_place)
-            fal_depthwise_call_in_place(task, &call, (int[AXES]){0});
-        else
-            tiling->microkernel(&call);
+        tiling->microkernel(&call);
         return call.target.count;
     }
 
@@ -70,8 +67,13 @@ static void add_tile(Task *task, Item next, double *totals, int64_t *terms)
     for (int64_t at = task->first[DEPTH]; at < task->first[DEPTH] + task->count[DEPTH]; at++) {
         fal_depthwise_load_slices(task, at);
         fal_depthwise_start_prefetch(task, at, next);
-        const int count = fal_depthwise_list_tap_groups(task, (int[AXES]){0}, tap_groups);
+        TapRange listed = {-1, -1};
+        int count = 0;
         for (int64_t row = 0; row < row_block_count(task); row++) {
+            const TapRange taps = fal_depthwise_row_taps(task, 0, row);
+            if (!same_taps(taps, listed))
+                count = fal_depthwise_list_tap_groups(task, (int[AXES]){0}, taps, tap_groups);
+            listed = taps;
             int64_t gained = 0;
             for (int64_t filter = 0; filter < row_block_filters(tiling); filter++) {
                 const RowBlock row_block = {at, task->first[HEIGHT] + row, row, filter};
