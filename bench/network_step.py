@@ -28,6 +28,7 @@ import faltung.torch
 
 LOSS_SCALE = 1024  # or float16 would flush the gradients of a mean over millions to zero
 WARM_SECONDS, TIMED_SECONDS, FEWEST_STEPS = 0.1, 0.3, {"cuda": 3, "cpu": 5}
+ALTERNATING_SECONDS = 2
 OUTPUT_SAMPLES, GRADIENT_SAMPLES = 1 << 16, 1 << 10  # elements of each tensor that are checked
 MEMORY_SHARE = 0.6  # or cuDNN's search may take all, while other processes load their weights
 NICENESS = 0, 2, 19  # by rank
@@ -134,31 +135,41 @@ class Measurement:
                 torch.cuda.synchronize()
                 torch.cuda.empty_cache()
 
-    def run(self) -> None:
+    @property
+    def searches(self) -> bool:
+        return self.job.trains and not self.side.converted and not self.side.reference
+
+    def configure(self) -> None:
+        torch.backends.cudnn.benchmark = self.searches
+        torch.backends.cudnn.allow_tf32 = not self.side.reference
+
+    def check(self) -> "Measurement":
+        """Builds the network, and reports its first results."""
         side = self.side
-        searches = self.job.trains and not side.converted and not side.reference
-        torch.backends.cudnn.benchmark = searches
-        torch.backends.cudnn.allow_tf32 = not side.reference
+        self.configure()
         self.report(stage="building")
-        self.held_before = torch.cuda.memory_allocated() if self.on_gpu else 0
+        gc.collect()
+        held_before = self.allocated()
         self.step = Step(self.job, side, self.device)
         if side.reference:
             self.report(stage="computing")
             with self.turn(Turn.SEARCH if side.reference is torch.float64 else Turn.SHARE):
                 samples = self.step.samples()
             self.report(stage="done", samples=samples)
-            return
+            return self
         self.report(stage="first step")
         start = _processor_seconds()
-        self.prepare(Turn.SEARCH if searches else Turn.SHARE)
+        self.prepare(Turn.SEARCH if self.searches else Turn.SHARE)
         self.report(stage="checking", first_step=_processor_seconds() - start)
         with self.turn(Turn.SHARE):
             samples = self.step.samples()
+        gc.collect()
+        self.held = self.allocated() - held_before
         self.report(stage="timing", samples=samples)
-        self.time()
-        if self.on_gpu:
-            self.trace()
-        self.report(stage="done")
+        return self
+
+    def allocated(self) -> int:
+        return torch.cuda.memory_allocated() if self.on_gpu else 0
 
     def prepare(self, first_turn: Turn) -> None:
         """The second step is for the graphs that the first one's side effects make stale."""
@@ -186,33 +197,26 @@ class Measurement:
         with mock.patch.object(CompiledFxGraph, "__call__", in_turn):
             yield
 
-    def time(self) -> None:
-        def steps(seconds: float, fewest: int) -> list[tuple[float, float]]:
-            times, end = [], time.perf_counter() + seconds
-            while len(times) < fewest or time.perf_counter() < end:
-                start, busy = time.perf_counter(), time.process_time()
-                self.step()
-                times.append((time.perf_counter() - start, time.process_time() - busy))
-            return times
+    def time_step(self) -> tuple[float, float]:
+        """By the clock, and the processor's."""
+        self.configure()
+        start, busy = time.perf_counter(), time.process_time()
+        self.step()
+        return time.perf_counter() - start, time.process_time() - busy
 
-        gc.collect()
-        with self.turn(Turn.TIME), mock.patch.dict(os.environ, FALTUNG_LOG="0"):
-            steps(WARM_SECONDS, 1)
-            if self.on_gpu:
-                torch.cuda.reset_peak_memory_stats()
-            clock, busy = zip(*steps(TIMED_SECONDS, FEWEST_STEPS[self.device]), strict=True)
-        if self.on_gpu:
-            peak = torch.cuda.max_memory_allocated() - self.held_before
-            self.report(stage="tracing", seconds=median(clock), fastest=min(clock), peak=peak)
-        else:
-            self.report(seconds=min(clock), busy=min(busy))
+    def peak(self) -> int:
+        """Without what other networks hold."""
+        others = self.allocated() - self.held
+        torch.cuda.reset_peak_memory_stats()
+        self.time_step()
+        return torch.cuda.max_memory_allocated() - others
 
     def trace(self) -> None:
         """Comes last, since a process launches more slowly once the profiler has been on."""
         with profile(activities=[ProfilerActivity.CUDA]):
             pass  # its first start takes seconds
         with self.turn(Turn.TRACE):
-            self.step()
+            self.time_step()
             with profile(activities=[ProfilerActivity.CUDA]) as profiler:
                 self.step()
         kernels = slowest_kernels(
@@ -221,6 +225,33 @@ class Measurement:
             if event.device_type == torch.autograd.DeviceType.CUDA
         )
         self.report(busy=sum(seconds for *_, seconds in kernels), kernels=kernels)
+
+
+def time_in_turn(sides: Sequence[Measurement]) -> None:
+    """The sides take one step each, over and over, so that a slow spell of the host meets all."""
+
+    def rounds(seconds: float, fewest: int) -> list[list[tuple[float, float]]]:
+        times, end = [], time.perf_counter() + seconds
+        while len(times) < fewest or time.perf_counter() < end:
+            times.append([side.time_step() for side in sides])
+        return times
+
+    first = sides[0]
+    with first.turn(Turn.TIME), mock.patch.dict(os.environ, FALTUNG_LOG="0"):
+        rounds(WARM_SECONDS, 1)
+        seconds = TIMED_SECONDS if len(sides) == 1 else ALTERNATING_SECONDS
+        timed = rounds(seconds, FEWEST_STEPS[first.device])
+        peaks = [side.peak() if side.on_gpu else None for side in sides]
+    for side, times, peak in zip(sides, zip(*timed, strict=True), peaks, strict=True):
+        clock, busy = zip(*times, strict=True)
+        if side.on_gpu:
+            side.report(stage="tracing", seconds=median(clock), fastest=min(clock), peak=peak)
+        else:
+            side.report(seconds=min(clock), busy=min(busy))
+    for side in sides:
+        if side.on_gpu:
+            side.trace()
+        side.report(stage="done")
 
 
 def slowest_kernels(spans: Iterable[tuple[float, float, str]]) -> list[tuple[str, int, float]]:
@@ -252,10 +283,13 @@ def _open_gpu() -> None:
 
 
 def measure(cells: Sequence[Cell], device: str, threads: int, link: Link) -> None:
-    """Cells in one process share what cuDNN's search has found."""
+    """Cells in one process share what cuDNN's search has found. If one of them is converted, they
+    are timed together at the end."""
     torch.set_num_threads(threads)
     # Or the first step would hold its activations while the backward graph compiles.
     torch._functorch.config.force_non_lazy_backward_lowering = True
+    together = any(SIDES[cell.side].converted for cell in cells)
+    checked: list[Measurement] = []
     for cell in cells:
         link.rank = cell.rank
         niceness = NICENESS[min(cell.rank, len(NICENESS) - 1)]
@@ -263,14 +297,28 @@ def measure(cells: Sequence[Cell], device: str, threads: int, link: Link) -> Non
         # Each pool of compilers imports PyTorch again, which only PyTorch's many kernels repay.
         pooled = device == "cuda" and cell.rank < 2 and not SIDES[cell.side].converted
         torch._inductor.config.compile_threads = 4 if pooled else 1
-        try:
+        with _reporting_failure(link, [cell]):
             if device == "cuda":
                 _open_gpu()
-            Measurement(link, cell, device).run()
-        except Exception as error:
-            print(f"{cell.job} {cell.side} failed:\n{traceback.format_exc()}", file=sys.stderr)
-            link.send((cell, {"failure": f"{type(error).__name__}: {error}".splitlines()[0]}))
+            checked.append(Measurement(link, cell, device).check())
+            checked = [each for each in checked if not each.side.reference]
+        if together and cell is not cells[-1]:
+            continue
+        if checked:
+            with _reporting_failure(link, [each.cell for each in checked]):
+                time_in_turn(checked)
+        checked.clear()
         torch.compiler.reset()
         gc.collect()
         if device == "cuda":
             torch.cuda.empty_cache()
+
+
+@contextlib.contextmanager
+def _reporting_failure(link: Link, cells: Sequence[Cell]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        for cell in cells:
+            print(f"{cell.job} {cell.side} failed:\n{traceback.format_exc()}", file=sys.stderr)
+            link.send((cell, {"failure": f"{type(error).__name__}: {error}".splitlines()[0]}))

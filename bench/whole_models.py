@@ -50,6 +50,11 @@ TOGETHER = {
     False: [("eager", "float32")],
 }
 
+# These jobs wait for the host, whose speed changes by half within seconds. So the sides that are
+# compared share a process, and take their steps in turn.
+HOST_BOUND = "nnunet_infer", "resnet50", "resnet50_one", "hifigan"
+RIVALS = [("eager", "float32", "convert"), ("convert_compiled", "compiled_last", "compiled")]
+
 # The networks' packages import these if they can. That takes long, and some open the GPU.
 UNWANTED = (
     *("accelerate", "cupy", "cv2", "flax", "h5py", "jax", "kernels", "matplotlib", "numba"),
@@ -80,6 +85,7 @@ def share_processes(cells: list[Cell], device: str) -> list[list[Cell]]:
     processes: dict[Any, list[Cell]] = {}
     for cell in cells:
         groups = TOGETHER[JOBS[cell.job].trains] if device == "cuda" else []
+        groups = RIVALS if cell.job in HOST_BOUND else groups
         group = next((group for group in groups if cell.side in group), cell.side)
         processes.setdefault((cell.job, group), []).append(cell)
     return sorted(processes.values(), key=lambda process: process[0].rank)
