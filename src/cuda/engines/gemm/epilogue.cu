@@ -3,6 +3,7 @@
 // windows that hold it, which needs no atomics. Neighbouring threads write neighbouring elements of
 // the result.
 #include "cuda/device/epilogue.cuh"
+#include "cuda/device/vector.cuh"
 #include "cuda/engines/gemm/tiles.cuh"
 
 template <int AXIS>
@@ -37,6 +38,29 @@ INLINE void write(const EpilogueParams &result, const Coords &inner, const Coord
                                                     epilogue.addend_at(at(AT_ADDEND))));
 }
 
+// For results without splits, an addend or an activation.
+template <int RUN = RESULT_RUN>
+INLINE void write_runs(const GemmEpilogueParams &p, const Tile &tile, const Coords &inner,
+                       const Coords *rows)
+{
+    const Epilogue epilogue(p.epilogue);
+    const i64 next_channel = p.move.inner.steps[0].at[AT_CHANNEL] / RESULT_RUN;
+    const float *matrix = static_cast<const float *>(p.matrix) + inner.at[AT_MATRIX];
+    Element *out = static_cast<Element *>(p.epilogue.out.data) + inner.at[AT_TENSOR];
+#pragma unroll 4
+    for (u32 row = tile.first_row; row < tile.rows; row += tile.row_step) {
+        const Coords &outer = rows[row];
+        const float4 sums = __ldg(reinterpret_cast<const float4 *>(matrix + outer.at[AT_MATRIX]));
+        Real values[RESULT_RUN] = {sums.x, sums.y, sums.z, sums.w};
+        const i64 channel = inner.at[AT_CHANNEL] + outer.at[AT_CHANNEL];
+        UNROLL
+        for (int i = 0; i < RESULT_RUN; i++)
+            values[i] =
+                epilogue.scale_and_bias(values[i], epilogue.terms(channel + i * next_channel));
+        Vector<RUN>(values).store(out + outer.at[AT_TENSOR], true);
+    }
+}
+
 extern "C" __global__ void __launch_bounds__(MOVE_THREADS, WIDE     ? 2
                                                            : COL2IM ? 4
                                                                     : 6)
@@ -48,6 +72,9 @@ extern "C" __global__ void __launch_bounds__(MOVE_THREADS, WIDE     ? 2
     if (tile.inner >= p.move.inner.total)
         return;
     const Coords inner = coords_of(&p.move.inner, tile.inner);
+    if constexpr (IS_16_BIT && !COL2IM)
+        if (p.runs)
+            return write_runs(p, tile, inner, rows);
 
     const auto sum_of = [&](const Coords &outer) {
         const auto at = [&](int coord) { return inner.at[coord] + outer.at[coord]; };

@@ -58,18 +58,28 @@ static Grid choose_tiling(const Runner *runner, int64_t runs, int64_t rows, Move
     return (Grid){inner_tiles * ceil_div(rows, tiling->rows), MOVE_THREADS};
 }
 
-/* Makes the inner side count vectors of `length` elements, if all of them are whole and aligned. */
+/* Whether the innermost digit goes through whole, aligned vectors of `length` at this coordinate.
+ */
+static bool has_vectors(const Move *move, int coord, int64_t length)
+{
+    const Side *inner = &move->inner;
+    if (inner->count == 0 || inner->steps[0].at[coord] != 1)
+        return false;
+    i64 bits = inner->sizes[0] | move->outer.origin.at[coord];
+    for (int i = 1; i < inner->count; i++)
+        bits |= inner->steps[i].at[coord];
+    for (int i = 0; i < move->outer.count; i++)
+        bits |= move->outer.steps[i].at[coord];
+    return bits % length == 0;
+}
+
+/* Makes the inner side count vectors of `length` elements, if the tensor has those. */
 static bool use_vectors(Move *move, const void *tensor, int64_t length)
 {
     Side *inner = &move->inner;
-    if (inner->count == 0 || inner->steps[0].at[AT_TENSOR] != 1 ||
-        (uintptr_t)tensor % VECTOR_BYTES != 0)
+    if (!has_vectors(move, AT_TENSOR, length) || (uintptr_t)tensor % VECTOR_BYTES != 0)
         return false;
-    i64 bits = inner->sizes[0] | move->outer.origin.at[AT_TENSOR];
-    for (int i = 1; i < inner->count; i++)
-        bits |= inner->steps[i].at[AT_TENSOR];
-    for (int i = 0; i < move->outer.count; i++)
-        bits |= move->outer.steps[i].at[AT_TENSOR];
+    i64 bits = 0;
     for (int a = 0; a < AXES; a++) {
         if (inner->steps[0].at[AT_AXIS + a] != 0)
             return false;
@@ -79,7 +89,8 @@ static bool use_vectors(Move *move, const void *tensor, int64_t length)
         return false;
     inner->total /= (unsigned)length;
     inner->sizes[0] /= (unsigned)length;
-    inner->steps[0].at[AT_TENSOR] = length;
+    for (int coord = 0; coord < COORDS; coord++)
+        inner->steps[0].at[coord] *= length;
     return true;
 }
 
@@ -105,7 +116,13 @@ fal_status fal_gemm_launch_epilogue(const Runner *runner, const Move *move, cons
         .epilogue = fal_epilogue_params(runner->plan->problem, runner->operands),
         .matrix = matrix,
     };
-    const Grid grid = choose_tiling(runner, move->inner.total, move->outer.total, &params.tiling);
+    const EpilogueChain *chain = &params.epilogue.chain;
+    params.runs = fal_type_size((fal_type)chain->result_type) == 2 && !chain->has_addend &&
+                  !chain->activation && !runner->schedule->col2im && move->splits == 1 &&
+                  has_vectors(move, AT_MATRIX, RESULT_RUN) &&
+                  use_vectors(&params.move, params.epilogue.out.data, RESULT_RUN);
+    const Grid grid =
+        choose_tiling(runner, params.move.inner.total, move->outer.total, &params.tiling);
     return fal_kernel_launch(state->kernels[EPILOGUE], grid, (void *[]){&params},
                              runner->operands->stream);
 }

@@ -11,7 +11,7 @@ typedef struct {
     unsigned inner_tiles;
 } MoveTiling;
 
-enum { MOVE_THREADS = 256, GATHER_RUN = 4, VECTOR_BYTES = 16 };
+enum { MOVE_THREADS = 256, GATHER_RUN = 4, RESULT_RUN = 4, VECTOR_BYTES = 16 };
 
 typedef struct {
     Move move;
@@ -26,6 +26,8 @@ typedef struct {
     MoveTiling tiling;
     EpilogueParams epilogue;
     const void *matrix;
+    int runs; /* the inner numbers count runs of RESULT_RUN 16-bit results, which are stored at once
+               */
 } GemmEpilogueParams;
 
 #endif
