@@ -2,12 +2,14 @@
 
 import contextlib
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
 import faltung
+import faltung.torch
 from faltung.bench.cells import Settings
 
 
@@ -24,6 +26,20 @@ def configure(settings: Settings) -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = settings.precision == "tf32"
     torch.backends.cuda.matmul.allow_tf32 = settings.precision == "tf32"
+
+
+@contextlib.contextmanager
+def untuned_faltung(settings: Settings) -> Iterator[None]:
+    """PyTorch's convolutions run in Faltung, as its cost models choose."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark, cudnn.deterministic
+    cudnn.benchmark, cudnn.deterministic = False, True
+    faltung.torch.enable(fast_transforms=settings.fast_transforms)
+    try:
+        yield
+    finally:
+        faltung.torch.disable()
+        cudnn.benchmark, cudnn.deterministic = before
 
 
 def describe(device: str, **options: Any) -> dict[str, Any]:

@@ -106,7 +106,16 @@ def _measure(cell: Cell, settings: Settings, outcome: Outcome) -> None:
         sides.append(peer)
     if outcome.status != "ok":
         return
-    outcome.seconds, *others = timing.seconds(sides, settings.device)
+    if _times_through_torch(settings):
+        with conditions.untuned_faltung(settings):
+            error = sample.error(peer())
+            seconds = timing.seconds([peer], settings.device)
+        if error > bound:
+            outcome.status, outcome.note = "wrong", f"error {error:.1e} through faltung.torch"
+            return
+        outcome.seconds, *others = seconds + timing.seconds(sides[1:], settings.device)
+    else:
+        outcome.seconds, *others = timing.seconds(sides, settings.device)
     outcome.peer_seconds = others[0] if others else None
     if outcome.untuned == f"{plan.algorithm}:{plan.config}":
         outcome.untuned_seconds = outcome.seconds
@@ -114,6 +123,12 @@ def _measure(cell: Cell, settings: Settings, outcome: Outcome) -> None:
         with contextlib.suppress(faltung.UnsupportedError):
             side = [lambda: untuned(out=torch.empty_like(result))]
             (outcome.untuned_seconds,) = timing.seconds(side, settings.device)
+
+
+def _times_through_torch(settings: Settings) -> bool:
+    """Then our side is the peer's own call, with every copy that the binding makes for it."""
+    as_in_torch = settings.algorithm == "auto" and settings.precision != "strict"
+    return settings.device != "cpu" and not settings.tune and as_in_torch
 
 
 def _compare(
