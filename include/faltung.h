@@ -383,6 +383,7 @@ typedef enum fal_norm_kind {
     FAL_NORM_INSTANCE = 3, /* a channel of one sample */
     FAL_NORM_LAYER = 4,    /* the channels of one pixel */
     FAL_NORM_RMS = 5,      /* the same, divided by their root mean square and not centred */
+    FAL_NORM_L2 = 6,       /* the same, divided by their length, or by epsilon if that is more */
 } fal_norm_kind;
 
 /* output = activation(norm(input) * weight + bias + addend), on tensors of (batch, channel) and up

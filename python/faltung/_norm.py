@@ -48,7 +48,7 @@ def norm(
 
     Args:
         x: (batch, channels, spatial...) with 0 to 3 spatial axes.
-        kind: "batch", "group" or "instance"; "layer" or "rms", over the channels of each pixel;
+        kind: "batch", "group" or "instance"; "layer", "rms" or "l2", over each pixel's channels;
             or None, which leaves `x` as it is.
         weight, bias: (channels,). Beside float16 or bfloat16 they may be float32.
         groups: Of a group norm.

@@ -18,7 +18,7 @@ enum {
     ACTIVATION_COUNT
 };
 enum { PAD_ZEROS, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR, PAD_SYMMETRIC };
-enum { NORM_NONE, NORM_BATCH, NORM_GROUP, NORM_INSTANCE, NORM_LAYER, NORM_RMS };
+enum { NORM_NONE, NORM_BATCH, NORM_GROUP, NORM_INSTANCE, NORM_LAYER, NORM_RMS, NORM_L2 };
 
 /* Of all but the first. */
 #define ACTIVATION_NAMES "relu", "leaky_relu", "silu", "gelu", "gelu_tanh", "prelu", "snake"

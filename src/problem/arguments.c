@@ -73,7 +73,7 @@ fal_status fal_read_norm(const fal_norm *given, fal_norm *norm)
 {
     *norm = (fal_norm)FAL_NORM_INIT;
     TRY(read_sized(SIZED("norm", fal_norm, FAL_NORM_INIT, running_variance), given, norm));
-    return check_enum("kind", (int)norm->kind, FAL_NORM_RMS, "fal_norm_kind");
+    return check_enum("kind", (int)norm->kind, FAL_NORM_L2, "fal_norm_kind");
 }
 
 fal_status fal_read_input_norm(const fal_input_norm *given, fal_input_norm *norm)

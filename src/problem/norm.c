@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-static const char *const kinds[] = {"none", "batch", "group", "instance", "layer", "rms"};
+static const char *const kinds[] = {"none", "batch", "group", "instance", "layer", "rms", "l2"};
 
 static const char *const names[ROLES] = {
     [INPUT] = "input",

@@ -250,6 +250,12 @@ double fal_problem_flops(const Problem *problem);
 double fal_role_bytes(const Problem *problem, Role role);
 double fal_problem_bytes(const Problem *problem);
 
+/* Whether the norm's sets are the channels of each pixel. */
+static inline bool is_per_pixel(const Problem *problem)
+{
+    return problem->norm >= FAL_NORM_LAYER;
+}
+
 /* The dimensions of more than one element, innermost first. Returns their number. */
 int fal_sort_dims(const int64_t shape[DIMS], const int64_t strides[DIMS], int order[DIMS]);
 

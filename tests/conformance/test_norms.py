@@ -112,9 +112,11 @@ def test_no_workspace(device):
 
 # These differ only in their data, so they share their kernels.
 HARD = [
-    NormCase(compute, kind, 2, 32, (40, 48), groups, activation="silu", x=layout)
+    NormCase(
+        compute, kind, 2, 32, (40, 48), 4 if kind == "group" else 1, activation="silu", x=layout
+    )
     for compute in BOTH
-    for kind, groups in [("group", 4), ("batch", 1), ("layer", 1), ("instance", 1), ("rms", 1)]
+    for kind in KINDS[1:]
     for layout in ["first", "last"]
 ]
 HARD.sort(key=lambda case: case.kind not in ("group", "layer"))

@@ -144,7 +144,7 @@ static void draw_norm(Bytes *bytes, Draft *draft)
     fal_tensor *tensors = draft->tensors;
     fal_tensor *x = &tensors[X];
     fal_norm *norm = &draft->norm;
-    norm->kind = (fal_norm_kind)choose(bytes, FAL_NORM_RMS + 1);
+    norm->kind = (fal_norm_kind)choose(bytes, FAL_NORM_L2 + 1);
     norm->groups = norm->kind == FAL_NORM_GROUP ? number(bytes, 1) : 1;
     *x = (fal_tensor){.type = (fal_type)(1 + choose(bytes, 4)), .rank = 2 + choose(bytes, 4)};
     for (int dim = 0; dim < x->rank; dim++)

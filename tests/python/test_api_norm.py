@@ -38,6 +38,7 @@ def over_channels(function):
         ("instance", 1, (2, 2, 4), lambda x: F.instance_norm(x, eps=1e-3)),
         ("layer", 1, None, over_channels(F.layer_norm)),
         ("rms", 1, None, over_channels(F.rms_norm)),
+        ("l2", 1, None, lambda x: F.normalize(x, eps=1e-3)),
     ],
 )
 def test_each_kind_agrees_with_autograd(device, kind, groups, statistics, reference):

@@ -13,6 +13,7 @@ NORMS = {
     "instance": F.instance_norm,
     "layer": lambda x: F.layer_norm(x.movedim(1, -1), [4]).movedim(-1, 1),
     "rms": lambda x: F.rms_norm(x.movedim(1, -1), [4], eps=1e-5).movedim(-1, 1),
+    "l2": lambda x: F.normalize(x, eps=1e-5),
 }
 ACTIVATIONS = {
     None: lambda z, a: z,

@@ -10,7 +10,8 @@ static const char *const paddings[] = {"", "valid", "full", "half", "same", "cau
 static const char *const padding_modes[] = {"zeros",    "reflect",   "replicate",
                                             "circular", "symmetric", NULL};
 static const char *const activations[] = {"", ACTIVATION_NAMES, NULL};
-static const char *const kinds[] = {"none", "batch", "group", "instance", "layer", "rms", NULL};
+static const char *const kinds[] = {"none",  "batch", "group", "instance",
+                                    "layer", "rms",   "l2",    NULL};
 static const char *const precisions[] = {"default", "tf32", "strict", NULL};
 static const char *const types[] = {"", "float64", "float32", "float16", "bfloat16", NULL};
 

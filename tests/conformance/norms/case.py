@@ -6,7 +6,8 @@ import math
 from ..case import HALF_TYPES, Line
 
 PASSES = ("norm_forward", "norm_backward", "moments")
-KINDS = ("none", "batch", "group", "instance", "layer", "rms")  # as fal_norm_kind
+KINDS = ("none", "batch", "group", "instance", "layer", "rms", "l2")  # as fal_norm_kind
+BY_PIXEL = KINDS[4:]
 WITH_WEIGHT = ("prelu", "snake")
 
 PER_CHANNEL = ("weight", "bias", "activation_weight", "running_mean", "running_variance")
@@ -64,7 +65,7 @@ class NormCase(Line):
     @property
     def set_size(self):
         """The elements that have one mean and variance."""
-        if self.kind in ("layer", "rms"):
+        if self.kind in BY_PIXEL:
             return self.channels
         return self.elements // self.group_count // (1 if self.kind == "batch" else self.n)
 

@@ -12,6 +12,7 @@ nan, inf   one element is that
 import numpy as np
 
 from . import reference
+from .case import BY_PIXEL
 
 KINDS = ("normal", "offset", "large", "constant", "corner", "sparse", "nan", "inf")
 
@@ -43,12 +44,12 @@ def _source(case, rng):
     if case.data == "large":
         return np.clip(x * 1e4, -6e4, 6e4)
     if case.data == "corner":
-        x[:, 0 if case.kind in ("layer", "rms") else slice(None), 0] = 100
+        x[:, 0 if case.kind in BY_PIXEL else slice(None), 0] = 100
         return x
     lanes = (case.n, case.channels, 1)
     x = x * rng.uniform(0.5, 2, lanes) + rng.normal(0, 1, lanes) + np.linspace(0, 1, x.shape[2])
     if case.data == "constant":
-        by_pixel = case.kind in ("layer", "rms")
+        by_pixel = case.kind in BY_PIXEL
         sets = x[..., ::2] if by_pixel else x.reshape(case.n, case.group_count, -1)[:, ::2]
         sets[...] = rng.uniform(-10, 10)
     elif case.data == "sparse":

@@ -44,7 +44,7 @@ def draw(rng, family=small, **fixed):
         divisors = [d for d in range(1, min(channels, 40) + 1) if channels % d == 0]
         case = NormCase(
             compute=rng.choices(PASSES, [4, 5, 1])[0],
-            kind=rng.choices(KINDS, [1, 3, 3, 2, 2, 1])[0],
+            kind=rng.choices(KINDS, [1, 3, 3, 2, 2, 1, 1])[0],
             n=n,
             channels=channels,
             size=tuple(size),
@@ -177,6 +177,7 @@ def for_every_kernel():
         "kind=batch n=40 channels=24 size=7x7 activation=relu",
         "kind=layer n=2 channels=96 size=12x20",
         "kind=rms n=2 channels=40 size=150 x=last activation=prelu shared=True",
+        "kind=l2 n=1 channels=96 size=3x9x10 x=last activation=silu",
     ]
     lines = [f"{compute} {shape}" for shape in shapes for compute in PASSES[:2]]
     lines += [

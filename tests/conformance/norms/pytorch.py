@@ -50,6 +50,8 @@ def _norm(case, tensors):
         return functional.layer_norm(last, [case.channels], weight, bias, epsilon).movedim(-1, 1)
     if case.kind == "rms":
         return (functional.rms_norm(last, [case.channels], weight, epsilon) + bias).movedim(-1, 1)
+    if case.kind == "l2":
+        x = functional.normalize(x, eps=epsilon)
     return x * _per_channel(weight, x) + _per_channel(bias, x)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ..case import HALF_TYPES
+from .case import BY_PIXEL
 
 # In roundings of the accumulators' type: the error of a step, and that of a sum of any length or of
 # a transcendental function, relative to the sizes of its terms.
@@ -93,7 +94,7 @@ class _Norm:
         self.rounding = ROUNDING[case.type_of("statistics")]
         self.values = values
         self.channels = case.group_count, case.channels // case.group_count
-        by_pixel = case.kind in ("layer", "rms")
+        by_pixel = case.kind in BY_PIXEL
         self.axes = (0, 3) if case.kind == "batch" else (2,) if by_pixel else (2, 3)
 
     def tensor(self, role, absent=None):
@@ -143,7 +144,12 @@ class _Norm:
     def _normalise(self):
         """Works out all that comes before the activation."""
         self.inverse_deviation, self.normal = Rough(1, self.rounding), self.tensor("x")
-        if self.case.kind != "none":
+        if self.case.kind == "l2":
+            squares, epsilon = (self.normal * self.normal).sum(self.axes), self.case.epsilon
+            self.inverse_deviation = squares.map(lambda v: 1 / np.maximum(abs(v) ** 0.5, epsilon))
+            self.is_long = squares.map(lambda v: 1.0 * (v >= epsilon**2))
+            self.normal = self.normal * self.inverse_deviation
+        elif self.case.kind != "none":
             self.mean, self.variance = self.statistics()
             self.inverse_deviation = (self.variance + self.case.epsilon).map(lambda v: v**-0.5)
             self.normal = (self.normal - self.mean) * self.inverse_deviation
@@ -185,7 +191,9 @@ class _Norm:
         if "addend_grad" in case.results:  # a second pass may read it back
             g = Rough(g.value, g.rounding, g.slack + ROUNDING[case.type_of("y")] * abs(g.value))
         total = weighted = g * self.weight
-        if case.kind != "none" and not case.frozen:
+        if case.kind == "l2":
+            total = total - self.normal * (weighted * self.normal).sum(self.axes) * self.is_long
+        elif case.kind != "none" and not case.frozen:
             total = total - self.normal * (weighted * self.normal).mean(self.axes)
             if case.kind != "rms":
                 total = total - weighted.mean(self.axes)

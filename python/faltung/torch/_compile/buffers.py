@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from . import layout, steps
-from .fuse import CONCATENATIONS, cast_of
+from .fuse import CONCATENATIONS, cast_of, takes_moments
 from .graph import Graph, arguments, is_constant, is_plain_image, name_of, value
 
 
@@ -46,7 +46,7 @@ def _join(graph: Graph, pinned: set[object], cat: Node, pieces: Any, axis: Any) 
         and pieces.count(piece) == 1
         and not value(piece).requires_grad
         and pinned.isdisjoint(graph.storages[piece])
-        and not any(user.target is steps.norm for user in piece.users)  # those want moments
+        and not any(map(takes_moments, piece.users))
     )
     if not placed:
         return "none of Faltung's calls can write a piece"

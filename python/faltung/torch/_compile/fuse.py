@@ -313,12 +313,14 @@ def cast_of(graph: Graph, node: Node) -> Any:
     return types.pop() if len(types) == 1 else None
 
 
+def takes_moments(node: Node) -> bool:
+    return node.target is steps.norm and node.kwargs["kind"] in ("batch", "group", "instance")
+
+
 def share_moments(graph: Graph) -> None:
     """A convolution gives the norms of its result their moments."""
     for conv in graph.calls(steps.conv):
-        norms = [
-            user for user in conv.users if user.target is steps.norm and user.kwargs["x"] is conv
-        ]
+        norms = [user for user in conv.users if takes_moments(user) and user.kwargs["x"] is conv]
         if not norms or graph.is_written(conv):
             continue
         y, norm = value(conv), norms[0].kwargs

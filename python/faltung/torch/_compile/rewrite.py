@@ -13,7 +13,7 @@ from torch._inductor import config
 
 from .. import _record
 from .._intercept import intercepting
-from . import buffers, fuse, layout, lift, simplify, steps
+from . import buffers, channel_norms, fuse, layout, lift, simplify, steps
 from .graph import CONV, Graph, UnsupportedGraphError
 
 
@@ -28,6 +28,7 @@ def rewrite(nodes: fx.Graph) -> list[str]:
         return [f"nothing is fused: {error}"]
     simplify.simplify(graph)
     lift.lift(graph)
+    channel_norms.lift(graph)
     fuse.fuse(graph)
     layout.choose(graph)
     buffers.join(graph)

@@ -24,7 +24,10 @@ from .graph import (
 CASTS = {"to", "type", "type_as", "float", "double", "half", "bfloat16"}
 
 # With dynamic=True, Dynamo makes symbols even of their epsilon, momentum, slope and probability.
-_SPECIALISED = {"batch_norm", "instance_norm", "group_norm", "leaky_relu", "dropout", "interpolate"}
+_SPECIALISED = {
+    *("batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm", "normalize"),
+    *("leaky_relu", "dropout", "interpolate"),
+}
 _DROPOUTS = {"dropout", "dropout1d", "dropout2d", "dropout3d"}
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "truediv": 1}
 _OPERATORS = {name: getattr(operator, name[1:]) for name in ("iadd", "isub", "imul", "itruediv")}

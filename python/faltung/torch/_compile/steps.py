@@ -16,7 +16,7 @@ from torch._prims_common import is_non_overlapping_and_dense_or_false
 from .._activations import backward_by_result, is_known_by_result
 from .._layer import Layer
 from .._layout import in_layout
-from .._norm.description import has_channels_innermost
+from .._norm.description import accumulator_type, has_channels_innermost
 from . import operators
 from .operators import Place, describe_result, empty
 
@@ -207,6 +207,21 @@ def norm(
     return y
 
 
+def per_channel(
+    terms: Sequence[tuple[str, Any]], channels: int, beside: torch.dtype, device: torch.device
+) -> Tensor:
+    """The first term, multiplied by the others or added to them, for an image of the type given."""
+    wide, (_, total) = accumulator_type(beside), terms[0]
+    if not isinstance(total, Tensor):
+        total = torch.full((channels,), total, dtype=wide, device=device)
+    total = total.reshape(-1)
+    if len(terms) > 1 or total.dtype != beside:
+        total = total.to(wide)
+    for name, term in terms[1:]:
+        total = getattr(total, name)(term.reshape(-1).to(wide) if torch.is_tensor(term) else term)
+    return total
+
+
 class _ResidualNorm(torch.autograd.Function):
     """Takes the activation's derivative from the result, which the next layer keeps anyway.
 
@@ -257,4 +272,4 @@ def copy_into(x: Tensor, into: Tensor, place: Place, channels_last: bool) -> Ten
     return into
 
 
-ALL = conv, linear_upsampling, norm, fold, copy_into, part, laid_out, in_order
+ALL = conv, linear_upsampling, norm, per_channel, fold, copy_into, part, laid_out, in_order

@@ -13,7 +13,7 @@ from . import kernel, plain
 from .derivative import differentiate
 from .description import Norm, Operands, dense_strides, has_channels_innermost
 
-KINDS = None, "batch", "group", "instance", "layer", "rms"
+KINDS = None, "batch", "group", "instance", "layer", "rms", "l2"
 
 
 def norm(

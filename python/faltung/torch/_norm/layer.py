@@ -47,7 +47,7 @@ class Norm(nn.Module):
 
         for name, wanted in (
             ("weight", affine),
-            ("bias", affine and kind != "rms"),
+            ("bias", affine and kind not in ("rms", "l2")),
             ("activation_weight", weighted),
         ):
             self.register_parameter(name, nn.Parameter(empty()) if wanted else None)

@@ -64,7 +64,7 @@ def _in_sets(x: Tensor, norm: Norm) -> tuple[Tensor, list[int]]:
     if norm.kind == "group":
         shape = x.shape[0], norm.groups, x.shape[1] // norm.groups, *x.shape[2:]
         return x.reshape(shape), [*range(2, len(shape))]
-    if norm.kind in ("layer", "rms"):
+    if norm.kind in ("layer", "rms", "l2"):
         return x, [1]
     return x, [*([0] if norm.kind == "batch" else []), *range(2, x.dim())]
 
@@ -75,6 +75,9 @@ def _normalise(operands: Operands, norm: Norm) -> tuple[Tensor, Any, list[Tensor
     if not norm.kind:
         return x, 1.0, []
     sets, axes = _in_sets(x, norm)
+    if norm.kind == "l2":
+        inverse = 1 / torch.linalg.vector_norm(x, dim=1, keepdim=True).clamp_min(norm.epsilon)
+        return x * inverse, inverse, []
     if norm.frozen:
         mean, variance = (_per_channel(each, x) for each in operands[5:])
         centred = sets - mean
@@ -88,7 +91,10 @@ def _normalise(operands: Operands, norm: Norm) -> tuple[Tensor, Any, list[Tensor
 
 def _through_statistics(g: Tensor, normalised: Tensor, inverse: Any, norm: Norm) -> Tensor:
     (sets, axes), (unit, _) = _in_sets(g, norm), _in_sets(normalised, norm)
-    if norm.kind and not norm.frozen:
+    if norm.kind == "l2":  # a pixel that is shorter than epsilon is only scaled
+        is_long = inverse < inverse.new_full((), norm.epsilon).reciprocal()
+        sets = sets - unit * (sets * unit).sum(axes, keepdim=True) * is_long
+    elif norm.kind and not norm.frozen:
         projected = sets - unit * (sets * unit).mean(axes, keepdim=True)
         sets = projected if norm.kind == "rms" else projected - sets.mean(axes, keepdim=True)
     dx: Tensor = (sets * inverse).reshape(g.shape)

@@ -36,13 +36,10 @@ static const char *const padding_modes[] = {
 };
 
 static const char *const kinds[] = {
-    [FAL_NORM_NONE] = "",
-    [FAL_NORM_BATCH] = "batch",
-    [FAL_NORM_GROUP] = "group",
-    [FAL_NORM_INSTANCE] = "instance",
-    [FAL_NORM_LAYER] = "layer",
-    [FAL_NORM_RMS] = "rms",
-    NULL,
+    [FAL_NORM_NONE] = "",       [FAL_NORM_BATCH] = "batch",
+    [FAL_NORM_GROUP] = "group", [FAL_NORM_INSTANCE] = "instance",
+    [FAL_NORM_LAYER] = "layer", [FAL_NORM_RMS] = "rms",
+    [FAL_NORM_L2] = "l2",       NULL,
 };
 
 static const char *const activations[] = {

@@ -153,9 +153,11 @@ static void find_gradient(const Task *task, Region region, const SetSums *sets, 
     const Run *run = &task->run;
     const Tiling *tiling = run->tiling;
     if (tiling->kind == SETS_PIXELS) {
-        const double each = -1 / (double)tiling->channels;
-        const bool centred = run->problem->norm != FAL_NORM_RMS;
+        const bool centred = is_centred(run);
         for (int64_t p = 0; p < length_of(region.positions); p++) {
+            const double each = run->problem->norm != FAL_NORM_L2 ? -1 / (double)tiling->channels
+                                : is_short(run, task->sets.variance[p]) ? 0
+                                                                        : -1;
             const double inverse = get_real(run, &task->inverse_deviation, p);
             set_real(run, &gradient->factor, p, inverse);
             set_real(run, &gradient->slope, p, each * inverse * inverse * sets->product[p]);
@@ -241,7 +243,7 @@ static void do_whole_pixels(Task *task, Region region)
             .input_grad = fal_norm_plane(task, &tile, INPUT_GRAD),
             .weight = &task->scale,
             .epsilon = run->operands->epsilon,
-            .centred = run->problem->norm != FAL_NORM_RMS,
+            .centred = is_centred(run),
             .sums = partial_grads(run, task->grad_row, 0),
         };
         run->pixels->backward(&extent, &pixels);

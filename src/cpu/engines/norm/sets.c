@@ -86,7 +86,7 @@ static void measure_tiles(Task *task, Region region, Moments *moments)
         if (tiling->prefetches_output)
             x.ahead = (int64_t)((uintptr_t)run->operands->data[OUTPUT] -
                                 (uintptr_t)run->operands->data[INPUT]);
-        run->moments->add_tile(&extent, x, before, run->problem->norm != FAL_NORM_RMS, moments);
+        run->moments->add_tile(&extent, x, before, is_centred(run), moments);
     }
 }
 

@@ -110,8 +110,22 @@ static inline Strip channel_strip(const Run *run, Role role, Range channels)
                    (int)length_of(channels)};
 }
 
+static inline bool is_centred(const Run *run)
+{
+    return run->problem->norm != FAL_NORM_RMS && run->problem->norm != FAL_NORM_L2;
+}
+
+/* Whether an L2 norm divides by epsilon, for a pixel with this mean square. */
+static inline bool is_short(const Run *run, double variance)
+{
+    return sqrt(variance * (double)run->tiling->channels) < run->operands->epsilon;
+}
+
 static inline double inverse_deviation(const Run *run, double variance)
 {
+    if (run->problem->norm == FAL_NORM_L2)
+        return is_short(run, variance) ? 1 / run->operands->epsilon
+                                       : 1 / sqrt(variance * (double)run->tiling->channels);
     return 1 / sqrt(variance + run->operands->epsilon);
 }
 

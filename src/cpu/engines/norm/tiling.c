@@ -83,7 +83,7 @@ static void find_sets(const Problem *problem, Tiling *tiling)
     const fal_norm_kind norm = problem->norm;
     const bool moments = problem->pass == FAL_MOMENTS;
     const bool by_sample = moments ? !problem->batch_moments : norm == FAL_NORM_GROUP;
-    if (norm == FAL_NORM_LAYER || norm == FAL_NORM_RMS)
+    if (is_per_pixel(problem))
         tiling->kind = SETS_PIXELS;
     else if (moments || (norm != FAL_NORM_NONE && !problem->frozen))
         tiling->kind = SETS_CHANNELS;
@@ -112,7 +112,8 @@ static bool takes_whole_pixels(const Problem *problem, const Tiling *tiling)
     const bool in_a_row =
         tiling->channel_lanes && !tiling->transposes && tiling->channels <= tiling->keys;
     return tiling->kind == SETS_PIXELS && in_a_row && !problem->activation &&
-           has_role(problem, INPUT_GRAD) && !has_role(problem, ADDEND_GRAD);
+           problem->norm != FAL_NORM_L2 && has_role(problem, INPUT_GRAD) &&
+           !has_role(problem, ADDEND_GRAD);
 }
 
 /* With channels innermost, a narrow block would use only a part of each cache line and page. */

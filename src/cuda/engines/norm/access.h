@@ -23,11 +23,6 @@ static inline bool has_role(const Problem *problem, Role role)
     return problem->layouts[role].type != 0;
 }
 
-static inline bool is_per_pixel(const Problem *problem)
-{
-    return problem->norm == FAL_NORM_LAYER || problem->norm == FAL_NORM_RMS;
-}
-
 /* Whether the norm takes statistics of its input. */
 static inline bool has_statistics(const Problem *problem)
 {

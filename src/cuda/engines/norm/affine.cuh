@@ -7,10 +7,9 @@
 constexpr bool HAS_ACTIVATION_WEIGHT =
     ACTIVATION == ACTIVATION_PRELU || ACTIVATION == ACTIVATION_SNAKE;
 
-INLINE Real inverse_deviation(const NormParams &p, Real variance)
+INLINE Real inverse_root(Real square)
 {
-    const Real padded = variance + Real(p.epsilon);
-    return IS_16_BIT ? rsqrtf(padded) : 1 / sqrt(padded);
+    return IS_16_BIT ? rsqrtf(square) : 1 / sqrt(square);
 }
 
 INLINE i64 set_of(const NormParams &p, i64 sample, i64 channel)
@@ -84,7 +83,7 @@ struct Scaling {
 
     static INLINE Scaling of(const NormParams &p, Real mean, Real variance)
     {
-        return {mean, ::inverse_deviation(p, variance)};
+        return {mean, inverse_root(variance + Real(p.epsilon))};
     }
 
     // From the running statistics, from those that a kernel before has left, or none.
@@ -113,6 +112,19 @@ struct FineScaling : Scaling {
     {
         const Scaling scaling = Scaling::of(p, mean, variance);
         return {scaling, rest == 0 ? 0 : -rest * scaling.inverse_deviation};
+    }
+
+    // That of an L2 norm, from the sum of a pixel's squares.
+    static INLINE FineScaling by_length(const NormParams &p, Real squares)
+    {
+        const Real inverse = inverse_root(squares);
+        return {{0, inverse > Real(p.inverse_epsilon) ? Real(p.inverse_epsilon) : inverse}};
+    }
+
+    // Whether an L2 norm divides by the length, and not by epsilon.
+    INLINE bool is_long(const NormParams &p) const
+    {
+        return inverse_deviation < Real(p.inverse_epsilon);
     }
 
     INLINE Real normalize(Real x) const

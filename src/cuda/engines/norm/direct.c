@@ -27,7 +27,8 @@ static Source source(const Problem *problem, const Schedule *schedule, const Ste
 {
     const Constant constants[] = {
         {"BACKWARD", problem->pass == FAL_NORM_BACKWARD},
-        {"CENTRED", problem->norm != FAL_NORM_RMS},
+        {"CENTRED", problem->norm != FAL_NORM_RMS && problem->norm != FAL_NORM_L2},
+        {"BY_LENGTH", problem->norm == FAL_NORM_L2},
         {"PER_PIXEL", is_per_pixel(problem)},
         {"HAS_STATISTICS", has_statistics(problem)},
         {"SUMS", step->sums},

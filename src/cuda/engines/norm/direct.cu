@@ -92,6 +92,8 @@ struct PivotedMoments {
     INLINE FineScaling pixel_scaling(const NormParams &p) const
     {
         const Real mean = pivot + about.mean;
+        if constexpr (BY_LENGTH)
+            return FineScaling::by_length(p, fma(mean * about.count, mean, about.m2));
         return CENTRED ? FineScaling::of(p, mean, pivot - mean + about.mean, about.variance())
                        : FineScaling::of(p, 0, 0, fma(mean, mean, about.variance()));
     }
@@ -143,6 +145,7 @@ INLINE void compute_set(const NormParams &p, i64 set)
             return term.times(Affine::of(p, at.channel).weight);
         });
         sums.bias = CENTRED ? sums.bias : 0;
+        sums.weight *= !BY_LENGTH ? 1 : scaling.is_long(p) ? box.channels : 0;
     }
     if constexpr (!tensor_type(TENSOR_Y))
         return;

@@ -148,6 +148,7 @@ static NormParams bind(const Problem *problem, const Schedule *schedule, const O
     params.statistics.running_variance = channel_vector(problem, operands, RUNNING_VARIANCE);
     params.statistics.momentum = operands->momentum;
     params.epsilon = operands->epsilon;
+    params.inverse_epsilon = 1 / operands->epsilon;
     params.negative_slope = operands->negative_slope;
 
     params.partials = partials_of(schedule);

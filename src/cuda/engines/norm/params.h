@@ -34,7 +34,7 @@ typedef struct {
     PartialPlanes partials;
     void *set_sums;  /* of the backward pass: a pair for each set */
     void *mailboxes; /* of a global exchange, one for each tile */
-    double epsilon, negative_slope;
+    double epsilon, inverse_epsilon, negative_slope;
 
     /* In a flattened tensor, each of a channel's `repeats` pixels counts as a channel here. */
     i64 samples, channels, group;

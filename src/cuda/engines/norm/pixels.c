@@ -179,6 +179,7 @@ static Source source(const Problem *problem, const Schedule *schedule, const Ste
     const Constant constants[] = {
         {"BACKWARD", problem->pass == FAL_NORM_BACKWARD},
         {"CENTRED", problem->norm == FAL_NORM_LAYER},
+        {"BY_LENGTH", problem->norm == FAL_NORM_L2},
         {"CHANNELS", channels},
         {"HAS_BIAS", has_role(problem, BIAS)},
         {"SUMS", step->sums},

@@ -1,5 +1,5 @@
-// Layer and RMS norm over the channels of each pixel, in both passes. Each tensor is moved once: a
-// pixel stays in the registers of COLUMNS threads, each of which holds STEPS items of it.
+// Layer, RMS and L2 norm over the channels of each pixel, in both passes. Each tensor is moved
+// once: a pixel stays in the registers of COLUMNS threads, each of which holds STEPS items of it.
 //
 // A warp has WARP_COLUMNS of those columns and adds them by shuffles. COLUMN_WARPS warps add theirs
 // through shared memory. The other threads are lanes, which take other pixels. Where there is
@@ -216,7 +216,9 @@ INLINE void find_scalings(const NormParams &p, const Place &place, const Loaded<
         if constexpr (CORRECTS_MEAN)
             shift = sums[PIXELS + pixel] / CHANNELS;
         const Real variance = fma(sums[pixel], Real(1.0 / CHANNELS), -shift * shift);
-        scalings[pixel] = FineScaling::of(p, means[pixel], shift, variance < 0 ? 0 : variance);
+        scalings[pixel] =
+            BY_LENGTH ? FineScaling::by_length(p, sums[pixel])
+                      : FineScaling::of(p, means[pixel], shift, variance < 0 ? 0 : variance);
     }
 }
 
@@ -284,7 +286,8 @@ INLINE void backward(const NormParams &p, const Place &place, const AffineTable 
         UNROLL
         for (int i = 0; i < VECTOR; i++) {
             const FineScaling &scaling = scalings[i % PIXELS];
-            const Real share = -scaling.inverse_deviation * Real(1.0 / CHANNELS);
+            const Real share = -scaling.inverse_deviation *
+                               (BY_LENGTH ? scaling.is_long(p) : Real(1.0 / CHANNELS));
             const InputGrad input_grad = {scaling.inverse_deviation, share * sums[i % PIXELS],
                                           CENTRED ? share * sums[CENTRED * PIXELS + i % PIXELS]
                                                   : 0};
