@@ -74,6 +74,21 @@ def test_depthwise_layers_that_are_read_in_place(use_instructions, instructions,
     check(cases, "cpu", named=named)
 
 
+def test_dense_layers_that_stay_in_their_tensors(instruction_set):
+    lines = [
+        "n=2 cin=19 cout=32 size=9x13 bias=first",
+        "cin=32 cout=80 size=7x9x6 taps=2 stride=2 bias=first dtype=float64",
+        "cin=32 cout=64 groups=2 size=900 taps=3 dilation=5 padding=5 bias=first",
+        "cin=16 cout=16 size=40x41 taps=3 stride=2 padding=1 bias=first+sliced",
+        "cin=16 cout=16 size=21x20 stride=3 alpha=-2",
+    ]
+    layers = varied([Case.parse(f"forward {line}") for line in lines], w="last", data="integers")
+    views = ("last", "last+cropped", "last+reversed")
+    cases = [case.but(x=view, y=view) for case in in_passes(layers, PASSES[:2]) for view in views]
+    cases = varied(cases, via="plan")
+    check(cases, "cpu", named=dict.fromkeys(cases, "direct:along=0,ahead=0,cache=0"))
+
+
 @pytest.mark.parametrize("compute", PASSES)
 def test_layers_of_many_blocks(compute):
     cases = in_passes(blocked(10, seed=compute), [compute])

@@ -28,6 +28,7 @@ FITTED(PAGE_SECONDS, 1.5e-9);     /* more, if the next lies in another page */
 FITTED(LINE_SECONDS, 1.2e-9);     /* starting a line of a rectangle */
 FITTED(RECT_SECONDS, 15e-9);      /* starting a rectangle */
 FITTED(BOX_SECONDS, 150e-9);      /* finding and arranging a box */
+FITTED(K_BLOCK_SECONDS, 300e-9);  /* finding a K block, and what it prefetches */
 FITTED(WINDOW_SECONDS, 19e-9);    /* starting a window of a transform */
 FITTED(SWEEP_SECONDS, 3e-9);      /* the same for a local one */
 FITTED(RUN_SECONDS, 2.6e-9);      /* a jump in a tensor */
@@ -201,12 +202,22 @@ static double run_length(const Move *move, double gap, double *wanted)
     return length;
 }
 
-static bool has_padding(const Shape *shape, int factor)
+/* The share of an image's blocks that are not moved, because GEMMs find them in the tensor. */
+static double share_in_place(const Tiling *tiling, int factor, const Box *box)
 {
-    bool padded = false;
-    for (int a = 0; a < GRID; a++)
-        padded |= factor == SOURCE && shape->axes[a].before > 0;
-    return padded;
+    if (factor == FILTER)
+        return 0;
+    if (factor == TARGET && !tiling->shape->writes_filter)
+        return fal_writes_in_place(tiling);
+    double share = fal_move_is_needless(tiling, factor, box) ||
+                   (factor == SOURCE && fal_reads_in_place(tiling));
+    for (int a = 0; a < GRID && factor == SOURCE && share > 0; a++) {
+        const int64_t step = tiling->sizes[POSITIONS + a] * tiling->shape->axes[a].stride;
+        const int64_t padded = 2 * ceil_div(max64(tiling->shape->axes[a].before, 0), step);
+        if (!trims_positions(tiling, a))
+            share *= fmax(0, 1 - (double)padded / (double)tiling->blocks[POSITIONS + a]);
+    }
+    return share;
 }
 
 static double move_seconds(const Tiling *tiling, int factor, const Box *box, const Tile *tile)
@@ -220,9 +231,8 @@ static double move_seconds(const Tiling *tiling, int factor, const Box *box, con
     const double size = (double)fal_type_size(tiling->machine.type);
     double wanted = 1;
     const double run = run_length(&move, LINE_BYTES / size, &wanted);
-    const bool in_place = factor != FILTER && !has_padding(tiling->shape, factor) &&
-                          fal_move_is_needless(tiling, factor, box);
-    return BOX_SECONDS + (in_place ? 0 : rects * rect_seconds(tiling, &move)) +
+    const double moved = 1 - share_in_place(tiling, factor, box);
+    return BOX_SECONDS + moved * rects * rect_seconds(tiling, &move) +
            elements / wanted * (run * size * TENSOR_SECONDS + RUN_SECONDS);
 }
 
@@ -411,7 +421,8 @@ double fal_tiling_estimate(Tiling *tiling)
     const double target = target_seconds(tiling, &volumes) * targets * positions;
     double k_block = source_seconds(tiling, &volumes) * positions * windows +
                      multiply_seconds(tiling, &volumes) * targets * positions * windows;
-    double fixed = missed_seconds(tiling); /* which trimming positions does not shorten */
+    double fixed =
+        K_BLOCK_SECONDS + missed_seconds(tiling); /* which trimming positions does not shorten */
     const int threads = tiling->machine.threads;
     double result = 0;
     double besides = 0;

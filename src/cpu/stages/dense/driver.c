@@ -207,27 +207,30 @@ __attribute__((noinline)) static void accumulate_borders(const Run *run, const W
                                                          const Block *block)
 {
     _Alignas(LINE_BYTES) char scratch[BORDER_BYTES];
-    const Worker border = {&run->dense->border, run->operands, scratch, NULL};
+    const Worker border = {&run->dense->border, run->operands, scratch, NULL, false};
     fal_add_borders(worker, block, &border);
 }
 
 static void run_item(const Run *run, int64_t item, char *scratch)
 {
     const Tiling *tiling = run->tiling;
-    const Worker worker = {tiling, run->operands, scratch, run->filters};
+    const Worker worker = {tiling, run->operands, scratch, run->filters, .stores = true};
     Block block = {0};
     if (!tiling->shape->writes_filter) {
         block.group = take_extents(tiling, TARGET_CHANNELS, SOURCE_CHANNELS, item, &block);
         Block next = {0};
         next.group = take_extents(tiling, TARGET_CHANNELS, SOURCE_CHANNELS, item + 1, &next);
-        if (!fal_sum_target(&worker, &block, item + 1 < tiling->results ? &next : NULL)) {
+        const Summed summed =
+            fal_sum_target(&worker, &block, item + 1 < tiling->results ? &next : NULL);
+        if (summed == NEEDS_REPAIR) {
             char *spare = reals_at(&worker, scratch, tiling->plain[TARGET].size);
             fal_repair_target(&worker, &block,
-                              &(Worker){&run->dense->plain, run->operands, spare, NULL});
+                              &(Worker){&run->dense->plain, run->operands, spare, NULL, false});
         }
         if (has_borders(tiling->shape))
             accumulate_borders(run, &worker, &block);
-        fal_store_target(&worker, &block);
+        if (summed != STORED)
+            fal_store_target(&worker, &block);
         return;
     }
     take_filter_block(tiling, item % tiling->results, &block);

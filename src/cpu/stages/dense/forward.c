@@ -11,9 +11,10 @@ typedef struct {
     const Worker *worker;
     const Block *result;
     Block block; /* the present K block, without the taps and positions that don't matter */
-    const char *source, *filter;
+    Image source, target;
+    const char *filter;
     Accumulator acc;
-    char *first_acc; /* of the block's first position */
+    int64_t first_acc; /* of the block's first position */
     bool adds;
     Prefetch prefetch[PREFETCH_STREAMS];
     int m;
@@ -56,7 +57,7 @@ static int64_t trim_taps(const Tiling *tiling, Block *block)
 static void list_m_offsets(WorkTile *work)
 {
     const Tiling *tiling = work->worker->tiling;
-    const int64_t *target = tiling->tiles[TARGET].strides;
+    const int64_t *target = work->target.strides;
     const int64_t *counts = work->block.count;
     work->m_offsets[0] = (Pair){0, 0};
     work->m = 1;
@@ -67,8 +68,8 @@ static void list_m_offsets(WorkTile *work)
     for (int a = INNER; a >= 0; a--) {
         const int64_t length = target_length(tiling, a, counts[POSITIONS + a]);
         const int64_t advance = length > 1 ? tiling->source_steps[a].advance : 0;
-        work->m = repeat_pairs(work->m_offsets, work->m, length,
-                               advance * tiling->tiles[SOURCE].strides[a], target[a]);
+        work->m = repeat_pairs(work->m_offsets, work->m, length, advance * work->source.strides[a],
+                               target[a]);
     }
 }
 
@@ -105,7 +106,7 @@ static int repeat_k_offsets(WorkTile *work, int count, int64_t times, int64_t so
 static int list_k_offsets(WorkTile *work, const int64_t phase[GRID], const Points *points)
 {
     const Tiling *tiling = work->worker->tiling;
-    const int64_t *source = tiling->tiles[SOURCE].strides;
+    const int64_t *source = work->source.strides;
     const int64_t *filter = tiling->tiles[FILTER].strides;
     Taps taps[GRID];
     int32_t source_start = 0;
@@ -155,7 +156,7 @@ static void multiply_along_positions(const WorkTile *work, Gemm gemm)
         int64_t offset = 0;
         for (int a = 0; a < outer; a++)
             offset += index[a] * tiling->source_steps[a].advance * source->strides[a];
-        gemm.vectors = reals_at(worker, work->source, offset);
+        gemm.vectors = reals_at(worker, work->source.data, offset);
         gemm.acc = reals_at(worker, acc, index_offset(index, tiling->tiles[TARGET].strides, outer));
         microkernels(worker)->multiply(&gemm);
     } while (next_index(index, counts, outer));
@@ -166,16 +167,17 @@ static void multiply_phase(WorkTile *work, const int64_t phase[GRID])
     const Tiling *tiling = work->worker->tiling;
     const Skip weights =
         tiling->method.along == ALONG_POSITIONS ? SKIP_ZERO_SCALARS : SKIP_ZERO_VECTORS;
-    const int64_t offset = index_offset(phase, tiling->tiles[TARGET].phase_strides, GRID);
+    const int64_t offset = index_offset(phase, work->target.phase_strides, GRID);
     if (transforms_by_phase(tiling))
         fal_transform_image(work->worker, SOURCE, &work->block, phase);
     Points points;
     for (int box = 0; fal_find_points(tiling, &work->block, phase, box, &points); box++) {
         const int k = list_k_offsets(work, phase, &points);
         const Gemm gemm = {
-            .scalars = work->source,
+            .scalars = work->source.data,
             .vectors = work->filter,
-            .acc = reals_at(work->worker, work->first_acc, offset),
+            .acc = reals_at(work->worker, work->target.data, work->first_acc + offset),
+            .bias = work->target.bias,
             .m_offsets = work->m_offsets,
             .k_offsets = work->k_offsets,
             .m = work->m,
@@ -200,22 +202,46 @@ static bool has_same_positions(const Block *block, const Block *other)
     return memcmp(&block->count[POSITIONS], &other->count[POSITIONS], GRID * sizeof(int64_t)) == 0;
 }
 
+static Image tile_image(const Worker *worker, int factor)
+{
+    const Tile *tile = &worker->tiling->tiles[factor];
+    Image image = {.data = tile_memory(worker, tile)};
+    memcpy(image.strides, tile->strides, sizeof image.strides);
+    memcpy(image.phase_strides, tile->phase_strides, sizeof image.phase_strides);
+    return image;
+}
+
+/* Makes `trimmed` the present block, finds or packs its source, and lists M if that has changed. */
+static void take_block(WorkTile *work, const Block *trimmed)
+{
+    const Worker *worker = work->worker;
+    const Image before = work->source;
+    if (!fal_place_source(worker, trimmed, &work->source)) {
+        work->source = tile_image(worker, SOURCE);
+        work->source.data = fal_load_source(worker, trimmed);
+    }
+    const bool listed = work->m > 0 && has_same_positions(&work->block, trimmed) &&
+                        memcmp(before.strides, work->source.strides, sizeof before.strides) == 0;
+    work->block = *trimmed;
+    if (!listed)
+        list_m_offsets(work);
+}
+
 static void add_k_block(WorkTile *work, int64_t k_block)
 {
     const Worker *worker = work->worker;
     const Tiling *tiling = worker->tiling;
-    Block *block = &work->block;
+    const Block *block = &work->block;
     Block trimmed = *work->result;
     take_extents(tiling, SOURCE_CHANNELS, EXTENTS, k_block, &trimmed);
     const int64_t offset = trim_taps(tiling, &trimmed);
     const int64_t position = offset < 0 ? -1 : trim_positions(tiling, &trimmed);
     if (position < 0)
         return;
-    const bool resized = !has_same_positions(block, &trimmed);
-    *block = trimmed;
-    if (resized)
-        list_m_offsets(work);
-    work->first_acc = reals_at(worker, work->acc.tiles, position);
+    if (has_same_positions(&trimmed, work->result))
+        fal_place_target(worker, &trimmed, &work->target);
+    take_block(work, &trimmed);
+    work->first_acc = position;
     work->adds = work->acc.rounds > 0;
     if (!work->adds && (tiling->overhang > 0 || !has_same_positions(block, work->result))) {
         memset(work->acc.tiles, 0, (size_t)(work->acc.size * tiling->machine.real_bytes));
@@ -232,7 +258,6 @@ static void add_k_block(WorkTile *work, int64_t k_block)
         fal_move_filter(worker, block, tiles);
         work->filter = tiles;
     }
-    work->source = fal_load_source(worker, block);
     int64_t phase[GRID] = {0};
     do
         multiply_phase(work, phase);
@@ -241,7 +266,7 @@ static void add_k_block(WorkTile *work, int64_t k_block)
 }
 
 /* While a K block is multiplied, the next one's source is prefetched. The last also prefetches
- * the result. */
+ * the result, or the next one if it writes this one in place. */
 static void start_prefetch(WorkTile *work, int64_t k_block, const Block *next)
 {
     const Worker *worker = work->worker;
@@ -249,7 +274,8 @@ static void start_prefetch(WorkTile *work, int64_t k_block, const Block *next)
     Block block = last && next ? *next : *work->result;
     take_extents(worker->tiling, SOURCE_CHANNELS, EXTENTS, last ? 0 : k_block + 1, &block);
     work->prefetch[0] = last && !next ? (Prefetch){0} : fal_block_prefetch(worker, SOURCE, &block);
-    work->prefetch[1] = last ? fal_block_prefetch(worker, TARGET, work->result) : (Prefetch){0};
+    const Block *target = fal_writes_in_place(worker->tiling) ? next : work->result;
+    work->prefetch[1] = last && target ? fal_block_prefetch(worker, TARGET, target) : (Prefetch){0};
 }
 
 static bool transform_target(const WorkTile *work)
@@ -264,7 +290,7 @@ static bool transform_target(const WorkTile *work)
     return finite;
 }
 
-bool fal_sum_target(const Worker *worker, const Block *result, const Block *next)
+Summed fal_sum_target(const Worker *worker, const Block *result, const Block *next)
 {
     const Tiling *tiling = worker->tiling;
     WorkTile work; /* its tables are too large to clear */
@@ -273,11 +299,15 @@ bool fal_sum_target(const Worker *worker, const Block *result, const Block *next
     work.block = *result;
     work.acc =
         (Accumulator){tile_memory(worker, &tiling->tiles[TARGET]), tiles_size(tiling, TARGET), 0};
-    list_m_offsets(&work);
+    work.source = tile_image(worker, SOURCE);
+    work.target = tile_image(worker, TARGET);
+    work.m = 0;
     for (int64_t k_block = 0; k_block < tiling->k_blocks; k_block++) {
         start_prefetch(&work, k_block, next);
         add_k_block(&work, k_block);
     }
+    if (work.target.in_place)
+        return STORED;
     fal_accumulator_finish(worker, &work.acc);
-    return tiling->points == 1 || transform_target(&work);
+    return tiling->points == 1 || transform_target(&work) ? IN_TILE : NEEDS_REPAIR;
 }

@@ -18,6 +18,13 @@ typedef struct {
 static inline int repeat_pairs(Pair *pairs, int count, int64_t times, int64_t first_step,
                                int64_t second_step)
 {
+    if (count == 1) {
+        Pair next = pairs[0];
+        for (int64_t time = 1; time < times; time++)
+            pairs[time] = next =
+                (Pair){(int32_t)(next.first + first_step), (int32_t)(next.second + second_step)};
+        return (int)times;
+    }
     for (int64_t time = 1; time < times; time++) {
         const Pair shift = {(int32_t)(time * first_step), (int32_t)(time * second_step)};
         Pair *restrict copy = pairs + time * count;
@@ -39,6 +46,7 @@ typedef enum { SKIP_NOTHING, SKIP_ZERO_SCALARS, SKIP_ZERO_VECTORS } Skip;
 typedef struct {
     const void *scalars, *vectors;
     void *acc;
+    const void *bias; /* if not NULL, `n_vectors` that are added to each row; not with `skips` */
     const Pair *m_offsets, *k_offsets;
     int m, k, n_vectors, panel;
     int64_t panel_stride;

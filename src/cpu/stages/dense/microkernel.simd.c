@@ -16,6 +16,7 @@ typedef struct {
     const Pair *m_offsets;
     const Real *vectors;
     Real *acc;
+    const Real *bias;
     int64_t lookahead; /* bytes from a step's vectors to a line of the next panel */
     Pair k_step;       /* from each of K's offsets to the next, or zeros if that varies */
     int tile, end;     /* a run of microtiles with the same size */
@@ -56,6 +57,17 @@ __attribute__((noinline)) static void multiply_skipping(const Place *place, int 
     for (int r = 0; r < rows; r++)
         store_microtile(&(Place){.m_offsets = place->m_offsets + r, .acc = place->acc}, acc + r, 1,
                         width, gemm->adds);
+}
+
+INLINE void add_bias(const Real *bias, Vector acc[][MAX_PANEL_VECTORS], int rows, int width)
+{
+    UNROLL
+    for (int64_t v = 0; v < width; v++) {
+        const Vector terms = vec_load(bias + v * LANES);
+        UNROLL
+        for (int r = 0; r < rows; r++)
+            acc[r][v] += terms;
+    }
 }
 
 INLINE bool has_nan(Vector acc[][MAX_PANEL_VECTORS], int rows, int width)
@@ -139,6 +151,8 @@ INLINE void multiply_microtile(const Place *place, int rows, int width)
             multiply_step(place, scalars, k_offset->first, place->vectors + k_offset->second, acc,
                           rows, width, width > 1);
     }
+    if (place->bias)
+        add_bias(place->bias, acc, rows, width);
     if (gemm->skips && has_nan(acc, rows, width))
         multiply_skipping(place, rows, width);
     else if (gemm->adds)
@@ -226,7 +240,7 @@ static Pair even_step(const Pair *offsets, int count)
 /* M is cut evenly, because a microtile of one or two rows is bound by the FMA's latency. */
 static void multiply(const Gemm *gemm)
 {
-    Place place = {.gemm = gemm, .vectors = gemm->vectors, .acc = gemm->acc};
+    Place place = {.gemm = gemm, .vectors = gemm->vectors, .acc = gemm->acc, .bias = gemm->bias};
     place.k_step = even_step(gemm->k_offsets, gemm->k);
     for (int left = gemm->n_vectors; left > 0; left -= gemm->panel) {
         const int width = left < gemm->panel ? left : gemm->panel;
@@ -244,6 +258,7 @@ static void multiply(const Gemm *gemm)
         if (left > width) {
             place.vectors += gemm->panel_stride;
             place.acc += (int64_t)width * LANES;
+            place.bias = place.bias ? place.bias + (int64_t)width * LANES : NULL;
         }
     }
 }

@@ -121,6 +121,17 @@ bool fal_move_is_needless(const Tiling *tiling, int factor, const Box *box)
     return same;
 }
 
+/* The next rectangle. A single one that transposes pixels looks ahead among those. */
+static int64_t next_elements(const Move *move)
+{
+    enum { PIXELS_AHEAD = 64 };
+    const Span *spans = move->spans;
+    if (move->span_count > 2)
+        return spans[2].tensors[MOVED];
+    const bool is_stream = move->transposed && spans[0].tensors[MOVED] == spans[1].count;
+    return is_stream && spans[0].count / 2 > PIXELS_AHEAD ? PIXELS_AHEAD * spans[1].count : 0;
+}
+
 static Rect first_rect(const Move *move, const Operands *operands, fal_type type)
 {
     static const float one = 1;
@@ -132,7 +143,7 @@ static Rect first_rect(const Move *move, const Operands *operands, fal_type type
         .pitch = spans[1].tile,
         .transposed = move->transposed,
         .padded = move->padded,
-        .next = move->span_count > 2 ? spans[2].tensors[MOVED] : 0,
+        .next = next_elements(move),
     };
     for (int i = 0; i < MOVED_TENSORS; i++)
         if (move->views[i])

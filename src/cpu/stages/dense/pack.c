@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* In one step. More would only wait for each other. */
+/* In one step. More would only wait for each other, and packing fetches the rest as a stream. */
 enum { MOST_FETCHED_LINES = 32 };
 
 static const Range ABSENT = {0, 1, 1};
@@ -154,7 +154,7 @@ static Range extent_range(const Block *block, int e)
     return (Range){block->first[e], block->count[e], 1};
 }
 
-static Box source_box(const Tiling *tiling, const Block *block)
+Box fal_source_box(const Tiling *tiling, const Block *block)
 {
     Box box = {block->group, {[SOURCES] = extent_range(block, SOURCE_CHANNELS), ABSENT}};
     for (int a = 0; a < GRID; a++) {
@@ -170,7 +170,7 @@ static Box source_box(const Tiling *tiling, const Block *block)
 
 const char *fal_load_source(const Worker *worker, const Block *block)
 {
-    const Box box = source_box(worker->tiling, block);
+    const Box box = fal_source_box(worker->tiling, block);
     return load_image(worker, SOURCE, block, &box);
 }
 
@@ -300,8 +300,8 @@ Prefetch fal_block_prefetch(const Worker *worker, int factor, const Block *block
 {
     const Shape *shape = worker->tiling->shape;
     const View *view = &shape->views[factor];
-    const Box box =
-        factor == SOURCE ? source_box(worker->tiling, block) : target_hull(worker->tiling, block);
+    const Box box = factor == SOURCE ? fal_source_box(worker->tiling, block)
+                                     : target_hull(worker->tiling, block);
     const int64_t size = view->type ? (int64_t)fal_type_size(view->type) : 0;
     int64_t start = view->origin + box.group * view->group_stride;
     Side sides[BOX_DIMS] = {0};
@@ -322,7 +322,8 @@ Prefetch fal_block_prefetch(const Worker *worker, int factor, const Block *block
             sides[side_count++] = (Side){end - first, llabs(stride) * range->step * size};
     }
     Prefetch prefetch = fal_prefetch_plan(sides, worker->tiling->steps);
-    prefetch.quota = min64(prefetch.quota, MOST_FETCHED_LINES);
+    if (factor != SOURCE || !fal_reads_in_place(worker->tiling))
+        prefetch.quota = min64(prefetch.quota, MOST_FETCHED_LINES);
     prefetch_start(&prefetch,
                    (uintptr_t)worker->operands->data[view->role] + (uintptr_t)(start * size));
     return prefetch;

@@ -13,6 +13,7 @@ static const double LEAST_GAIN = 0.002;
 
 /* Trading takes longer than it could save on a briefer call. */
 static const double TRADING_SECONDS = 200e-6;
+static const double RESTARTING_SECONDS = 1e-3;
 static const double LEAPING_SECONDS = 10e-3;
 enum { TRADING_ROUNDS = 10, LEAP = 4 };
 
@@ -160,8 +161,8 @@ static Search begin(const Shape *shape, const Machine *machine, const Method *me
     return search;
 }
 
-/* Starts from the smallest sizes. If those don't fit, the time is infinite. */
-static void search_sizes(Search *search)
+/* Starts from the present sizes. If those don't fit, the time is infinite. */
+static void climb(Search *search)
 {
     search->seconds = try_present(search);
     if (isinf(search->seconds))
@@ -171,6 +172,25 @@ static void search_sizes(Search *search)
     for (int round = 0; round < TRADING_ROUNDS && search->seconds > TRADING_SECONDS; round++)
         if (!trade(search) && !(search->seconds > LEAPING_SECONDS && leap(search)))
             break;
+}
+
+/* Blocks that first grow in channels may never find room for their taps. So plain sums that take
+ * long get a second start, with all taps. */
+static void search_sizes(Search *search)
+{
+    Search second = *search;
+    climb(search);
+    if (isinf(search->seconds) || search->seconds < RESTARTING_SECONDS || search->trial->points > 1)
+        return;
+    bool differs = false;
+    for (int e = TAPS; e < EXTENTS; e++) {
+        differs |= second.sizes[e] < second.trial->totals[e];
+        second.sizes[e] = second.trial->totals[e];
+    }
+    if (differs)
+        climb(&second);
+    if (second.seconds < search->seconds)
+        *search = second;
 }
 
 /* ---- From a bucket to its sizes -------------------------------------------------------------- */

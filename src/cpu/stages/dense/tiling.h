@@ -184,6 +184,10 @@ int fal_panel_width(const Machine *machine, int64_t rows, int64_t vectors);
 /* Works out all that follows from the sizes, except steps and work. False if they break a limit. */
 bool fal_tiling_lay_out(Tiling *tiling);
 
+/* Whether blocks that lie inside the source are read there, and those inside the target written. */
+bool fal_reads_in_place(const Tiling *tiling);
+bool fal_writes_in_place(const Tiling *tiling);
+
 /* The cost model: fills in the steps and the work of the items, and gives the time of the whole
  * call. */
 double fal_tiling_estimate(Tiling *tiling);

@@ -10,6 +10,7 @@ typedef struct {
     const Operands *operands;
     char *scratch;      /* this thread's */
     const char *packed; /* the filter's blocks, if they are prepacked */
+    bool stores;        /* its sums are the result, and no part of another worker's */
 } Worker;
 
 static inline char *reals_at(const Worker *worker, const char *memory, int64_t offset)
@@ -116,6 +117,20 @@ void fal_store_target(const Worker *worker, const Block *block); /* from the pla
 void fal_move_filter(const Worker *worker, const Block *block, char *tiles);
 void fal_move_stage(const Worker *worker, const Block *block, char *stage); /* untransformed */
 
+Box fal_source_box(const Tiling *tiling, const Block *block);
+
+/* Where the GEMMs of a block find an image: in its tile, or in its tensor. */
+typedef struct {
+    const char *data;
+    int64_t strides[BOX_DIMS], phase_strides[GRID];
+    bool in_place;
+    const char *bias; /* of a target in place, or NULL */
+} Image;
+
+/* in_place.c: these point the image at the tensor, or are false and leave it as it is. */
+bool fal_place_source(const Worker *worker, const Block *block, Image *image);
+bool fal_place_target(const Worker *worker, const Block *block, Image *image);
+
 /* Starts to prefetch what a block has of the source or the target. */
 Prefetch fal_block_prefetch(const Worker *worker, int factor, const Block *block);
 
@@ -143,9 +158,11 @@ typedef struct {
 void fal_accumulator_count_round(const Worker *worker, Accumulator *acc);
 void fal_accumulator_finish(const Worker *worker, const Accumulator *acc);
 
-/* forward.c: leaves the accumulators of one block of the target in its plain tile. `next` is the
- * block that this thread will probably take after it, or NULL. False if it needs a repair. */
-bool fal_sum_target(const Worker *worker, const Block *result, const Block *next);
+/* forward.c: sums one block of the target, and leaves it in its plain tile unless it is STORED.
+ * `next` is the block that this thread will probably take after it, or NULL. */
+typedef enum { IN_TILE, NEEDS_REPAIR, STORED } Summed;
+
+Summed fal_sum_target(const Worker *worker, const Block *result, const Block *next);
 
 /* borders.c: adds the gradient of the padding to the block. `border` computes it, in scratch of
  * its own. */
