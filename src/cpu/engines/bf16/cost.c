@@ -34,6 +34,9 @@ static const double NANOSECONDS[UNITS] = {
 /* The other engines' models give about this share of their times on that machine. */
 static const double COMMON_SCALE = 0.6;
 
+/* A vdpbf16ps as the GEMM achieves it on Zen 5, beside the FMAs of the other engines. */
+static const double DOT_SLOTS = 1.08;
+
 typedef struct {
     double of[UNITS];
 } Counts;
@@ -48,7 +51,7 @@ static double seconds_of(const Tiling *tiling, Counts counts)
     double seconds = 0;
     if (tiling->method.unit == BF16_VECTORS) {
         const double dot = fal_isa_facts(ISA_AVX512)->fma_seconds * fal_isa_dot_cost();
-        seconds = counts.of[TILE_PRODUCTS] * TILE * TILE * dot;
+        seconds = counts.of[TILE_PRODUCTS] * TILE * TILE * dot * DOT_SLOTS;
         counts.of[TILE_PRODUCTS] = 0;
     }
     for (int unit = 0; unit < UNITS; unit++)
@@ -128,6 +131,30 @@ static int64_t covering_runs(const Tiling *tiling, int length)
     return runs;
 }
 
+/* The share of the steps that are not skipped as blank. Only whole runs of so many rows are. */
+static double share_kept(const Tiling *tiling, int run)
+{
+    enum { MOST_TAPS = 8 }; /* more take too long to count */
+    double share = 1;
+    for (int a = 0; a < GRID && skips_blanks(tiling); a++) {
+        const ShapeAxis *axis = &tiling->shape->axes[a];
+        if (axis->taps > MOST_TAPS || separate_taps(tiling, a) == 1 ||
+            (a == INNER && axis->before < STRIP / 2))
+            continue;
+        const int64_t total = tiling->totals[a];
+        const double ragged =
+            fmin(run / (double)tiling->axes[a].pitch, (double)tiling->sizes[a] / 2);
+        double skipped = 0;
+        for (int64_t tap = 0; tap < axis->taps; tap++) {
+            const Inside inside = positions_inside(axis, tap_offset(axis, tap), 0, total);
+            skipped += fmax((double)inside.first - ragged, 0) +
+                       fmax((double)(total - inside.end) - ragged, 0);
+        }
+        share *= 1 - skipped / (double)(axis->taps * total);
+    }
+    return share;
+}
+
 /* `gemms` of them have `steps` in all, and the first `fresh` do not accumulate. */
 static void count_gemms(Counts *counts, int64_t m_tiles, int64_t n_tiles, double steps,
                         double gemms, double fresh)
@@ -188,8 +215,8 @@ static void count_forward(Tiling *tiling, Counts *item, Counts *filter)
     const double gemms =
         k_blocks * phases * parts_of(tiling->taps * tiling->slabs, tiling->phases * MAX_GEMM_STEPS);
     count_source(tiling, k_blocks, item);
-    count_gemms(item, covering_runs(tiling, TILE), ceil_div(targets, TILE), products, gemms,
-                phases);
+    count_gemms(item, covering_runs(tiling, TILE), ceil_div(targets, TILE),
+                products * share_kept(tiling, STRIP), gemms, phases);
     count_stores(item, (double)target_rows(tiling) * phases / (double)spacing,
                  row_length(tiling) * spacing, targets, shape->views[TARGET].strides[TARGETS]);
     item->of[IMAGE_LINES] += image_lines(tiling, TARGET);
@@ -226,7 +253,8 @@ static void count_weight_grad(Tiling *tiling, Counts *item, Counts *filter)
         boxes * (double)(targets * steps + tiling->parities * tiling->slabs * tiling->slab_rows);
     item->of[IMAGE_LINES] += boxes * image_lines(tiling, TARGET);
     count_gemms(item, ceil_div(targets, TILE), ceil_div(sources, TILE),
-                boxes * taps * (double)steps, boxes * taps * parts_of(steps, MAX_GEMM_STEPS), taps);
+                boxes * taps * (double)steps * share_kept(tiling, SLAB),
+                boxes * taps * parts_of(steps, MAX_GEMM_STEPS), taps);
 
     const bool split = tiling->splits > 1;
     const double results = split ? (double)tiling->results : 1;

@@ -7,8 +7,8 @@
 
 enum { INNER_TAPS, AHEAD };
 
-/* The share of L2 for a block. On a Xeon, any from 12% to 60% does about as well. */
-enum { CACHE_PERCENT = 40 };
+/* The share of L2 for a block. With AMX, any from 12% to 60% does about as well. */
+enum { TILES_PERCENT = 40, VECTORS_PERCENT = 60 };
 
 CONFIG_NAMES("taps", "ahead")
 
@@ -54,13 +54,14 @@ static bool suits(const Shape *shape, InnerTaps inner_taps)
 static Method make_method(const Problem *problem, const Device *device, const Config *config)
 {
     const int64_t cache_bytes = ((const Cpu *)device)->cache_bytes;
+    const Bf16Unit unit = fal_isa_claim_unit(instructions_of(device));
     return (Method){
-        .unit = fal_isa_claim_unit(instructions_of(device)),
+        .unit = unit,
         .inner_taps = config->values[INNER_TAPS],
         .prepacked = config->values[AHEAD],
         .threads = problem->threads,
         .cache_bytes = cache_bytes,
-        .budget = cache_bytes * CACHE_PERCENT / 100,
+        .budget = cache_bytes * (unit == BF16_TILES ? TILES_PERCENT : VECTORS_PERCENT) / 100,
     };
 }
 

@@ -126,7 +126,6 @@ void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter
     Prefetch prefetch[2];
     Gemm gemm = {
         .a = area(worker, BOX),
-        .blanks = skips_blanks(tiling) ? area(worker, BLANKS) : NULL,
         .a_pitch = SLAB,
         .b_half = TILE_ELEMENTS,
         .c_pitch = spacing * tiling->sums_pitch,
@@ -137,7 +136,9 @@ void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter
     for (int64_t k_block = 0; k_block < tiling->blocks[SOURCES]; k_block++) {
         const bool last = k_block + 1 == tiling->blocks[SOURCES];
         place_block(tiling, SOURCES, TARGETS, k_block, &block);
-        gemm.of_a = fal_bf16_pack_source(worker, &block);
+        const Packed packed = fal_bf16_pack_source(worker, &block);
+        gemm.of_a = packed.magnitudes;
+        gemm.blanks = packed.blanks;
         start_prefetch(worker, item, k_block, &block, &gemm);
         for (int64_t first = 0; first < tiling->phases; first += together) {
             multiply_phases(worker, &block, first, first + together, filter, gemm);

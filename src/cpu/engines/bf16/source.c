@@ -68,22 +68,33 @@ static void pack_row(const Worker *worker, const Block *block, const uint16_t *f
     }
 }
 
-/* Notes for all slabs and inner planes that the row that starts at `to` is blank. */
-static void mark_blank(const Worker *worker, const uint16_t *to)
+/* Notes in the first slab which places of the row at `to` are blank, and whether any are. Narrow
+ * padding of the inner axis would fill no strip. */
+static bool mark_blanks(const Worker *worker, const Block *block, const uint16_t *to, bool all)
 {
     const Tiling *tiling = worker->tiling;
+    const ShapeAxis *axis = &tiling->shape->axes[INNER];
     const BoxAxis *box = &tiling->axes[INNER];
+    if (!all && (is_merged(tiling) || axis->before < STRIP / 2))
+        return false;
     bool *row = (bool *)area(worker, BLANKS) + (to - (const uint16_t *)area(worker, BOX)) / SLAB;
-    for (int64_t slab = 0; slab < tiling->slabs; slab++, row += tiling->slab_rows)
-        for (int64_t plane = 0; plane < box->planes; plane++)
-            memset(row + plane * box->plane_pitch, true, (size_t)box->length);
+    for (int64_t plane = 0; plane < box->planes; plane++, row += box->plane_pitch) {
+        const Inside inside = all ? (Inside){0, 0}
+                                  : positions_inside(axis, plane_offset(tiling, INNER, plane),
+                                                     block->first[INNER], box->length);
+        memset(row, true, (size_t)inside.first);
+        memset(row + inside.end, true, (size_t)(box->length - inside.end));
+    }
+    return true;
 }
 
-/* Each outer axis counts its planes fastest, which follows the order of the tensor. */
-static void pack_rows(const Worker *worker, const Block *block, const uint16_t *source)
+/* Each outer axis counts its planes fastest, which follows the order of the tensor. Returns
+ * whether it has marked blanks. */
+static bool pack_rows(const Worker *worker, const Block *block, const uint16_t *source)
 {
     const Tiling *tiling = worker->tiling;
     const Shape *shape = tiling->shape;
+    bool marked = false;
     int64_t counts[INNER];
     int64_t index[INNER] = {0};
     for (int a = 0; a < INNER; a++)
@@ -104,9 +115,10 @@ static void pack_rows(const Worker *worker, const Block *block, const uint16_t *
             to += (plane * box->plane_pitch + i * box->pitch) * SLAB;
         }
         pack_row(worker, block, from, to);
-        if (!from && skips_blanks(tiling))
-            mark_blank(worker, to);
+        if (skips_blanks(tiling))
+            marked |= mark_blanks(worker, block, to, !from);
     } while (next_row(index, counts));
+    return marked;
 }
 
 /* The rows that round a plane up to an even count, and those after a slab's last plane. */
@@ -120,16 +132,22 @@ static void clear_gaps(const Tiling *tiling, uint16_t *slab)
     memset(slab + end * SLAB, 0, (size_t)(tiling->slab_rows - end) * LINE_BYTES);
 }
 
-Magnitudes fal_bf16_pack_source(const Worker *worker, const Block *block)
+Packed fal_bf16_pack_source(const Worker *worker, const Block *block)
 {
     const Tiling *tiling = worker->tiling;
     const int64_t slabs = ceil_div(block->count[SOURCES], SLAB);
     const int64_t offset = block->first[SOURCES] * tiling->shape->views[SOURCE].strides[SOURCES];
     uint16_t *box = area(worker, BOX);
+    bool *blanks = area(worker, BLANKS);
     if (skips_blanks(tiling))
-        memset(area(worker, BLANKS), false, (size_t)(tiling->slabs * tiling->slab_rows));
-    pack_rows(worker, block, elements_of(worker, SOURCE, block->group) + offset);
-    for (int64_t slab = 0; slab < slabs; slab++)
+        memset(blanks, false, (size_t)tiling->slab_rows);
+    const bool marked =
+        pack_rows(worker, block, elements_of(worker, SOURCE, block->group) + offset);
+    for (int64_t slab = 0; slab < slabs; slab++) {
         clear_gaps(tiling, box + slab * tiling->slab_rows * SLAB);
-    return worker->plan->move->measure(box, slabs * tiling->slab_rows);
+        if (marked && slab > 0)
+            memcpy(blanks + slab * tiling->slab_rows, blanks, (size_t)tiling->slab_rows);
+    }
+    return (Packed){worker->plan->move->measure(box, slabs * tiling->slab_rows),
+                    marked ? blanks : NULL};
 }

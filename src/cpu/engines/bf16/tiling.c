@@ -99,7 +99,6 @@ static void size_forward(Tiling *tiling, int64_t bytes[AREAS])
     tiling->sums_pitch = spread_pitch(min64(tiling->sizes[TARGETS], tiling->totals[TARGETS]), TILE);
     tiling->sums_plane = (tiling->flat + TILE) * spacing * tiling->sums_pitch;
     bytes[SUMS] = tiling->sums_bytes = planes * tiling->sums_plane * (int64_t)sizeof(float);
-    bytes[BLANKS] = skips_blanks(tiling) ? tiling->slabs * tiling->slab_rows : 0;
     bytes[PAIRS] = tiling->method.prepacked ? 0 : filter_part_size(tiling) * 2;
 }
 
@@ -135,6 +134,7 @@ bool fal_bf16_lay_out(Tiling *tiling)
 
     int64_t bytes[AREAS] = {
         [BOX] = tiling->slabs * tiling->slab_rows * SLAB * 2, [STAGE] = stage_elements(tiling) * 2};
+    bytes[BLANKS] = skips_blanks(tiling) ? tiling->slabs * tiling->slab_rows : 0;
     (tiling->shape->writes_filter ? size_weight_grad : size_forward)(tiling, bytes);
     tiling->scratch = 0;
     for (int area = 0; area < AREAS; area++) {

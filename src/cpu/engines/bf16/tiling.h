@@ -43,7 +43,7 @@ typedef struct {
 /* The parts of a thread's scratch memory. */
 enum {
     BOX,      /* the packed source */
-    BLANKS,   /* for each row of that, whether it lies in the zero padding of an outer axis */
+    BLANKS,   /* for each row of that, whether it lies in the zero padding */
     STAGE,    /* a row of the source on its way */
     SUMS,     /* the accumulators, except under split-K */
     PAIRS,    /* B: a panel of the filter, or in the weight gradient one slab of the box */
@@ -106,6 +106,19 @@ static inline int64_t source_span(const ShapeAxis *axis, int64_t positions)
            1;
 }
 
+/* The positions from `first` on, out of `count`, that meet the source itself at this offset. */
+typedef struct {
+    int64_t first, end;
+} Inside;
+
+static inline Inside positions_inside(const ShapeAxis *axis, int64_t offset, int64_t first,
+                                      int64_t count)
+{
+    const int64_t end =
+        min64(max64(ceil_div(axis->source - offset, axis->stride) - first, 0), count);
+    return (Inside){min64(max64(ceil_div(-offset, axis->stride) - first, 0), end), end};
+}
+
 static inline bool is_merged(const Tiling *tiling)
 {
     return tiling->method.inner_taps == MERGED;
@@ -126,7 +139,7 @@ static inline bool stages_rows(const Tiling *tiling)
 /* Whether the GEMM leaves out the steps that meet only zero padding. */
 static inline bool skips_blanks(const Tiling *tiling)
 {
-    return tiling->method.unit == BF16_VECTORS && !tiling->shape->writes_filter;
+    return tiling->method.unit == BF16_VECTORS && pads_with_zeros(tiling->shape);
 }
 
 /* Whether the sums of all phases are there at once. Else the outer phases take turns. */

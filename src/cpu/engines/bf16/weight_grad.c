@@ -66,8 +66,25 @@ static void zip_slab(const Worker *worker, int64_t slab, int64_t half)
         });
 }
 
+/* Leaves out the steps whose rows of B are all blank. `blanks` starts at the tap's first row. */
+static void multiply_tap(const Worker *worker, const bool *blanks, Gemm gemm)
+{
+    Step kept[MAX_GEMM_STEPS];
+    if (blanks) {
+        int count = 0;
+        for (const Step *step = gemm.steps; step < gemm.steps + gemm.step_count; step++)
+            if (memchr(blanks + step->a, false, SLAB))
+                kept[count++] = *step;
+        gemm.steps = kept;
+        gemm.step_count = count;
+    }
+    if (gemm.step_count > 0 || !gemm.accumulates)
+        worker->plan->gemm->multiply(worker->tiling->method.unit, &gemm);
+}
+
 /* `gemm` has A, its steps and the sums. */
-static void multiply_slab(const Worker *worker, const Block *block, int64_t slab, Gemm gemm)
+static void multiply_slab(const Worker *worker, const Block *block, int64_t slab,
+                          const bool *blanks, Gemm gemm)
 {
     const Tiling *tiling = worker->tiling;
     const uint16_t *pairs = area(worker, PAIRS);
@@ -88,7 +105,7 @@ static void multiply_slab(const Worker *worker, const Block *block, int64_t slab
                 continue;
             gemm.b = pairs + row % 2 * 2 * gemm.b_half + row / 2 * SLAB;
             gemm.c = whole.c + tap * tiling->sums_plane + slab * SLAB;
-            worker->plan->gemm->multiply(tiling->method.unit, &gemm);
+            multiply_tap(worker, blanks ? blanks + row : NULL, gemm);
         }
     }
 }
@@ -143,11 +160,12 @@ void fal_bf16_sum_filter(const Worker *worker, int64_t item, float *sums)
         if (memcmp(block.count, before.count, sizeof block.count) != 0)
             gemm.step_count = start_shape(worker, &block, steps);
         gemm.of_a = pack_gradient(worker, &block);
-        gemm.of_b = fal_bf16_pack_source(worker, &block);
+        const Packed packed = fal_bf16_pack_source(worker, &block);
+        gemm.of_b = packed.magnitudes;
         gemm.accumulates = number > first;
         start_prefetch(worker, number + 1, block, &gemm);
         for (int64_t slab = 0; slab * SLAB < block.count[SOURCES]; slab++)
-            multiply_slab(worker, &block, slab, gemm);
+            multiply_slab(worker, &block, slab, packed.blanks, gemm);
     }
 }
 

@@ -59,7 +59,12 @@ void fal_bf16_list_taps(Bf16Plan *plan);
 int64_t fal_bf16_tap_run(const Tiling *tiling, const View *view);
 
 /* source.c: packs the block's box. */
-Magnitudes fal_bf16_pack_source(const Worker *worker, const Block *block);
+typedef struct {
+    Magnitudes magnitudes;
+    const bool *blanks; /* NULL if there are none to skip */
+} Packed;
+
+Packed fal_bf16_pack_source(const Worker *worker, const Block *block);
 
 /* prefetch.c: a stream over the block's part of the source or the target, in so many steps. It is
  * empty with AMX, where its gain has not been measured. */

@@ -18,17 +18,12 @@ typedef struct {
 static inline int repeat_pairs(Pair *pairs, int count, int64_t times, int64_t first_step,
                                int64_t second_step)
 {
-    if (count == 1) {
-        Pair next = pairs[0];
-        for (int64_t time = 1; time < times; time++)
-            pairs[time] = next =
-                (Pair){(int32_t)(next.first + first_step), (int32_t)(next.second + second_step)};
-        return (int)times;
-    }
-    for (int64_t time = 1; time < times; time++) {
-        const Pair shift = {(int32_t)(time * first_step), (int32_t)(time * second_step)};
-        Pair *restrict copy = pairs + time * count;
-        for (int i = 0; i < count; i++)
+    /* Doubling makes the copies long enough to be vectorised. */
+    for (int64_t done = 1; done < times; done *= 2) {
+        const Pair shift = {(int32_t)(done * first_step), (int32_t)(done * second_step)};
+        Pair *restrict copy = pairs + done * count;
+        const int64_t length = min64(done, times - done) * count;
+        for (int64_t i = 0; i < length; i++)
             copy[i] = (Pair){pairs[i].first + shift.first, pairs[i].second + shift.second};
     }
     return (int)(count * times);

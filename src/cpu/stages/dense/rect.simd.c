@@ -172,6 +172,8 @@ static void store_lines(const Rect *rect, const Epilogue *epilogue)
     const Epilogue scaling = {.alpha = epilogue->alpha};
     if (bare && to->type == REAL_TYPE)
         store_lines_as(*rect, scaling, REAL_TYPE, true);
+    else if (bare && to->type == FAL_BFLOAT16)
+        store_lines_as(*rect, scaling, FAL_BFLOAT16, true);
     else if (bare)
         store_lines_as(*rect, scaling, to->type, true);
     else
