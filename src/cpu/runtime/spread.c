@@ -61,9 +61,9 @@ static void take_shares(void *argument, int slot)
     fesetenv(&own);
 }
 
-void fal_cpu_spread(const Prepared *plan, Work work, ItemTask *task, const void *argument)
+static void spread_over(const Prepared *plan, int workers, Work work, ItemTask *task,
+                        const void *argument)
 {
-    const int workers = worker_count(plan->problem->threads, work);
     if (workers == 1) {
         for (int64_t item = 0; item < work.items; item++)
             task(argument, item, 0);
@@ -86,6 +86,20 @@ void fal_cpu_spread(const Prepared *plan, Work work, ItemTask *task, const void 
         cpu->parallel_for(cpu->threads_user, workers, take_shares, &spread);
     else
         fal_pool_run(cpu->pool, workers, take_shares, &spread);
+}
+
+void fal_cpu_spread(const Prepared *plan, Work work, ItemTask *task, const void *argument)
+{
+    spread_over(plan, worker_count(plan->problem->threads, work), work, task, argument);
+}
+
+void fal_cpu_spread_beside(const Prepared *plan, Work work, Work bulk, ItemTask *task,
+                           const void *argument)
+{
+    const int threads = plan->problem->threads;
+    const double useful = fmin((double)work.items, work.seconds / WORKER_SECONDS);
+    const double awake = fmin(useful, worker_count(threads, bulk));
+    spread_over(plan, (int)fmax(awake, worker_count(threads, work)), work, task, argument);
 }
 
 void fal_cpu_reserve(const Prepared *plan, Work work)

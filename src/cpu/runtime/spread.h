@@ -26,6 +26,11 @@ static inline int64_t part_start(int64_t count, int64_t parts, int64_t index)
 /* Calls `task` once for each item, and returns when all are done. */
 void fal_cpu_spread(const Prepared *plan, Work work, ItemTask *task, const void *argument);
 
+/* The same for a step before or after the `bulk` of a call's work. The threads of that must wake in
+ * any case, so even a brief step may use them. */
+void fal_cpu_spread_beside(const Prepared *plan, Work work, Work bulk, ItemTask *task,
+                           const void *argument);
+
 /* For `prepare`: starts the threads that this work will use, so that no run has to. */
 void fal_cpu_reserve(const Prepared *plan, Work work);
 

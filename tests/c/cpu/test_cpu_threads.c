@@ -235,6 +235,17 @@ static void the_callers_threads_get_all_but_brief_work(void **state)
     assert_int_equal(tasks, 0);
     check_spread(device, 1);
     assert_int_equal(tasks, THREADS);
+
+    const Prepared plan = {.problem = &(Problem){.threads = THREADS}, .device = device};
+    const Work brief = {ITEMS, 35e-6};
+    Tally tally = {.faults = 0};
+    tasks = 0;
+    fal_cpu_spread_beside(&plan, brief, brief, tally_item, &tally);
+    assert_int_equal(tasks, 0);
+    fal_cpu_spread_beside(&plan, brief, (Work){2, 1}, tally_item, &tally);
+    assert_int_equal(tasks, 2);
+    for (int i = 0; i < ITEMS; i++)
+        assert_int_equal(tally.visits[i], 2);
     device->ops->close(device);
 }
 

@@ -166,7 +166,8 @@ static fal_status pack(const Prepared *prepared, const void *weight, void *packe
     const Operands operands = {.data[WEIGHT] = (void *)weight};
     const Run run = {prepared->state, &operands, .filter = (uint16_t *)next_line(packed)};
     *(unsigned char *)packed = (unsigned char)((char *)run.filter - (char *)packed);
-    fal_cpu_spread(prepared, run.plan->tiling.filter_work, pack_part, &run);
+    const Tiling *tiling = &run.plan->tiling;
+    fal_cpu_spread_beside(prepared, tiling->filter_work, tiling->work, pack_part, &run);
     return FAL_OK;
 }
 
@@ -224,7 +225,7 @@ static fal_status run_pass(const Prepared *prepared, const Operands *operands)
     fal_cpu_map_result(prepared, operands, tiling->work);
     fal_cpu_spread(prepared, tiling->work, run_item, &run);
     if (tiling->splits > 1)
-        fal_cpu_spread(prepared, tiling->filter_work, reduce_slice, &run);
+        fal_cpu_spread_beside(prepared, tiling->filter_work, tiling->work, reduce_slice, &run);
     return FAL_OK;
 }
 

@@ -102,6 +102,8 @@ static fal_status prepare(const Prepared *plan)
     Candidate candidate = *plan->candidate;
     make_state(plan->problem, cpu_isa(plan->device), &candidate, state);
     fal_cpu_reserve(plan, state->main.work);
+    if (plan->problem->pass == FAL_WEIGHT_GRAD)
+        fal_cpu_reserve(plan, fal_depthwise_merge_work(&state->main));
     if (needs_borders(plan->problem)) {
         fal_cpu_reserve(plan, state->borders.work);
         fal_cpu_reserve(plan, state->copy_out.work);

@@ -121,6 +121,9 @@ KernelCall fal_depthwise_split_call(const Task *task, KernelCall *call);
 typedef void Move(const Tile *tile, const Pixels *pixels);
 void fal_depthwise_move_weights(const Task *task, Role role, int64_t offset, Move *move);
 
+/* Adding up the splits of a weight gradient. */
+Work fal_depthwise_merge_work(const Tiling *tiling);
+
 /* The passes. They need the workspace of fal_cpu_depthwise_workspace. */
 void fal_cpu_depthwise_forward(const Prepared *plan, const Run *run);
 void fal_cpu_depthwise_weight_grad(const Prepared *plan, const Run *run);

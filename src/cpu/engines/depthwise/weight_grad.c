@@ -140,19 +140,34 @@ static void add_split(const void *argument, int64_t item, int slot)
         write_gradient(&task, totals);
 }
 
-static void merge_splits(const void *argument, int64_t unit, int slot)
+/* Adds one filter of the other splits' totals to the first one's. */
+static void merge_filter(const void *argument, int64_t item, int slot)
 {
+    (void)slot;
     const Run *run = argument;
-    const int64_t size = acc_size(run->tiling);
-    double *totals = split_totals(run, unit, 0);
-    for (int64_t split = 1; split < run->tiling->splits; split++) {
-        const double *more = split_totals(run, unit, split);
+    const Tiling *tiling = run->tiling;
+    const int64_t unit = item / tiling->unit_filters;
+    const int64_t size = tiling->scratch.filter;
+    const int64_t first = item % tiling->unit_filters * size;
+    double *totals = split_totals(run, unit, 0) + first;
+    for (int64_t split = 1; split < tiling->splits; split++) {
+        const double *more = split_totals(run, unit, split) + first;
         for (int64_t i = 0; i < size; i++)
             totals[i] += more[i];
     }
+}
+
+static void write_unit(const void *argument, int64_t unit, int slot)
+{
     Task task;
-    fal_depthwise_begin_unit(&task, run, unit, slot);
-    write_gradient(&task, totals);
+    fal_depthwise_begin_unit(&task, argument, unit, slot);
+    write_gradient(&task, split_totals(argument, unit, 0));
+}
+
+Work fal_depthwise_merge_work(const Tiling *tiling)
+{
+    const int64_t totals = tiling->splits > 1 ? tiling->work.items * acc_size(tiling) : 0;
+    return (Work){tiling->units * tiling->unit_filters, (double)totals * MERGE_SECONDS};
 }
 
 void fal_cpu_depthwise_weight_grad(const Prepared *plan, const Run *run)
@@ -161,10 +176,8 @@ void fal_cpu_depthwise_weight_grad(const Prepared *plan, const Run *run)
     fal_cpu_spread(plan, tiling->work, add_split, run);
     if (tiling->splits == 1)
         return;
-
-    /* It must not want more threads than the plan has started. */
-    const double seconds = (double)(tiling->work.items * acc_size(tiling)) * MERGE_SECONDS;
-    const Work merge = {tiling->units,
-                        seconds < tiling->work.seconds ? seconds : tiling->work.seconds};
-    fal_cpu_spread(plan, merge, merge_splits, run);
+    const Work merge = fal_depthwise_merge_work(tiling);
+    const Work write = {tiling->units, merge.seconds / (double)tiling->splits};
+    fal_cpu_spread_beside(plan, merge, tiling->work, merge_filter, run);
+    fal_cpu_spread_beside(plan, write, tiling->work, write_unit, run);
 }

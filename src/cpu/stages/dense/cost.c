@@ -331,7 +331,7 @@ Work fal_reduction_work(const Tiling *tiling)
 {
     const int64_t reals = tiling->results * tiles_size(tiling, FILTER);
     const double bytes = (double)(reals * tiling->splits) * tiling->machine.real_bytes;
-    return (Work){ceil_div(reals, REDUCTION_REALS), bytes * PACKED_SECONDS};
+    return (Work){ceil_div(reals, reduction_reals(tiling)), bytes * PACKED_SECONDS};
 }
 
 static double hot_bytes(const Tiling *tiling)

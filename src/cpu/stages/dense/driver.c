@@ -190,7 +190,8 @@ static void move_filter_slice(const void *argument, int64_t item, int slot)
 static void move_filters(const Prepared *plan, const Operands *operands, char *filters)
 {
     const Run run = {.dense = plan->state, .operands = operands, .filters = filters};
-    fal_cpu_spread(plan, fal_filter_work(&run.dense->tiling), move_filter_slice, &run);
+    const Tiling *tiling = &run.dense->tiling;
+    fal_cpu_spread_beside(plan, fal_filter_work(tiling), tiling->work, move_filter_slice, &run);
 }
 
 /* The blocks start on a cache line. The first byte says where, so the buffer may be copied. */
@@ -263,11 +264,11 @@ static void reduce_splits(const void *argument, int64_t slice, int slot)
     const Run *run = argument;
     const Worker worker = {.tiling = &run->dense->tiling};
     const int64_t reals = worker.tiling->results * tiles_size(worker.tiling, FILTER);
-    const int64_t first = slice * REDUCTION_REALS;
+    const int64_t first = slice * reduction_reals(worker.tiling);
     for (int64_t split = 1; split < worker.tiling->splits; split++)
         microkernels(&worker)->add(reals_at(&worker, run->filters, first), 1,
                                    reals_at(&worker, run->filters, split * reals + first),
-                                   min64(REDUCTION_REALS, reals - first));
+                                   min64(reduction_reals(worker.tiling), reals - first));
 }
 
 fal_status fal_dense_run(const Prepared *plan, const Operands *operands)
@@ -292,7 +293,7 @@ fal_status fal_dense_run(const Prepared *plan, const Operands *operands)
     fal_cpu_spread(plan, tiling->work, tiling->method.stacked ? run_on_stack : run_in_workspace,
                    &run);
     if (tiling->splits > 1) {
-        fal_cpu_spread(plan, fal_reduction_work(tiling), reduce_splits, &run);
+        fal_cpu_spread_beside(plan, fal_reduction_work(tiling), tiling->work, reduce_splits, &run);
         move_filters(plan, operands, run.filters);
     }
     return FAL_OK;

@@ -27,11 +27,10 @@ typedef struct {
 } Block;
 
 enum {
-    MAX_K = 1024,           /* of one GEMM; no serial sum is longer */
-    MAX_M = 2048,           /* of one GEMM */
-    CARRY_ROUNDS = 64,      /* GEMMs that are added up before they move to the totals */
-    STAGE_VECTORS = 512,    /* of a filter on its way to or from the points */
-    REDUCTION_REALS = 4096, /* of partials that are reduced as one item */
+    MAX_K = 1024,        /* of one GEMM; no serial sum is longer */
+    MAX_M = 2048,        /* of one GEMM */
+    CARRY_ROUNDS = 64,   /* GEMMs that are added up before they move to the totals */
+    STAGE_VECTORS = 512, /* of a filter on its way to or from the points */
 };
 
 /* What the lanes of a vector run along. Positions serve the passes that write an image, and source
@@ -278,6 +277,15 @@ static inline int64_t slice_channels(const Tiling *tiling)
 static inline int64_t filter_slices(const Tiling *tiling)
 {
     return ceil_div(tiling->sizes[SOURCE_CHANNELS], slice_channels(tiling));
+}
+
+/* The reals of the partials that are reduced as one item. Even a small filter has one for each
+ * thread, since its many splits lie in the caches of all. */
+static inline int64_t reduction_reals(const Tiling *tiling)
+{
+    enum { MOST = 4096, GRANULE = 64 };
+    const int64_t reals = tiling->results * tiles_size(tiling, FILTER);
+    return min64(round_up(ceil_div(max64(reals, 1), tiling->machine.threads), GRANULE), MOST);
 }
 
 static inline void take_filter_block(const Tiling *tiling, int64_t number, Block *block)
