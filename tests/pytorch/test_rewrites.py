@@ -262,6 +262,17 @@ def input_changes_on_the_way(_, x):
     return x * factor
 
 
+def input_changes_afterwards(m, x):
+    return x.add_(by_two_means(m, x))
+
+
+def shift_changes_afterwards(m, x):
+    shift = m.beta.view(4, 1, 1) * 2
+    y = F.silu(F.normalize(x) + shift)
+    shift[0] = 1
+    return y * shift
+
+
 def spread_without_gradient(_, x):
     with torch.no_grad():
         factor = (x.square().mean(1, keepdim=True) + 1e-3).rsqrt()
@@ -281,6 +292,8 @@ def other_norms(_, x):
     [
         (mean_has_another_use, True),
         (input_changes_on_the_way, False),
+        (input_changes_afterwards, True),
+        (shift_changes_afterwards, True),
         (spread_without_gradient, True),
         (other_norms, True),
     ],
@@ -289,6 +302,14 @@ def test_what_only_resembles_a_norm_over_channels_stays(norm, trains):
     report = check(around(norm), trains=trains)
     assert "norm + silu" not in report
     assert "nothing is fused" not in report
+
+
+def test_a_step_of_a_norm_is_no_weight_in_an_image_of_one_pixel():
+    def squared(m, x):
+        centred, unit = x - x.mean(1, keepdim=True), F.normalize(x)
+        return centred * (x.var(1, False, True) + 1e-3).rsqrt() * centred + unit * unit
+
+    assert "l2 norm" in check(around(squared), (1, 4, 1, 1))
 
 
 def test_a_scale_of_each_pixel_is_no_weight():
@@ -390,6 +411,29 @@ def test_what_could_be_seen_is_not_fused(how):
     assert "nothing is fused" not in report
     assert "+ relu" not in report
     assert "+ residual" not in report
+
+
+@pytest.mark.parametrize("changed", ["input", "result"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda m, x: m.conv(F.pad(x, (1, 1, 1, 1))),
+        lambda m, x: m.conv(F.interpolate(x, scale_factor=2)),
+        lambda m, x: F.leaky_relu(m.conv(x * 2) + x),
+        lambda m, x: F.leaky_relu(m.norm(x * 2) + x),
+        lambda m, x: F.silu(m.norm(x * 2) + x),
+        lambda m, x: m.conv(torch.cat([x[:, :2] * 2, x[:, 2:]], 1)),
+    ],
+    ids=["padding", "upsampling", "conv", "norm_leaky_relu", "norm_silu", "cat"],
+)
+def test_what_pytorch_does_not_save_may_change_before_the_backward_pass(step, changed):
+    def how(m, x):
+        x = m.conv(x)
+        tensors = {"input": x, "result": step(m, x)}
+        tensors[changed][:, 0] = 1
+        return tensors
+
+    assert "nothing is fused" not in check(Net(how, conv=conv(), norm=nn.GroupNorm(2, 4)))
 
 
 # ---- Before a convolution ----

@@ -202,7 +202,9 @@ def _extended(match: _Match, result: Node) -> tuple[_Match, Node]:
             (name, other)
             for name in ("mul", "add")
             for own, other in _either_way(user, name)
-            if own is result and _is_per_channel(other, value(result))
+            if own is result
+            and other not in (*match.inner, result)
+            and _is_per_channel(other, value(result))
         ]
         follows = terms or (_is_cast(user) and user.args[0] is result)
         if not follows or not _go_together(value(match.x).dtype, value(user).dtype):
@@ -219,7 +221,9 @@ def _replace(graph: Graph, match: _Match, result: Node) -> None:
             f"{match.kind} norm is left to Inductor: one of its steps has another use"
         )
         return
-    if not all(graph.can_delay(each, result) for each in inner):
+    saved = filter(is_tensor, [match.x, *(term for _, term in match.terms)])
+    loses_saved = value(result).requires_grad and any(map(graph.is_written, saved))
+    if loses_saved or not all(graph.can_delay(each, result) for each in inner):
         graph.notes.append(f"{match.kind} norm is left to Inductor: a mode or an operand changes")
         return
     x, dtype = match.x, value(result).dtype

@@ -163,7 +163,8 @@ def _blend(x: Tensor, layer: Layer, last: bool) -> Any:
     taps = 1 - (torch.arange(4, dtype=x.dtype, device=x.device) - 1.5).abs() / 2
     for factor in layer.stride:
         w = w[..., None] * (taps if factor == 2 else 1)
-    keywords = layer.keywords(len(layer.stride)) | {"channels_last": last, "allow_tf32": False}
+    keywords = layer.keywords(len(layer.stride))
+    keywords.update(channels_last=last, allow_tf32=False)
     return conv(x=in_layout(x, last), w=w, bias=None, dtype=x.dtype, **keywords)
 
 
@@ -211,10 +212,11 @@ def per_channel(
     terms: Sequence[tuple[str, Any]], channels: int, beside: torch.dtype, device: torch.device
 ) -> Tensor:
     """The first term, multiplied by the others or added to them, for an image of the type given."""
-    wide, (_, total) = accumulator_type(beside), terms[0]
-    if not isinstance(total, Tensor):
-        total = torch.full((channels,), total, dtype=wide, device=device)
-    total = total.reshape(-1)
+    wide, (_, first) = accumulator_type(beside), terms[0]
+    if isinstance(first, Tensor):
+        total = first.reshape(-1)
+    else:
+        total = torch.full((channels,), first, dtype=wide, device=device)
     if len(terms) > 1 or total.dtype != beside:
         total = total.to(wide)
     for name, term in terms[1:]:
