@@ -29,11 +29,12 @@ static inline PaddingRun padding_run(int64_t index, int64_t size, fal_padding_mo
     if (index >= 0 && index < size)
         return (PaddingRun){index, size - index, 1, false};
     const int64_t most = index < 0 ? -index : INT64_MAX / 2;
-    if (mode == FAL_PAD_ZEROS || mode == FAL_PAD_REPLICATE || size == 1)
+    const int64_t period = padding_period(size, mode);
+    if (period == 0 || size == 1)
         return (PaddingRun){index < 0 ? 0 : size - 1, most, 0, mode == FAL_PAD_ZEROS};
 
     const int64_t rising = size - (mode == FAL_PAD_REFLECT); /* indices of a period */
-    const int64_t at = modulo(index, padding_period(size, mode));
+    const int64_t at = modulo(index, period);
     if (at < rising)
         return (PaddingRun){at, size - at, 1, false};
     const int64_t original = size - 1 - (at - rising);

@@ -81,7 +81,9 @@ static Span *span_of(u64 address, size_t bytes, bool writes)
 
 static Hull joined(Hull a, Hull b)
 {
-    return !a.end ? b : !b.end ? a : (Hull){min64(a.start, b.start), max64(a.end, b.end)};
+    if (!a.end || !b.end)
+        return a.end ? a : b;
+    return (Hull){a.start < b.start ? a.start : b.start, a.end > b.end ? a.end : b.end};
 }
 
 void overlap_launches(bool early)

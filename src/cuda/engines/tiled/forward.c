@@ -165,7 +165,7 @@ static TiledPackLayout pack_layout(const Design *design)
     const int cells = tiling->tile.bundle_cells;
     const int step_cells = cells > 1 ? 2 : 1;
     const int64_t vector = gcd64((int64_t)config->mmas_n * step_cells, 4) / step_cells;
-    const int64_t bundle_sets = config->n_tiles * config->warps_n * (int64_t)tiling->n_blocks;
+    const int64_t bundle_sets = (int64_t)config->n_tiles * config->warps_n * tiling->n_blocks;
     TiledPackLayout layout = {
         .result_channels = fal_divisor(design->pass->result_channels),
         .source_channels = fal_divisor(design->pass->source_channels),
