@@ -312,6 +312,17 @@ def test_a_step_of_a_norm_is_no_weight_in_an_image_of_one_pixel():
     assert "l2 norm" in check(around(squared), (1, 4, 1, 1))
 
 
+def test_a_norm_that_is_narrowed_and_widened_again_stays_rounded():
+    def backend(module, inputs):
+        assert "1 x l2 norm" in rewrite(module.graph)
+        module.recompile()
+        return aot_eager(module, inputs)
+
+    model = convert(Net(lambda m, x: F.normalize(m.conv(x)).half().float(), conv=conv()))
+    y = torch.compile(model, backend=backend, fullgraph=True)(torch.randn(IMAGE))
+    assert torch.equal(y, y.half().float())
+
+
 def test_a_scale_of_each_pixel_is_no_weight():
     def scaled(m, x):
         return by_length(m, x) * m.gamma.sum().expand(6, 5)

@@ -181,6 +181,11 @@ def _is_cast(node: Any) -> bool:
     return bool(x.device == y.device and x.requires_grad == y.requires_grad)
 
 
+def _widens(cast: Any) -> bool:
+    """A model that narrows and widens again wants the rounding."""
+    return bool(value(cast).element_size() > value(cast.args[0]).element_size())
+
+
 def _is_per_channel(operand: Any, image: Any) -> bool:
     if not is_tensor(operand):
         return type(operand) in (int, float)
@@ -206,7 +211,7 @@ def _extended(match: _Match, result: Node) -> tuple[_Match, Node]:
             and other not in (*match.inner, result)
             and _is_per_channel(other, value(result))
         ]
-        follows = terms or (_is_cast(user) and user.args[0] is result)
+        follows = terms or (_is_cast(user) and user.args[0] is result and not _widens(user))
         if not follows or not _go_together(value(match.x).dtype, value(user).dtype):
             break
         match = match._replace(inner=[*match.inner, result], terms=(*match.terms, *terms))
