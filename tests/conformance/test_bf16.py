@@ -71,6 +71,12 @@ def test_bias_and_alpha_alone(unit):
     check_engine(in_orders(LAYERS[:4]), bias="first", alpha=-0.5, data="integers")
 
 
+def test_pointwise_layers_that_are_read_in_place(any_unit):
+    lines = ["cin=32 cout=3 size=8x8", "n=3 cin=96 cout=64 size=1500"]
+    cases = in_passes([Case.parse(f"forward {line} taps=1") for line in lines], PASSES[:2])
+    check_engine(cases, configs=2, x="last", y="last", data="integers")
+
+
 def test_small_layers_with_any_strides(unit):
     check_engine(fused(in_turn(small(45, seed=21)), data="integers"), configs=2)
 

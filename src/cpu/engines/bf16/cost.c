@@ -214,7 +214,12 @@ static void count_forward(Tiling *tiling, Counts *item, Counts *filter)
             : steps;
     const double gemms =
         k_blocks * phases * parts_of(tiling->taps * tiling->slabs, tiling->phases * MAX_GEMM_STEPS);
-    count_source(tiling, k_blocks, item);
+    if (reads_in_place(tiling)) {
+        item->of[COPIED_LINES] += (double)(tiling->slabs * tiling->flat);
+        item->of[IMAGE_LINES] += image_lines(tiling, SOURCE);
+    } else {
+        count_source(tiling, k_blocks, item);
+    }
     count_gemms(item, covering_runs(tiling, TILE), ceil_div(targets, TILE),
                 products * share_kept(tiling, STRIP), gemms, phases);
     count_stores(item, (double)target_rows(tiling) * phases / (double)spacing,

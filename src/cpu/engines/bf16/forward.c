@@ -59,7 +59,7 @@ static void store_phase(const Worker *worker, const Block *block, int64_t outer_
     } while (next_row(index, counts));
 }
 
-/* `gemm` has the box and a part of the filter. */
+/* `gemm` has A, the steps of all phases and a part of the filter. */
 static void multiply_phase(const Worker *worker, const Block *block, int64_t phase, int64_t column,
                            Gemm gemm)
 {
@@ -70,7 +70,7 @@ static void multiply_phase(const Worker *worker, const Block *block, int64_t pha
     const int64_t steps = taps * ceil_div(block->count[SOURCES], SLAB);
     const int64_t gemms = max64(1, ceil_div(steps, MAX_GEMM_STEPS));
     gemm.c = plane_sums(worker, phase / spacing) + phase % spacing * tiling->sums_pitch + column;
-    gemm.steps = plan->steps + plan->first_taps[phase] * tiling->slabs;
+    gemm.steps += plan->first_taps[phase] * tiling->slabs;
     gemm.short_steps = gemm.steps + taps * (block->count[SOURCES] / SLAB);
     gemm.short_k = (int)(block->count[SOURCES] % SLAB);
     for (int64_t i = 0; i < gemms; i++, gemm.steps += gemm.step_count) {
@@ -116,6 +116,24 @@ static void start_prefetch(const Worker *worker, int64_t item, int64_t k_block, 
     gemm->prefetch[1] = last ? fal_bf16_prefetch(worker, TARGET, block, steps) : (Prefetch){0};
 }
 
+/* Gives the GEMM its A. A tile may hang over the end of a box, but not over that of the tensor. */
+static void take_source(const Worker *worker, const Block *block, Step *steps, Gemm *gemm)
+{
+    const Tiling *tiling = worker->tiling;
+    if (!reads_in_place(tiling) || block->count[INNER] % TILE != 0) {
+        const Packed packed = fal_bf16_pack_source(worker, block);
+        gemm->of_a = packed.magnitudes;
+        gemm->blanks = packed.blanks;
+        return;
+    }
+    for (int slab = 0; slab < tiling->slabs; slab++)
+        steps[slab] = (Step){slab * SLAB, worker->plan->steps[slab].b};
+    gemm->steps = steps;
+    gemm->a_pitch = tiling->shape->sources;
+    gemm->a = elements_of(worker, SOURCE, block->group) + block->first[INNER] * gemm->a_pitch;
+    gemm->of_a = worker->plan->move->measure(gemm->a, block->count[INNER] * tiling->slabs);
+}
+
 void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter)
 {
     const Tiling *tiling = worker->tiling;
@@ -123,6 +141,7 @@ void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter
     const int64_t together = keeps_phases(tiling) ? tiling->phases : spacing;
     Block block = item_block(tiling, item);
     int32_t first_rows[MAX_POSITIONS / TILE + 1];
+    Step steps[MAX_STEPS];
     Prefetch prefetch[2];
     Gemm gemm = {
         .a = area(worker, BOX),
@@ -130,15 +149,14 @@ void fal_bf16_forward(const Worker *worker, int64_t item, const uint16_t *filter
         .b_half = TILE_ELEMENTS,
         .c_pitch = spacing * tiling->sums_pitch,
         .first_rows = first_rows,
+        .steps = worker->plan->steps,
         .tile_count = fal_bf16_cover(tiling, &block, TILE, 1, first_rows),
         .prefetch = prefetch,
     };
     for (int64_t k_block = 0; k_block < tiling->blocks[SOURCES]; k_block++) {
         const bool last = k_block + 1 == tiling->blocks[SOURCES];
         place_block(tiling, SOURCES, TARGETS, k_block, &block);
-        const Packed packed = fal_bf16_pack_source(worker, &block);
-        gemm.of_a = packed.magnitudes;
-        gemm.blanks = packed.blanks;
+        take_source(worker, &block, steps, &gemm);
         start_prefetch(worker, item, k_block, &block, &gemm);
         for (int64_t first = 0; first < tiling->phases; first += together) {
             multiply_phases(worker, &block, first, first + together, filter, gemm);

@@ -69,23 +69,28 @@ INLINE void multiply_on_tiles(const Gemm gemm, const Microtile at, bool tall, bo
         TILE_STORE(3, at.c[1] + TILE, c_pitch);
 }
 
-INLINE bool is_blank(const Gemm *gemm, const uint16_t *strip)
+INLINE bool is_blank(const Gemm *gemm, const uint16_t *strip, int rows)
 {
     static const bool all[STRIP] = {true, true, true, true, true, true, true, true};
-    return gemm->blanks && memcmp(gemm->blanks + (size_t)(strip - gemm->a) / SLAB, all, STRIP) == 0;
+    if (!gemm->blanks)
+        return false;
+    const bool *blanks = gemm->blanks + (size_t)(strip - gemm->a) / SLAB;
+    return memcmp(blanks, all, STRIP) == 0 && memcmp(blanks + rows - STRIP, all, STRIP) == 0;
 }
 
-INLINE void multiply_strip(const Gemm *gemm, const uint16_t *a, float *c, int64_t c_pitch,
-                           int halves)
+INLINE void multiply_strip(const Gemm *gemm, const uint16_t *a, int64_t a_pitch, float *c,
+                           int64_t c_pitch, int rows, int halves)
 {
-    Vector acc[STRIP][2];
+    Vector acc[TILE][2];
     UNROLL
-    for (int i = 0; i < STRIP; i++)
+    for (int i = 0; i < rows; i++)
         acc[i][0] = acc[i][1] = vec_zero();
     for (const Step *step = gemm->steps; step < gemm->steps + gemm->step_count; step++) {
-        prefetch_step(&gemm->prefetch[0]);
-        prefetch_step(&gemm->prefetch[1]);
-        if (is_blank(gemm, a + step->a))
+        for (int row = 0; row < rows; row += STRIP) {
+            prefetch_step(&gemm->prefetch[0]);
+            prefetch_step(&gemm->prefetch[1]);
+        }
+        if (is_blank(gemm, a + step->a, rows))
             continue;
         const int depth = gemm->short_steps && step >= gemm->short_steps ? gemm->short_k : SLAB;
         for (int64_t k = 0; k < depth; k += 2) {
@@ -94,26 +99,33 @@ INLINE void multiply_strip(const Gemm *gemm, const uint16_t *a, float *c, int64_
                 const Pairs b =
                     pairs_load(gemm->b + step->b + half * gemm->b_half + k * TILE, PAIRED);
                 UNROLL
-                for (int i = 0; i < STRIP; i++)
-                    acc[i][half] = pairs_dot(
-                        acc[i][half], pairs_broadcast(a + step->a + i * gemm->a_pitch + k), b);
+                for (int i = 0; i < rows; i++)
+                    acc[i][half] =
+                        pairs_dot(acc[i][half], pairs_broadcast(a + step->a + i * a_pitch + k), b);
             }
         }
     }
     UNROLL
-    for (int i = 0; i < STRIP; i++) {
+    for (int i = 0; i < rows; i++) {
         UNROLL
         for (int64_t half = 0; half < halves; half++)
             vec_store(c + i * c_pitch + half * TILE, acc[i][half]);
     }
 }
 
+/* Half a panel needs a whole tile's rows to hide the latency. Only with a constant pitch are there
+ * registers enough for their addresses. */
 INLINE void multiply_on_vectors(const Gemm *gemm, const Microtile *at, int halves)
 {
-    for (int m = 0; m < at->m_tiles; m++)
+    for (int m = 0; m < at->m_tiles; m++) {
+        if (halves == 1 && gemm->a_pitch == SLAB) {
+            multiply_strip(gemm, at->a[m], SLAB, at->c[m], at->c_pitch, TILE, 1);
+            continue;
+        }
         for (int row = 0; row < TILE; row += STRIP)
-            multiply_strip(gemm, at->a[m] + row * gemm->a_pitch, at->c[m] + row * at->c_pitch,
-                           at->c_pitch, halves);
+            multiply_strip(gemm, at->a[m] + row * gemm->a_pitch, gemm->a_pitch,
+                           at->c[m] + row * at->c_pitch, at->c_pitch, STRIP, halves);
+    }
 }
 
 INLINE void multiply_microtile(Bf16Unit unit, const Gemm *gemm, const Microtile *at)

@@ -6,10 +6,10 @@
 #include "cpu/stages/dense/rect.h"
 
 enum {
-    TILE = 16,                   /* the M and the N of one tile */
-    STRIP = 8,                   /* the rows of it that vdpbf16ps has in registers */
-    SLAB = 32,                   /* its K, which fills a cache line */
-    PANEL = 2 * TILE,            /* the N of a GEMM */
+    TILE = 16,        /* the M and the N of one tile */
+    STRIP = 8,        /* the rows of it that vdpbf16ps has in registers, beside a whole panel */
+    SLAB = 32,        /* its K, which fills a cache line */
+    PANEL = 2 * TILE, /* the N of a GEMM */
     TILE_ELEMENTS = TILE * SLAB, /* of an operand */
     MAX_GEMM_STEPS = 64,         /* no serial sum is longer */
 };

@@ -102,17 +102,31 @@ static void size_forward(Tiling *tiling, int64_t bytes[AREAS])
     bytes[PAIRS] = tiling->method.prepacked ? 0 : filter_part_size(tiling) * 2;
 }
 
+/* One item for each thread. With vdpbf16ps, a small filter's partials cost so little beside its
+ * products that it gets several, and a thread that is ahead can help the others. */
+static int64_t wanted_splits(const Tiling *tiling)
+{
+    enum { SMALL_BYTES = 64 << 10, ITEMS_PER_THREAD = 4, LONG_K = 4096 };
+    const int64_t splits = tiling->method.threads / tiling->results;
+    double k = 1;
+    for (int a = 0; a < GRID; a++)
+        k *= (double)tiling->totals[a];
+    const bool is_cheap = tiling->method.unit == BF16_VECTORS && tiling->method.threads > 1 &&
+                          tiling->results == 1 && tiling->sums_bytes <= SMALL_BYTES &&
+                          k >= (double)splits * ITEMS_PER_THREAD * LONG_K;
+    return is_cheap ? splits * ITEMS_PER_THREAD : splits;
+}
+
 /* The sums are [tap][target channel][source channel]. */
 static void size_weight_grad(Tiling *tiling, int64_t bytes[AREAS])
 {
     const int64_t boxes = position_blocks(tiling);
     const int64_t targets = round_up(min64(tiling->sizes[TARGETS], tiling->totals[TARGETS]), TILE);
     tiling->results = tiling->shape->groups * tiling->blocks[TARGETS] * tiling->blocks[SOURCES];
-    tiling->splits =
-        max64(min64(boxes, tiling->method.threads / tiling->results), ceil_div(boxes, MAX_ROUNDS));
     tiling->sums_pitch = tiling->sizes[SOURCES] + (tiling->slabs > 1 ? TILE : 0);
     tiling->sums_plane = spread_pitch(targets * tiling->sums_pitch, TILE);
     tiling->sums_bytes = (tiling->taps * tiling->sums_plane + TILE) * (int64_t)sizeof(float);
+    tiling->splits = max64(min64(boxes, wanted_splits(tiling)), ceil_div(boxes, MAX_ROUNDS));
     tiling->gradient_pitch = spread_pitch(tiling->flat + 1, SLAB);
     bytes[SUMS] = tiling->splits > 1 ? 0 : tiling->sums_bytes;
     bytes[PAIRS] = tiling->parities * tiling->slab_rows * SLAB * 2;

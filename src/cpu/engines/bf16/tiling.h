@@ -142,6 +142,20 @@ static inline bool skips_blanks(const Tiling *tiling)
     return tiling->method.unit == BF16_VECTORS && pads_with_zeros(tiling->shape);
 }
 
+/* Whether vdpbf16ps can take the source's tensor for A: a pointwise layer of whole, dense slabs. */
+static inline bool reads_in_place(const Tiling *tiling)
+{
+    const Shape *shape = tiling->shape;
+    const int64_t *strides = shape->views[SOURCE].strides;
+    bool can = tiling->method.unit == BF16_VECTORS && !shape->writes_filter &&
+               tiling->sizes[SOURCES] == shape->sources && strides[SOURCES] == 1 &&
+               strides[INNER] == shape->sources;
+    for (const ShapeAxis *axis = shape->axes; axis < shape->axes + GRID; axis++)
+        can = can && axis->taps * axis->stride * axis->spacing == 1 && axis->before == 0 &&
+              axis->target == axis->source && (axis == &shape->axes[INNER] || axis->target == 1);
+    return can;
+}
+
 /* Whether the sums of all phases are there at once. Else the outer phases take turns. */
 static inline bool keeps_phases(const Tiling *tiling)
 {

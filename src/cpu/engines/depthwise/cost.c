@@ -26,8 +26,9 @@ FITTED(SCRATCH_LINE_NS, 0.33); /* a cache line of each task's scratch */
 
 FITTED(COLD_RUN_LINES, 4); /* starting a cold run costs as much as this many lines */
 
-/* What the fit takes a run to have of L1. */
+/* What the fit takes a run to have of L1 and of L3. */
 static const double L1_BYTES = 32 << 10;
+static const double L3_BYTES = 24 << 20;
 
 /* A mebibyte of scratch is this much slower, since a task rarely has the cache to itself. On a Xeon
  * twice as much chooses best, which is the root of its `l2_cost`. */

@@ -26,16 +26,11 @@ static int64_t count_microtiles(const Tiling *tiling)
     return microtiles;
 }
 
-/* Whole pixels that are read in place are a steady stream. Zen follows it by itself as long as it
- * comes from L3, and is 5 to 15% slower with prefetches. */
-static bool needs_prefetch(const Tiling *tiling, Isa isa)
+/* Whole pixels that are written in order are a stream that Zen follows better by itself. */
+static bool streams_target(const Tiling *tiling, Isa isa)
 {
-    const double bytes = fal_problem_bytes(&tiling->problem);
-    const bool streams =
-        tiling->in_place && tiling->units == 1 && result_role(&tiling->problem) != WEIGHT;
-    if (streams && bytes < L3_BYTES && fal_isa_facts(isa)->l3_cost <= 1)
-        return false;
-    return bytes >= (double)CACHED_BYTES * tiling->problem.threads;
+    return tiling->in_place && !tiling->staged && tiling->units == 1 &&
+           result_role(&tiling->problem) != WEIGHT && fal_isa_facts(isa)->l3_cost <= 1;
 }
 
 void fal_depthwise_plan_prefetch(Tiling *tiling, Isa isa)
@@ -56,7 +51,9 @@ void fal_depthwise_plan_prefetch(Tiling *tiling, Isa isa)
     const int64_t microtiles = count_microtiles(tiling);
     tiling->prefetch[0] = plan_prefetch(&problem->layouts[tiling->source], source, microtiles);
     tiling->prefetch[1] = plan_prefetch(&problem->layouts[tiling->target], target, microtiles);
-    if (!needs_prefetch(tiling, isa))
+    if (streams_target(tiling, isa))
+        tiling->prefetch[1].quota = 0;
+    if (fal_problem_bytes(problem) < (double)CACHED_BYTES * problem->threads)
         tiling->prefetch[0].quota = tiling->prefetch[1].quota = 0;
 }
 

@@ -23,7 +23,6 @@
 enum {
     MAX_UNIT_LANES = 256,
     SCRATCH_ALIGNMENT = 64, /* bytes: a cache line, and the widest vector */
-    L3_BYTES = 24 << 20,    /* that a run is taken to have */
     NO_AXIS = -1,
 };
 
