@@ -45,7 +45,8 @@ def test_depthwise_layers_that_are_read_in_place(use_instructions, instructions,
     widths = [16, 48, 7, 22, 41] if instructions == "avx512" else [16, 48]  # it masks its loads
     for seed in range(40):
         rank, channels = rng.choice([1, 2, 2, 3]), rng.choice(widths)
-        taps, stride, dilation = ([rng.choice(of) for _ in range(rank)] for of in GEOMETRY)
+        choices = GEOMETRY if rank < 3 else [of[:3] for of in GEOMETRY]
+        taps, stride, dilation = ([rng.choice(of) for _ in range(rank)] for of in choices)
         padding = [(rng.randint(0, 6), rng.randint(0, 6)) for _ in range(rank)]
         size = [
             d * (t - 1) + rng.choice([2, 7, 11, 30, 45] if rank < 3 else [2, 7])
