@@ -29,8 +29,9 @@ static int64_t count_microtiles(const Tiling *tiling)
 /* Whole pixels that are written in order are a stream that Zen follows better by itself. */
 static bool streams_target(const Tiling *tiling, Isa isa)
 {
-    return tiling->in_place && !tiling->staged && tiling->units == 1 &&
-           result_role(&tiling->problem) != WEIGHT && fal_isa_facts(isa)->l3_cost <= 1;
+    return tiling->in_place && !tiling->staged && tiling->spans[WIDTH].phase_count == 1 &&
+           tiling->units == 1 && result_role(&tiling->problem) != WEIGHT &&
+           fal_isa_facts(isa)->l3_cost <= 1;
 }
 
 void fal_depthwise_plan_prefetch(Tiling *tiling, Isa isa)
