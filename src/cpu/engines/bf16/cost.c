@@ -131,8 +131,9 @@ static int64_t covering_runs(const Tiling *tiling, int length)
     return runs;
 }
 
-/* The share of the steps that are not skipped as blank. Only whole runs of so many rows are. */
-static double share_kept(const Tiling *tiling, int run)
+/* The share of the steps that are not skipped as blank, which only whole strips are. The weight
+ * gradient gets no such credit: with it, it was chosen over faster engines. */
+static double share_kept(const Tiling *tiling)
 {
     enum { MOST_TAPS = 8 }; /* more take too long to count */
     double share = 1;
@@ -143,7 +144,7 @@ static double share_kept(const Tiling *tiling, int run)
             continue;
         const int64_t total = tiling->totals[a];
         const double ragged =
-            fmin(run / (double)tiling->axes[a].pitch, (double)tiling->sizes[a] / 2);
+            fmin(STRIP / (double)tiling->axes[a].pitch, (double)tiling->sizes[a] / 2);
         double skipped = 0;
         for (int64_t tap = 0; tap < axis->taps; tap++) {
             const Inside inside = positions_inside(axis, tap_offset(axis, tap), 0, total);
@@ -221,7 +222,7 @@ static void count_forward(Tiling *tiling, Counts *item, Counts *filter)
         count_source(tiling, k_blocks, item);
     }
     count_gemms(item, covering_runs(tiling, TILE), ceil_div(targets, TILE),
-                products * share_kept(tiling, STRIP), gemms, phases);
+                products * share_kept(tiling), gemms, phases);
     count_stores(item, (double)target_rows(tiling) * phases / (double)spacing,
                  row_length(tiling) * spacing, targets, shape->views[TARGET].strides[TARGETS]);
     item->of[IMAGE_LINES] += image_lines(tiling, TARGET);
@@ -258,8 +259,7 @@ static void count_weight_grad(Tiling *tiling, Counts *item, Counts *filter)
         boxes * (double)(targets * steps + tiling->parities * tiling->slabs * tiling->slab_rows);
     item->of[IMAGE_LINES] += boxes * image_lines(tiling, TARGET);
     count_gemms(item, ceil_div(targets, TILE), ceil_div(sources, TILE),
-                boxes * taps * (double)steps * share_kept(tiling, SLAB),
-                boxes * taps * parts_of(steps, MAX_GEMM_STEPS), taps);
+                boxes * taps * (double)steps, boxes * taps * parts_of(steps, MAX_GEMM_STEPS), taps);
 
     const bool split = tiling->splits > 1;
     const double results = split ? (double)tiling->results : 1;
