@@ -192,7 +192,7 @@ TEST(shapes_and_types)
 
 TEST(kinds_and_options)
 {
-    REFUSE("kind is 6", n.norm.kind = 6);
+    REFUSE("kind is 7", n.norm.kind = 7);
     REFUSE("start from FAL_NORM_INIT", n.norm.size = 0);
     REFUSE_BACKWARD("start from FAL_NORM_GRADS_INIT", n.grads.size = 0);
     REFUSE("groups is 2, but must be 1", n.norm.groups = 2);

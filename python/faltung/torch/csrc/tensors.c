@@ -88,7 +88,7 @@ bool fal_torch_view(PyObject *object, fal_tensor *tensor, DLDevice *device)
 
 bool fal_torch_view_on(DLDevice device, PyObject *object, fal_tensor *tensor)
 {
-    DLDevice own;
+    DLDevice own = {0};
     return fal_torch_view(object, tensor, &own) &&
            ((own.device_type == device.device_type && own.device_id == device.device_id) ||
             fal_torch_refuse("the operands are on different devices"));

@@ -396,7 +396,9 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
     const bool is_weight_grad = result_role(problem) == WEIGHT;
     tiling->work.items = tiling->units * (is_weight_grad ? tiling->splits : tiling->tiles);
     tiling->work.seconds = fal_cpu_depthwise_seconds(tiling, isa);
-    return tiling->scratch.bytes <= MAX_SCRATCH_BYTES;
+    /* Most of the room for tap groups stays unused, and the filter's room bounds it. */
+    const Scratch *scratch = &tiling->scratch;
+    return scratch->bytes - (scratch->totals - scratch->tap_groups) <= MAX_SCRATCH_BYTES;
 }
 
 /* Room to align it, each thread's scratch, and then the totals of the splits. */
