@@ -311,7 +311,7 @@ typedef struct fal_options {
     /* NULL or "auto" lets the planner choose. Otherwise an engine's name, or "engine:config" with
      * a config that fal_explain lists. Configs may differ from one version to the next. */
     const char *algorithm;
-    size_t workspace_limit; /* in bytes; with the planner's choice 0 works, but for input_norm */
+    size_t workspace_limit; /* in bytes; with the planner's choice 0 works, but see the contract */
     /* Making a plan uses these two only to tune. Its runs bring their own stream and workspace. */
     fal_stream stream;
     const fal_allocator *allocator; /* for this call's workspace; NULL is the context's */
@@ -342,8 +342,9 @@ typedef struct fal_options {
 /* clang-format on */
 
 /* These find or make a plan, allocate its workspace and run it. The last tensor is the result.
- * All tensors have one type, but beside float16 or bfloat16 the bias, the weight gradient and the
- * bias gradient may be float32. `bias` may be NULL. */
+ * All tensors have one type, but beside float16 or bfloat16 the weight, the bias and their
+ * gradients may be float32. Such a weight is rounded to the other type first. `bias` may be NULL.
+ */
 FAL_API fal_status fal_conv_forward(fal_context *context, const fal_conv *conv,
                                     const fal_tensor *input, const fal_tensor *weight,
                                     const fal_tensor *bias, const fal_tensor *output,

@@ -60,7 +60,7 @@ size_t fal_plan_workspace(const fal_plan *plan)
 
 size_t fal_plan_packed_size(const fal_plan *plan)
 {
-    return plan && !plan->call.is_matrix ? plan->choice.candidate.packed : 0;
+    return plan && !plan->call.is_matrix ? candidate_packed(&plan->choice.candidate) : 0;
 }
 
 static fal_status require_packing(const fal_plan *plan, const char *name)
@@ -78,7 +78,7 @@ fal_status fal_plan_pack_weights(const fal_plan *plan, const void *weight, void 
 {
     REQUIRE(plan);
     TRY(require_packing(plan, "packed"));
-    const Block block = {"packed", packed, plan->choice.candidate.packed};
+    const Block block = {"packed", packed, fal_plan_packed_size(plan)};
     void *data = NULL;
     TRY(fal_bind_tensor(&plan->call, WEIGHT, weight, &data));
     TRY(fal_check_block(block));
@@ -94,7 +94,7 @@ static fal_status bind_blocks(const fal_plan *plan, const fal_buffers *buffers, 
 {
     const Candidate *candidate = &plan->choice.candidate;
     const Block packed = {"packed_weight", operands->packed,
-                          operands->packed ? candidate->packed : 0};
+                          operands->packed ? candidate_packed(candidate) : 0};
     const Block workspace = {"workspace", buffers->workspace,
                              operands->packed ? candidate_workspace(candidate)
                                               : fal_plan_workspace(plan)};

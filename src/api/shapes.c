@@ -4,11 +4,11 @@
 
 #include <inttypes.h>
 
-static fal_status check_pair(Named first, Named second)
+static fal_status check_pair(Named first, Named second, bool may_widen)
 {
     TRY(fal_tensor_check(first));
     TRY(fal_tensor_check(second));
-    return fal_tensor_check_type(second, first, false);
+    return fal_tensor_check_type(second, first, may_widen);
 }
 
 static bool is_channels_last(const fal_tensor *tensor, const Layer *layer)
@@ -30,7 +30,7 @@ static fal_status describe(const fal_conv *conv, const fal_tensor *input, const 
 {
     const Named named_input = {"input", input};
     const Named named_weight = {"weight", weight};
-    TRY(check_pair(named_input, named_weight));
+    TRY(check_pair(named_input, named_weight, true));
     return fal_layer_describe(conv, named_input, named_weight, layer);
 }
 
@@ -94,7 +94,7 @@ fal_status fal_conv_input_shape(const fal_conv *conv, const fal_tensor *output,
     const Named named_output = {"output", output};
     const Named named_weight = {"weight", weight};
     REQUIRE(input);
-    TRY(check_pair(named_output, named_weight));
+    TRY(check_pair(named_output, named_weight, true));
     int axis_count = 0;
     TRY(fal_layer_count_axes(named_weight, &axis_count));
     TRY(fal_layer_check_image(named_output, named_weight));
@@ -147,7 +147,7 @@ static int64_t solve_taps(const fal_conv *conv, int a, int64_t input, int64_t ou
 
 static fal_status check_weight_question(Named input, Named output)
 {
-    TRY(check_pair(input, output));
+    TRY(check_pair(input, output, false));
     const int rank = input.tensor->rank;
     if (rank <= SPATIAL || rank > DIMS || output.tensor->rank != rank)
         return FAIL(FAL_INVALID_VALUE,

@@ -51,6 +51,7 @@ const char *fal_missing_capability(const Capabilities *can, const Problem *probl
         {CAN_WIDE_PADDING, fal_has_wide_padding(problem), "the padding is wider than the input"},
         {CAN_PADDING_VALUE, problem->padding_filled, "it takes no padding value"},
         {CAN_SKIP_ZERO_TAPS, problem->skips_zero_taps, "it does not skip zero taps"},
+        {CAN_WIDE_WEIGHTS, has_wide_weights(problem), "it does not round weights"},
         {CAN_WIDE_RESULT, widens, "its result has the operands' type"},
     };
     const unsigned implied = is_norm_problem(problem) ? ~(unsigned)CAN_ALL_TYPES : 0;

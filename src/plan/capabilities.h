@@ -31,8 +31,9 @@ typedef enum {
     CAN_WIDE_PADDING = 1 << 19, /* see fal_has_wide_padding */
     CAN_PADDING_VALUE = 1 << 20,
     CAN_SKIP_ZERO_TAPS = 1 << 21,
-    CAN_WIDE_RESULT = 1 << 22, /* a float32 image from 16-bit operands, for a nested plan */
-    CAN_INPUT_NORM = 1 << 23,  /* without it, a first plan writes a normalised copy */
+    CAN_WIDE_RESULT = 1 << 22,  /* a float32 image from 16-bit operands, for a nested plan */
+    CAN_INPUT_NORM = 1 << 23,   /* without it, a first plan writes a normalised copy */
+    CAN_WIDE_WEIGHTS = 1 << 24, /* without it, packing starts with a rounded copy */
 } Feature;
 
 /* A new feature joins one of these sets only if all who name the set get it by shared code. */

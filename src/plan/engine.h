@@ -34,6 +34,8 @@ typedef struct {
     /* Likewise an input norm may be left to a first plan. These bytes then come before all others,
      * and hold its result and its workspace. */
     size_t norm_workspace;
+    /* So may the rounding of wide weights. These bytes hold the copy, before the packed weights. */
+    size_t rounded_weights;
 } Candidate;
 
 /* Collects an engine's best candidates that fit the caller's workspace limit. */

@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "plan/registry.h"
 #include "problem/input_norm.h"
+#include "problem/wide_weights.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -39,6 +40,8 @@ static fal_status make_without_steps(Device *device, const Call *call, const Cho
     made->choice = *choice;
     made->implementation = pass;
     made->problem = call->goal.problem;
+    if (choice->candidate.rounded_weights > 0)
+        made->problem = fal_with_rounded_weights(&made->problem);
     if (choice->candidate.norm_workspace > 0)
         made->problem = fal_without_input_norm(&made->problem);
     if (choice->candidate.leaves_moments)
@@ -51,7 +54,8 @@ static fal_status make_without_steps(Device *device, const Call *call, const Cho
         .device = device,
         .state = (char *)made + head,
         .shared = shared,
-        .limit = call->goal.limit - choice->candidate.norm_workspace,
+        .limit =
+            call->goal.limit - choice->candidate.norm_workspace - choice->candidate.rounded_weights,
     };
     atomic_init(&made->references, 1);
 
@@ -103,6 +107,10 @@ static fal_status add_steps(fal_plan *plan)
     const Problem *problem = &plan->call.goal.problem;
     const Candidate *candidate = &plan->choice.candidate;
     Device *device = plan->prepared.device;
+    if (candidate->rounded_weights > 0) {
+        const Problem rounding = fal_rounding_of_weights(problem);
+        TRY(make_step(device, &rounding, 0, &plan->rounding));
+    }
     if (candidate->norm_workspace > 0) {
         const Problem first = fal_norm_of_input(problem);
         TRY(make_step(device, &first, candidate->norm_workspace - fal_normalised_bytes(problem),
@@ -137,6 +145,7 @@ void fal_plan_drop(fal_plan *plan)
 {
     if (!plan || atomic_fetch_sub_explicit(&plan->references, 1, memory_order_acq_rel) > 1)
         return;
+    destroy(plan->rounding);
     destroy(plan->norm);
     destroy(plan->moments);
     for (Role role = 0; role < ROLES; role++)

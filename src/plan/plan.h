@@ -16,6 +16,7 @@ struct fal_plan {
     Prepared prepared;
 
     /* Plans that are steps of this one, or NULL. */
+    fal_plan *rounding;        /* copies wide weights, where the engine cannot round them */
     fal_plan *norm;            /* normalises the input, where the candidate leaves that */
     fal_plan *moments;         /* works them out from the result, where the candidate leaves them */
     fal_plan *clearing[ROLES]; /* each writes zeros to one result of a norm without samples */

@@ -5,6 +5,7 @@
 #include "plan/config.h"
 #include "plan/registry.h"
 #include "problem/input_norm.h"
+#include "problem/wide_weights.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -15,7 +16,7 @@ size_t fal_candidate_bytes(const Candidate *candidate)
 {
     if (candidate->packed > MAX_EXTENT || candidate->workspace > MAX_EXTENT)
         return SIZE_MAX;
-    return (size_t)round_up((int64_t)candidate->packed, MAX_ALIGNMENT) +
+    return (size_t)round_up((int64_t)candidate_packed(candidate), MAX_ALIGNMENT) +
            candidate_workspace(candidate);
 }
 
@@ -162,12 +163,20 @@ static const char *declines_but_for_moments(const Engine *engine, const Problem 
     return declines_whole(engine, &plain, device);
 }
 
+static bool needs_rounded_weights(const Engine *engine, const Problem *problem)
+{
+    const Implementation *pass = engine->passes[problem->pass];
+    return pass && has_wide_weights(problem) && !(pass->can.features & CAN_WIDE_WEIGHTS);
+}
+
 const char *fal_engine_declines(const Engine *engine, const Problem *problem, const Device *device)
 {
-    const char *reason = declines_but_for_moments(engine, problem, device);
-    if (!reason || !has_input_norm(problem))
+    Problem plain =
+        needs_rounded_weights(engine, problem) ? fal_with_rounded_weights(problem) : *problem;
+    const char *reason = declines_but_for_moments(engine, &plain, device);
+    if (!reason || !has_input_norm(&plain))
         return reason;
-    const Problem plain = fal_without_input_norm(problem);
+    plain = fal_without_input_norm(&plain);
     return declines_but_for_moments(engine, &plain, device);
 }
 
@@ -199,6 +208,21 @@ static void propose(const Device *device, const Engine *engine, const Goal *goal
         engine->passes[problem->pass]->propose(problem, device, shortlist);
 }
 
+/* Adds the candidates of `second`, each after a first plan that takes the bytes of `room`. */
+static void add_after(const Choice *first, const Candidate *room, const Shortlist *second,
+                      Shortlist *shortlist)
+{
+    if (second->least_refused > 0)
+        affords(shortlist, fal_candidate_bytes(room) + second->least_refused);
+    for (int i = 0; i < second->count; i++) {
+        Candidate whole = second->best[i];
+        whole.seconds += first->candidate.seconds;
+        whole.norm_workspace += room->norm_workspace;
+        whole.rounded_weights += room->rounded_weights;
+        fal_shortlist_add(shortlist, &whole);
+    }
+}
+
 /* Collects the candidates that leave the input norm of the goal's problem to a first plan. */
 static void propose_after_norm(const Device *device, const Engine *engine, const Goal *goal,
                                Shortlist *shortlist)
@@ -218,13 +242,35 @@ static void propose_after_norm(const Device *device, const Engine *engine, const
     Shortlist second = {
         .limit = plain.limit, .only = shortlist->only ? &only : NULL, .shared = shortlist->shared};
     propose(device, engine, &plain, &second);
-    if (second.least_refused > 0)
-        affords(shortlist, bytes + second.least_refused);
-    for (Candidate *next = second.best; next < second.best + second.count; next++) {
-        next->seconds += first.candidate.seconds;
-        next->norm_workspace = bytes;
-        fal_shortlist_add(shortlist, next);
-    }
+    add_after(&first, &(Candidate){.norm_workspace = bytes}, &second, shortlist);
+}
+
+static void propose_with_or_after_norm(const Device *device, const Engine *engine, const Goal *goal,
+                                       Shortlist *shortlist)
+{
+    if (has_input_norm(&goal->problem))
+        propose_after_norm(device, engine, goal, shortlist);
+    propose(device, engine, goal, shortlist);
+}
+
+/* Collects the candidates that read a rounded copy of the wide weights of the goal's problem. */
+static void propose_after_rounding(const Device *device, const Engine *engine, const Goal *goal,
+                                   Shortlist *shortlist)
+{
+    const Problem rounding = fal_rounding_of_weights(&goal->problem);
+    const size_t bytes = fal_rounded_weight_bytes(&goal->problem);
+    Choice first;
+    if (!affords(shortlist, bytes) || !fal_planner_choose_step(device, &rounding, 0, &first))
+        return;
+    Goal plain = *goal;
+    plain.problem = fal_with_rounded_weights(&goal->problem);
+    plain.limit -= bytes;
+    Shortlist second = {.limit = plain.limit,
+                        .only = shortlist->only,
+                        .lead = shortlist->lead,
+                        .shared = shortlist->shared};
+    propose_with_or_after_norm(device, engine, &plain, &second);
+    add_after(&first, &(Candidate){.rounded_weights = bytes}, &second, shortlist);
 }
 
 /* Why the engine cannot be asked, or NULL. */
@@ -247,10 +293,10 @@ static void fill_shortlist(const Device *device, const Engine *engine, const Goa
     const char *reason = why_unavailable(device, engine, goal, &shortlist->shared);
     if (!reason)
         reason = fal_engine_declines(engine, &goal->problem, device);
-    if (!reason && has_input_norm(&goal->problem))
-        propose_after_norm(device, engine, goal, shortlist);
-    if (!reason)
-        propose(device, engine, goal, shortlist);
+    if (!reason && needs_rounded_weights(engine, &goal->problem))
+        propose_after_rounding(device, engine, goal, shortlist);
+    else if (!reason)
+        propose_with_or_after_norm(device, engine, goal, shortlist);
     if (shortlist->count > 0)
         return;
 

@@ -41,6 +41,12 @@ static inline const char *const *config_names_of(const Engine *engine, const Pro
 /* Writes "engine:config". */
 void fal_choice_name(const Choice *choice, const Problem *problem, char *name, size_t capacity);
 
+/* The bytes that packing fills, or 0 if runs read the caller's weights. */
+static inline size_t candidate_packed(const Candidate *candidate)
+{
+    return candidate->rounded_weights + candidate->packed;
+}
+
 /* The bytes of a run that is given packed weights, or has none. */
 static inline size_t candidate_workspace(const Candidate *candidate)
 {
@@ -55,8 +61,8 @@ size_t fal_candidate_bytes(const Candidate *candidate);
 /* Whether the engine is nonlocal, and the goal does not allow that. */
 bool fal_planner_bars(const Engine *engine, const Goal *goal);
 
-/* Why the engine does not take the problem, even with a convolution's input norm and moments left
- * to other plans: a constant string, or NULL. */
+/* Why the engine does not take the problem, even with a convolution's input norm, moments and wide
+ * weights left to other plans: a constant string, or NULL. */
 const char *fal_engine_declines(const Engine *engine, const Problem *problem, const Device *device);
 
 /* Fills the shortlist with the engine's answer, whichever algorithm the goal names. */

@@ -26,20 +26,39 @@ static fal_status after_queueing(const fal_plan *plan, fal_stream stream, fal_st
     return status;
 }
 
+static fal_status pack(const fal_plan *plan, const void *weight, char *packed, fal_stream stream)
+{
+    const fal_plan *rounding = plan->rounding;
+    if (rounding) {
+        const Operands step = {
+            .data = {[INPUT] = (void *)weight, [OUTPUT] = packed}, .alpha = 1, .stream = stream};
+        TRY(rounding->implementation->run(&rounding->prepared, &step));
+        weight = packed;
+        packed += plan->candidate.rounded_weights;
+    }
+    return plan->candidate.packed > 0
+               ? plan->implementation->pack(&plan->prepared, weight, packed, stream)
+               : FAL_OK;
+}
+
 static fal_status pack_and_run(const fal_plan *plan, const Operands *given)
 {
-    const Implementation *pass = plan->implementation;
-    const Candidate *candidate = &plan->choice.candidate;
-    if (candidate->packed == 0 || given->packed)
-        return pass->run(&plan->prepared, given);
+    const Candidate *candidate = &plan->candidate;
+    if (candidate_packed(candidate) == 0)
+        return plan->implementation->run(&plan->prepared, given);
 
-    char *packed = given->workspace;
-    TRY(pass->pack(&plan->prepared, given->data[WEIGHT], packed, given->stream));
     Operands operands = *given;
-    operands.data[WEIGHT] = NULL;
-    operands.packed = packed;
-    operands.workspace = packed + (fal_candidate_bytes(candidate) - candidate_workspace(candidate));
-    return pass->run(&plan->prepared, &operands);
+    char *packed = (char *)given->packed;
+    if (!packed) {
+        packed = given->workspace;
+        TRY(pack(plan, given->data[WEIGHT], packed, given->stream));
+        operands.workspace =
+            packed + (fal_candidate_bytes(candidate) - candidate_workspace(candidate));
+    }
+    /* An engine that does not pack takes the rounded copy for the caller's weights. */
+    operands.data[WEIGHT] = candidate->packed > 0 ? NULL : packed;
+    operands.packed = candidate->packed > 0 ? packed + candidate->rounded_weights : NULL;
+    return plan->implementation->run(&plan->prepared, &operands);
 }
 
 static fal_status clear_results(const fal_plan *plan, const Operands *operands)
@@ -128,6 +147,5 @@ fal_status fal_plan_pack_entered(const fal_plan *plan, const void *weight, void 
     Device *device = plan->prepared.device;
     TRY(fal_check_reach(device, "weight", weight));
     TRY(fal_check_reach(device, "packed", packed));
-    return after_queueing(plan, stream,
-                          plan->implementation->pack(&plan->prepared, weight, packed, stream));
+    return after_queueing(plan, stream, pack(plan, weight, packed, stream));
 }

@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { COPY_ALIGNMENT = 256 };
-
 static fal_status check_scalars(const fal_input_norm *norm, const Channels *input)
 {
     TRY(fal_check_epsilon("input_norm.epsilon", norm->epsilon));

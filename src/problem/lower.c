@@ -67,11 +67,9 @@ static Named first_operand(const Lowering *lowering)
 static fal_status check_types(const Lowering *lowering)
 {
     const Named *tensors = lowering->tensors;
-    const Role result = results[lowering->request->pass];
     for (Role role = INPUT; role <= OUTPUT; role++)
         if (tensors[role].tensor)
-            TRY(fal_tensor_check_type(tensors[role], first_operand(lowering),
-                                      role == WEIGHT && result == WEIGHT));
+            TRY(fal_tensor_check_type(tensors[role], first_operand(lowering), role == WEIGHT));
     return FAL_OK;
 }
 
@@ -185,6 +183,8 @@ static void lower_tensors(const Lowering *lowering, Call *call)
         lower_tensor(lowering, role, role, call);
 
     Problem *problem = &call->goal.problem;
+    if (has_wide_weights(problem) && fal_weight_elements(problem) == 0)
+        problem->layouts[WEIGHT].type = problem->type;
     const fal_tensor *slopes = tensors[ACTIVATION_WEIGHT].tensor;
     const fal_tensor *moments = tensors[MOMENTS].tensor;
     problem->shared_activation_weight = slopes && slopes->shape[0] < layer->out_channels;

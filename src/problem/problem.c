@@ -34,20 +34,20 @@ static Axis pointwise_axis(int64_t size)
     return (Axis){size, size, .taps = 1, .stride = 1, .dilation = 1};
 }
 
-Problem fal_pointwise_problem(const Problem *problem, Role image, fal_pass pass)
+Problem fal_pointwise_problem(const Problem *problem, Role role, fal_pass pass)
 {
     int64_t shape[DIMS];
-    fal_problem_shape(problem, image, shape);
+    fal_problem_shape(problem, role, shape);
     Problem pointwise = {
         .pass = pass,
         .type = problem->type,
         .threads = problem->threads,
         .upsample = {1, 1, 1},
-        .batch = problem->batch,
+        .batch = shape[BATCH],
         .groups = 1,
         .in_channels = shape[CHANNEL],
         .out_channels = shape[CHANNEL],
-        .layouts[INPUT] = problem->layouts[image],
+        .layouts[INPUT] = problem->layouts[role],
     };
     for (int a = 0; a < AXES; a++)
         pointwise.axes[a] = pointwise_axis(shape[SPATIAL + a]);

@@ -51,7 +51,8 @@ typedef enum {
     ROLES
 } Role;
 
-enum { MAX_ALIGNMENT = 16 }; /* bytes; no engine gains from more */
+enum { MAX_ALIGNMENT = 16 };   /* bytes; no engine gains from more */
+enum { COPY_ALIGNMENT = 256 }; /* of a tensor's copy in the workspace: whole cache lines */
 
 typedef struct {
     int64_t input, output; /* sizes */
@@ -139,6 +140,13 @@ static inline bool has_input_norm(const Problem *problem)
     return problem->layouts[INPUT_MOMENTS].type != 0;
 }
 
+/* Whether the pass reads float32 weights, which it rounds to its 16-bit type. */
+static inline bool has_wide_weights(const Problem *problem)
+{
+    return (problem->pass == FAL_FORWARD || problem->pass == FAL_INPUT_GRAD) &&
+           problem->layouts[WEIGHT].type != problem->type;
+}
+
 static inline bool has_upsampling(const Problem *problem)
 {
     const int32_t *upsample = problem->upsample;
@@ -223,8 +231,8 @@ Problem fal_without_epilogue(const Problem *problem);
 Problem fal_without_moments(const Problem *problem);
 Problem fal_moments_of_result(const Problem *problem);
 
-/* The start of a norm's problem, or of FAL_MOMENTS, whose input is that image of a convolution. */
-Problem fal_pointwise_problem(const Problem *problem, Role image, fal_pass pass);
+/* The start of a norm's problem, or of FAL_MOMENTS, whose input is that tensor of a convolution. */
+Problem fal_pointwise_problem(const Problem *problem, Role role, fal_pass pass);
 
 /* Merges the spatial axes of a norm's problem into the innermost, wherever its tensors allow. */
 void fal_merge_pixels(Problem *problem);

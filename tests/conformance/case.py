@@ -66,6 +66,7 @@ class Case(Line):
 
     dtype: str = "float32"
     wide: bool = False  # PER_CHANNEL, or the weight gradient, is float32 beside a half type
+    wide_weight: bool = False  # so is the weight that the pass reads
     precision: str = "default"
     fast_transforms: bool = False
     workspace_limit: int | None = None
@@ -152,10 +153,10 @@ class Case(Line):
         role = self.result if role == "addend" else role
         if role.endswith("moments"):
             return "float64" if self.dtype == "float64" else "float32"
-        may_be_wide = (
-            role in (*PER_CHANNEL, "input_weight", "input_bias") or role == self.result == "w"
-        )
-        return "float32" if self.wide and may_be_wide and self.dtype in HALF_TYPES else self.dtype
+        wide = self.wide and role in (*PER_CHANNEL, "input_weight", "input_bias")
+        if role == "w":
+            wide = self.wide if self.result == "w" else self.wide_weight
+        return "float32" if wide and self.dtype in HALF_TYPES else self.dtype
 
     @property
     def products(self):

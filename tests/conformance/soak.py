@@ -63,6 +63,8 @@ def draw_case(rng, products, weights=FAMILIES):
         (case,) = families.repadded([case])
     if case.compute == "forward" and case.data in ("normal", "integers") and rng.random() < 0.2:
         case = next(iter(families.normalising([case])), case)
+    if case.workspace_limit is None and rng.random() < 0.25:
+        case = case.but(wide_weight=True)
     return case
 
 

@@ -101,6 +101,8 @@ class Trial:
                 drawing = input_norm.draw if role in input_norm.ROLES else draw
                 self.tensors[role].write(drawing(case, role, generator))
                 self.values[role] = self.tensors[role].read()
+        if case.wide_weight and "w" in self.values:
+            self.values["w"] = self.values["w"].to(getattr(torch, case.dtype)).double()
         if case.addend == "out" and case.beta:
             self.out.write(draw(case, "addend", generator))
             self.values["addend"] = self.out.read()

@@ -13,6 +13,7 @@ from ..conformance.test_input_norm import ON_LOAD, on_load_jobs
 from ..conformance.test_locality import SPARSE
 from ..conformance.test_padding import WIDE
 from ..conformance.test_upsampling import LAYERS as UPSAMPLING
+from ..conformance.test_wide_weights import LAYERS as WIDE_WEIGHTS
 from ..conformance.trial import FOR_FILTERS, Trial, engines_of
 
 pytestmark = pytest.mark.simulated
@@ -72,6 +73,10 @@ def test_moments_from_the_epilogue(gpu, moments, first):
 
 def test_normalising_on_load(gpu):
     assert_right(on_load_jobs("sim", ON_LOAD[:3]))
+
+
+def test_wide_weights(gpu):
+    check(WIDE_WEIGHTS[1:3], "sim", engines=["implicit", "depthwise", "banded"])
 
 
 @pytest.mark.parametrize("kind", KINDS)

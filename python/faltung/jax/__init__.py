@@ -74,6 +74,8 @@ def _convolve(x: Any, w: Any, bias: Any, channels_last: bool, **options: Any) ->
     shapes["x"] = _layer.in_faltung_order(x.shape, axes)
     types = {name: (arrays[name].dtype.name, _definite(shape)) for name, shape in shapes.items()}
     _tracing.check(types, options)
+    if w.dtype != x.dtype:
+        raise TypeError(f"w has type {w.dtype.name}, but must be {x.dtype.name}, like x")
     layer = _layer.describe(_layer.Layout(axes, tuple(range(w.ndim)), axes), options)
     shape = _shapes.output_shape(layer._asdict(), shapes["x"], w.shape)
     return _primitive.forward(

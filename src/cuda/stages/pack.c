@@ -26,6 +26,7 @@ Source fal_pack_source(const char *name, const Problem *problem)
 {
     Source source = {.name = name, .prepares = true};
     fal_source_define(&source, "TYPE", problem->type);
+    fal_source_define(&source, "WIDE_WEIGHTS", has_wide_weights(problem));
     return source;
 }
 

@@ -9,7 +9,7 @@
 void fal_pack_describe(Launches *launches, const Problem *problem, bool transposed, int64_t items,
                        const void *layout);
 
-/* The source of an engine's packing kernel, for the problem's type. */
+/* The source of an engine's packing kernel, for the types of the problem and its weight. */
 Source fal_pack_source(const char *name, const Problem *problem);
 
 /* An implementation's `pack`. */

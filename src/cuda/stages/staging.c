@@ -10,7 +10,6 @@
 
 enum {
     BOTH = 1 << INPUT | 1 << OUTPUT,
-    COPY_ALIGNMENT = 256,
     MAX_PIXELS = INT32_MAX - STAGE_PIXELS,
 };
 

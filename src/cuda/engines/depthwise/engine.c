@@ -263,7 +263,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 
 static const Implementation implementation = {
     .can = {.features = CAN_ALL_TYPES | CAN_GEOMETRY | CAN_EPILOGUE | CAN_STRICT |
-                        CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS | CAN_INPUT_NORM},
+                        CAN_PADDING_VALUE | CAN_SKIP_ZERO_TAPS | CAN_INPUT_NORM | CAN_WIDE_WEIGHTS},
     .state_size = sizeof(State),
     .check_limits = check_limits,
     .propose = propose,

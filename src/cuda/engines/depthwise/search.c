@@ -118,7 +118,8 @@ static void try_tiling(const DepthwisePass *pass, Tiling *tiling, Shortlist *sho
         config[FIELD_BLOCKS] = shapes[i].blocks;
         tiling->threads = shapes[i].warps * WARP;
         const int spare = register_limit(tiling->threads * shapes[i].blocks) - registers.fixed;
-        for (int packed = 0; packed <= !pass->weight_grad && spare >= registers.per_row; packed++) {
+        for (int packed = has_wide_weights(&pass->problem);
+             packed <= !pass->weight_grad && spare >= registers.per_row; packed++) {
             config[FIELD_PACKED] = packed;
             const Candidate next = candidate_of(pass, tiling);
             if (next.seconds < best.seconds &&

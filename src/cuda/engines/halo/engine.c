@@ -43,7 +43,7 @@ static const char *check_limits(const Problem *problem, const Device *device)
 
 STAGED_IMPLEMENTATION(forward, fal_halo_forward, check_limits,
                       CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_DILATION | CAN_EPILOGUE |
-                          CAN_MOMENTS | CAN_INPUT_NORM,
+                          CAN_MOMENTS | CAN_INPUT_NORM | CAN_WIDE_WEIGHTS,
                       HOPPER, HOPPER);
 
 /* wgmma cannot transpose TF32 operands, which the weight gradient would need. That pass also

@@ -35,7 +35,7 @@ static const char *check_limits(const Problem *problem, const Device *device)
 
 STAGED_IMPLEMENTATION(forward, fal_implicit_forward, check_limits,
                       CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_STRIDE | CAN_DILATION |
-                          CAN_EPILOGUE | CAN_MOMENTS,
+                          CAN_EPILOGUE | CAN_MOMENTS | CAN_WIDE_WEIGHTS,
                       HOPPER, HOPPER);
 
 /* wgmma cannot transpose TF32 operands. */

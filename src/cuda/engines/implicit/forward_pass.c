@@ -139,7 +139,7 @@ static int64_t shared_output_vector(const ImplicitPass *pass)
 static bool reads_weights(const ImplicitPass *pass)
 {
     const Layout *layout = &pass->problem->layouts[WEIGHT];
-    return !pass->k_major && layout->strides[CHANNEL] == 1 &&
+    return !pass->k_major && !has_wide_weights(pass->problem) && layout->strides[CHANNEL] == 1 &&
            fal_load_order(pass->problem, WEIGHT) == ORDER_LAST &&
            flat_stride(pass->problem, WEIGHT, layout) > 0;
 }

@@ -163,7 +163,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 }
 
 const Implementation fal_portable_forward = {
-    .can = {.features = PORTABLE_FEATURES | CAN_WIDE_RESULT},
+    .can = {.features = PORTABLE_FEATURES | CAN_WIDE_RESULT | CAN_WIDE_WEIGHTS},
     .state_size = sizeof(State),
     .check_limits = fal_portable_check_limits,
     .propose = fal_portable_forward_propose,

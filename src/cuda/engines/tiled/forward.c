@@ -236,7 +236,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
 
 const Implementation fal_tiled_forward = {
     .can = {CAN_16_BIT | CAN_STRICT | CAN_GEOMETRY | CAN_EPILOGUE | CAN_MOMENTS | CAN_WIDE_RESULT |
-                CAN_INPUT_NORM,
+                CAN_INPUT_NORM | CAN_WIDE_WEIGHTS,
             .min_arch = 80},
     .state_size = sizeof(State),
     .check_limits = check_limits,
