@@ -98,6 +98,7 @@ def test_twenty_lengths_compile_once(calls):
 
 def test_autocast_and_transforms_in_a_graph(calls):
     model, x = convert(nn.Conv2d(2, 3, 3)), torch.randn(4, 2, 5, 5)
+    model.bias.data = model.bias.data.bfloat16().float()  # only the operator rounds it
 
     def slopes(x):
         with torch.autocast("cpu", torch.bfloat16):

@@ -118,6 +118,16 @@ def test_autocast(name, dtype, device):
     assert_equal(ours, [exact[0].to(dtype), *(each.to(dtype).float() for each in exact[1:])])
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_autocast_rounds_the_weight_but_not_the_bias(device, trains):
+    w = torch.full((1, 1, 1), 1 + 2**-9, device=device, requires_grad=trains)
+    bias = torch.full((1,), 2**-10 - 1, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        y = faltung.torch.conv1d(torch.ones(1, 1, 4, device=device), w, bias)
+    assert y.dtype is torch.bfloat16
+    assert y.tolist() == [[[2**-10] * 4]]
+
+
 def test_autocast_does_not_round_the_gradients_of_parameters(device):
     x = torch.ones(1, 1, 1001, device=device)
     w, bias = (torch.ones(shape, device=device, requires_grad=True) for shape in [(1, 1, 1), (1,)])

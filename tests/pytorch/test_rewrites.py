@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from faltung.torch import _record, compare, convert
-from faltung.torch._compile import fuse
+from faltung.torch._compile import fuse, steps
 from faltung.torch._compile import rewrite as rewriting
 from faltung.torch._compile.rewrite import rewrite
 
@@ -500,6 +500,33 @@ def test_a_float32_norm_is_narrowed_only_for_convolutions():
         assert (a - b).norm() <= 0.02 * b.norm()
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_weights_are_rounded_together_and_may_change_before_the_backward_pass(layout):
+    def how(m, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return m.odd(m.shared(m.other(m.shared(x))))
+
+    rounded = []
+
+    def backend(module, inputs):
+        rewrite(module.graph)
+        rounded.extend(len(n.args[0]) for n in module.graph.nodes if n.target is steps.round_all)
+        module.recompile()
+        return aot_eager(module, inputs)
+
+    layers = {"shared": conv(), "other": conv(taps=(1, 3)), "odd": conv(channels=(4, 3))}
+    eager, x = convert(Net(how, **layers).to(memory_format=layout)), torch.randn(IMAGE)
+    ours, results = copy.deepcopy(eager), []
+    for model, call in (ours, torch.compile(ours, backend=backend)), (eager, eager):
+        y = call(x)
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter.zero_()
+        results.append((y, torch.autograd.grad(y.float().square().sum(), [*model.parameters()])))
+    assert rounded == [2]
+    assert_close(*results, rtol=1.6e-2, atol=1e-5)
+
+
 def test_compare_tells_what_is_fused_and_leaves_the_model_as_it_was(capsys):
     model = chain(conv(), nn.BatchNorm2d(4), nn.ReLU(), conv(), nn.GELU())
     before = copy.deepcopy(model.state_dict())
@@ -604,6 +631,24 @@ def test_a_whole_network(where, mode, trains, inductor):
         assert_close(found, expected)
         assert found[0][0].stride() == expected[0][0].stride()
     assert "upsampling + convolution" in inductor()
+
+
+@pytest.mark.parametrize(
+    "where",
+    [pytest.param("cpu", marks=pytest.mark.separate), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
+def test_a_checkpoint_updates_running_statistics_once(where, inductor):
+    def how(m, x):
+        return checkpoint(m.block, m.conv(x), use_reentrant=False).sin()
+
+    theirs = Net(how, conv=conv(), block=resnet()).to(where, torch.float64)
+    ours = convert(copy.deepcopy(theirs))
+    compiled = torch.compile(ours, fullgraph=True)
+    theirs.how = lambda m, x: m.block(m.conv(x)).sin()
+    for _ in range(2):
+        x = torch.randn(IMAGE, device=where, dtype=torch.float64)
+        assert_close(run(ours, compiled, x, True), run(theirs, theirs, x, True))
+    assert "residual + relu" in inductor()
 
 
 @pytest.mark.gpu

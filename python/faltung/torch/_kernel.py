@@ -15,7 +15,7 @@ from .._frameworks.torch import FRAMEWORK
 from . import _binding, _pytorch, _record, _rehearsal
 from ._binding import DeviceError, RefusedError
 from ._layer import BIAS_GRAD, FORWARD, INPUT_GRAD, WEIGHT_GRAD, Fusion, Layer, Pass
-from ._layout import in_layout
+from ._layout import in_layout, narrowed
 from ._units import UNITS, outdone
 
 _native: Any = torch._C
@@ -30,10 +30,17 @@ _warned: set[int] = set()
 
 
 def run(
-    compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer, or_pytorch: bool = True
+    compute: Pass,
+    first: Tensor,
+    second: Tensor,
+    extra: Any,
+    layer: Layer,
+    wide: bool = False,
+    or_pytorch: bool = True,
 ) -> Tensor:
     """One pass, for plain tensors and a layer with its layout.
 
+    A `wide` forward pass may have float32 parameters beside a 16-bit input.
     Where Faltung cannot compute it, the result is PyTorch's, or else it raises RefusedError.
     """
     launch = launcher()
@@ -45,21 +52,26 @@ def run(
             )
         one = _readable(first, layer) if last or not first.is_contiguous() else first
         other = _readable(second, layer) if compute is WEIGHT_GRAD else second
-        return launch(settings_for(first), compute, one, other, extra, layer, False)
+        return launch(settings_for(first), compute, one, other, extra, layer, wide)
     except RefusedError as error:
         report(compute.name, first, error)
         if not or_pytorch:
             raise
+    if wide:
+        second, extra = narrowed(first, second, extra)
     return _pytorch.run(compute, first, second, extra, layer)
 
 
-def run_fused(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, fusion: Fusion) -> Tensor:
+def run_fused(
+    x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, fusion: Fusion, wide: bool = False
+) -> Tensor:
     """A forward pass that does more. It raises RefusedError."""
     launch = launcher()
     if UNITS and x.dtype in UNITS:
         _yield_to_units(FORWARD, x, w.shape, layer)
-    x = _readable(x, layer)
-    return launch(settings_for(x), FORWARD, x, w, bias, layer, False, fusion)
+    if layer.channels_last or not x.is_contiguous():
+        x = _readable(x, layer)
+    return launch(settings_for(x), FORWARD, x, w, bias, layer, wide, fusion)
 
 
 def gradients(
@@ -139,7 +151,7 @@ def uses_tf32(tensor: Tensor) -> bool:
 
 
 def settings_for(tensor: Tensor) -> "_binding.Settings":
-    index = -1 if tensor.is_cpu else tensor.get_device()
+    index = tensor.get_device()
     context = _contexts.get(index) or _open(index)
     if isinstance(context, str):
         raise DeviceError(context)

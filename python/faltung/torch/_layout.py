@@ -39,7 +39,12 @@ def with_layout(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Laye
 
 
 def with_known_layout(
-    signature: bytes | None, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer
+    signature: bytes | None,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    layer: Layer,
+    wide: bool = False,
 ) -> Layer:
     """The same for plain tensors. Asking PyTorch takes longer than a small layer does.
 
@@ -57,15 +62,21 @@ def with_known_layout(
         _native._get_nnpack_enabled(),
         torch.get_num_threads(),
     )
-    key = signature, layer, settings
+    key: Any = signature, layer, settings, wide
     try:
-        last = _known[key]
+        return layer.in_layout(_known[key])
     except KeyError:
-        last = _gives_channels_last(x, w, bias, layer)
-        _remember(key, last)
+        pass
     except TypeError:  # the geometry holds something without a hash
-        last = _gives_channels_last(x, w, bias, layer)
+        key = None
+    last = _gives_channels_last(x, *(narrowed(x, w, bias) if wide else (w, bias)), layer)
+    _remember(key, last)
     return layer.in_layout(bool(last))
+
+
+def narrowed(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """The parameters of a wide call as PyTorch gets them."""
+    return w.to(x.dtype), bias if bias is None else bias.to(x.dtype)
 
 
 def _remember(key: Any, answer: bool | None) -> None:

@@ -61,7 +61,7 @@ def _autograd(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: L
     if compute is FORWARD:
         first = _route.to_be_saved(first, second, extra, layer)
     if plain:
-        return _route.differentiate(first, second, extra, (compute, layer, _kernel.run, None))
+        return _route.differentiate(first, second, extra, (compute, layer, _kernel.run, False))
     modes = torch.is_grad_enabled(), _native._is_fwd_grad_enabled()
 
     def below(*_: Any) -> Tensor:
@@ -74,7 +74,7 @@ def _autograd(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: L
             return _route.operator(compute)(first, second, extra, *layer)
 
     with enable_single_level_autograd_function():
-        return _route.differentiate(first, second, extra, (compute, layer, below, None))
+        return _route.differentiate(first, second, extra, (compute, layer, below, False))
 
 
 def _device(compute: Pass, first: Tensor, second: Tensor, extra: Any, layer: Layer) -> Tensor:

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import inspect
-import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +14,7 @@ import torch
 from torch import nn
 
 from . import _rehearsal
+from ._binding import is_logging
 
 listeners: list[Callable[[str, str | None], None]] = []
 
@@ -31,21 +31,17 @@ def note(operation: str, left: str | None) -> None:
 
 def log(line: str) -> None:
     """Under FALTUNG_LOG, prints the line once."""
-    if _is_logging():
+    if is_logging():
         _log_once(line)
 
 
 def note_fusion(steps: Sequence[object]) -> None:
     """The names of the steps that ran as one, among which None is ignored."""
-    if listeners or _is_logging():
+    if listeners or is_logging():
         names = [step for step in steps if isinstance(step, str)]
         if len(names) > 1:
             note("+".join(names), None)
             log(f"fused {'+'.join(names)}")
-
-
-def _is_logging() -> bool:
-    return os.environ.get("FALTUNG_LOG", "") not in ("", "0")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -25,13 +25,8 @@ _native: Any = torch._C
 HANDLER_FIRST = "an operand has a __torch_function__ of its own"
 
 
-def convolve(
-    axes: int, x: Any, w: Any, bias: Any, layer: Layer, run: Callable[..., Tensor] = _kernel.run
-) -> Tensor | str:
-    """The result of a call such as torch.conv2d, or the reason to leave it to PyTorch.
-
-    `run` may stand in for the kernel, where nobody watches and the operands are plain and batched.
-    """
+def convolve(axes: int, x: Any, w: Any, bias: Any, layer: Layer) -> Tensor | str:
+    """The result of a call such as torch.conv2d, or the reason to leave it to PyTorch."""
     plain = nobody_watches() and signature(x, w, bias)
     if not plain:
         if has_handler(x, w, bias):
@@ -50,40 +45,42 @@ def convolve(
         return y if isinstance(y, str) else y.squeeze(0)
     if not plain:
         return operator(FORWARD)(x, w, bias, *layer)
-    if _native._is_any_autocast_enabled():
-        return _under_autocast(x, w, bias, layer, run)
-
-    layer = with_known_layout(plain, x, w, bias, layer)
-    if is_differentiated(x, w, bias):
-        if layer.padding or layer.padding_mode != "zeros":
-            x = to_be_saved(x, w, bias, layer)
-        return differentiate(x, w, bias, (FORWARD, layer, run, None))
-    return run(FORWARD, x, w, bias, layer)
+    return convolve_plain(plain, x, w, bias, layer)
 
 
-def _under_autocast(
-    x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, run: Callable[..., Tensor]
+def convolve_plain(
+    plain: bytes | None,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    layer: Layer,
+    run: Callable[..., Tensor] = _kernel.run,
 ) -> Tensor:
-    """A wide call casts float32 parameters outside the graph, and gives them float32 gradients.
-    That saves the kernels and the nodes that would cast those back."""
-    cast_x = autocast(x)
-    x = to_be_saved(x, w, bias, layer) if cast_x is x else cast_x
-    differentiated = is_differentiated(x, w, bias)
-    wide = (
-        differentiated
-        and w.dtype is torch.float32
-        and (bias is None or bias.dtype is torch.float32)
-        and torch.is_autocast_enabled("cuda" if w.is_cuda else "cpu")
-        and w.is_leaf  # the node keeps it alive
-        and forward_ad._current_level < 0
-    )
-    narrow = [autocast(each.detach() if wide and each is not None else each) for each in (w, bias)]
-    layer = with_known_layout(signature(x, *narrow), x, narrow[0], narrow[1], layer)
+    """Nobody watches, and the operands are batched and have the signature `plain`.
+
+    `run` may stand in for the kernel. Under autocast, a wide call leaves its float32 parameters to
+    the library, and gives them float32 gradients. That saves the casts in both directions.
+    """
+    given, differentiated, wide = x, is_differentiated(x, w, bias), False
+    if _native._is_any_autocast_enabled() and (dtype := autocast_type(x)):
+        wide = (
+            w.dtype is torch.float32
+            and (bias is None or bias.dtype is torch.float32)
+            and x.dtype is not torch.float64
+            and dtype.itemsize == 2
+            # The node would keep a weight alive that is no leaf.
+            and (not differentiated or (w.is_leaf and forward_ad._current_level < 0))
+        )
+        if not wide or x.dtype is not dtype:
+            x = autocast(x)
+            w, bias = (w, bias) if wide else (autocast(w), autocast(bias))
+            plain = signature(x, w, bias)
+    layer = with_known_layout(plain, x, w, bias, layer, wide)
     if not differentiated:
-        return run(FORWARD, x, narrow[0], narrow[1], layer)
-    if wide:
-        return differentiate(x, w, bias, (FORWARD, layer, run, narrow))
-    return differentiate(x, *narrow, (FORWARD, layer, run, None))
+        return run(FORWARD, x, w, bias, layer, wide)
+    if x is given and (layer.padding or layer.padding_mode != "zeros"):
+        x = to_be_saved(x, w, bias, layer)
+    return differentiate(x, w, bias, (FORWARD, layer, run, wide))
 
 
 def to_be_saved(x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer) -> Tensor:
@@ -128,38 +125,41 @@ def autocast(tensor: Any) -> Any:
     """An operand as autocast gives it to a convolution."""
     if tensor is None or tensor.dtype is torch.float64 or not tensor.is_floating_point():
         return tensor
+    dtype = autocast_type(tensor)
+    return tensor if dtype is None or tensor.dtype is dtype else tensor.to(dtype=dtype)
+
+
+def autocast_type(tensor: Tensor) -> torch.dtype | None:
+    """None where autocast is off for the tensor's device."""
     device = "cuda" if tensor.is_cuda else "cpu"
-    if not torch.is_autocast_enabled(device):
-        return tensor
-    dtype = torch.get_autocast_dtype(device)
-    return tensor if tensor.dtype is dtype else tensor.to(dtype=dtype)
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
 class Convolution(_SingleLevelFunction):
     """Any pass under autograd, at one level: the dispatcher makes those of torch.func.
 
-    After its three operands it takes the pass, the layer, what computes it, and for a wide call the
-    weight and the bias in the input's type. It saves what PyTorch's operator does, so that a
-    checkpoint may recompute with either.
+    After its three operands it takes the pass, the layer, what computes it, and whether the call
+    is wide. It saves what PyTorch's operator does, so that a checkpoint may recompute with either,
+    and under autocast the weight may change before the backward pass.
     """
 
     _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
-        first, second, extra, (compute, layer, run, narrow) = inputs
+        first, second, extra, (compute, layer, run, wide) = inputs
         parameter = None
-        if narrow:
-            parameter, (second, extra) = second, narrow
+        if wide:
+            parameter, second = second, second.to(first.dtype)
         ctx.call = compute, layer, parameter, None if compute is FORWARD else extra
         ctx.to_save = first, second  # as ctx's methods do, more slowly
         if forward_ad._current_level >= 0 or run is not _kernel.run:
             ctx.saved_for_forward = first, second
         ctx.materialize_grads = False
-        result: Tensor = run(compute, first, second, extra, layer)
+        result: Tensor = run(compute, first, second, extra, layer, wide)
         if compute is FORWARD and type(result) is Tensor and result.is_cuda:
             needed = ctx.needs_input_grad
-            _kernel.foresee_gradients(first, second, result, layer, needed, bool(narrow))
+            _kernel.foresee_gradients(first, second, result, layer, needed, wide)
         return result
 
     @staticmethod

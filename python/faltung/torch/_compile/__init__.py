@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
-from . import operators as operators  # compiled code names them
+from . import conv_operators as conv_operators  # compiled code names them
+from . import norm_operators as norm_operators
 
 _backend: Any = torch._TorchCompileInductorWrapper
 _start_inductor, _compile_with_inductor = _backend.__init__, _backend.__call__

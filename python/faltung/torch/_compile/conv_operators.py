@@ -1,7 +1,8 @@
-"""The operators that only compiled graphs hold. They have no derivatives: steps.py has those.
+"""The convolutions of compiled graphs. They have no derivatives: steps.py has those.
 
-`call` is JSON, with the keywords of faltung.conv and those of `_Call`. One string costs the host
-less than a dozen arguments would, and is the key to all that can be worked out ahead.
+A weight may be float32 beside a 16-bit input. `call` is JSON, with the keywords of faltung.conv and
+those of `_Call`. One string costs the host less than a dozen arguments would, and is the key to all
+that can be worked out ahead.
 """
 
 import functools
@@ -11,20 +12,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from ... import _shapes
-from .._binding import NoMemoryError
-from .._eager import never_compiled
 from .._kernel import launcher, settings_for
 from .._layer import BIAS_GRAD, FORWARD, INPUT_GRAD, WEIGHT_GRAD, Fusion, Layer, describe
-from .._norm import kernel as norm_kernel
-from .._norm import operators as norm_operators
-from .._norm.description import Norm, accumulator_type, dense_strides
-from .._operators import library
-from .._watchers import nobody_watches
-
-Place = Sequence[int]  # in a buffer: the axis, the start, the size, and the buffer's own size
+from .._norm.description import accumulator_type, dense_strides
+from .define import INTO, Place, define, maker, nothing, part
 
 _OPTIONS = Fusion._fields.index("activation")  # the fields before it are tensors
 
@@ -56,10 +49,6 @@ def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype, channels_last:
     return like.new_empty_strided(shape, dense_strides(shape, channels_last), dtype=dtype)
 
 
-def part(buffer: Tensor, place: Place) -> Tensor:
-    return buffer.narrow(*place[:3])
-
-
 def _moments(make: Callable[..., Tensor], x: Tensor, w: Tensor, call: _Call) -> Tensor:
     """Room for those of the result, from make(shape, strides, dtype)."""
     samples, channels = 1 if call.moments_across_batch else x.shape[0], call.layer.channels(w)
@@ -67,16 +56,12 @@ def _moments(make: Callable[..., Tensor], x: Tensor, w: Tensor, call: _Call) -> 
     return make(*layout, accumulator_type(x.dtype))
 
 
-def _maker(like: Tensor) -> Callable[..., Tensor]:
-    return lambda shape, strides, dtype: like.new_empty_strided(shape, strides, dtype=dtype)
-
-
 def _conv(x: Tensor, w: Tensor, *args: Any, out: Tensor | None = None) -> list[Tensor]:
     """The tensors among `args` are the first fields of a Fusion."""
     settings, call = settings_for(x), _parse(args[-1], w.dim() - 2)
     moments = None if call.moments_across_batch is None else _moments(settings[1], x, w, call)
     fusion = *args[:-1], moments, out, *call.options
-    y = launcher()(settings, FORWARD, x, w, None, call.layer, False, fusion)
+    y = launcher()(settings, FORWARD, x, w, None, call.layer, True, fusion)
     return [y] if moments is None else [y, moments]
 
 
@@ -84,7 +69,7 @@ def _fake_conv(x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
     call = _parse(args[-1], w.dim() - 2)
     shape = describe_result(args[-1], x.shape, w.shape)
     y = empty(x, shape, x.dtype, bool(call.layer.channels_last))
-    return [y] if call.moments_across_batch is None else [y, _moments(_maker(x), x, w, call)]
+    return [y] if call.moments_across_batch is None else [y, _moments(maker(x), x, w, call)]
 
 
 def _conv_into(buffer: Tensor, place: Place, *args: Any) -> None:
@@ -98,7 +83,7 @@ def _backward(dy: Tensor, x: Tensor, w: Tensor, *args: Any) -> list[Tensor]:
     layer, upsample, found = call.layer, call.fusion.upsample, []
     if for_x:
         fusion = Fusion(upsample=upsample) if upsample else None
-        found.append(launch(settings, INPUT_GRAD, dy, w, x.shape, layer, False, fusion))
+        found.append(launch(settings, INPUT_GRAD, dy, w, x.shape, layer, True, fusion))
     if for_w:
         shape = tuple(w.shape)
         fusion = Fusion(out=settings[1](shape, w.stride(), for_w), upsample=upsample)
@@ -112,19 +97,7 @@ def _fake_backward(dy: Tensor, x: Tensor, w: Tensor, *args: Any) -> list[Tensor]
     layer = _parse(args[3], w.dim() - 2).layer
     shapes = x.shape, w.shape, (layer.channels(w),)
     strides = dense_strides(x.shape, bool(layer.channels_last)), w.stride(), (1,)
-    return [_maker(dy)(*each) for each in zip(shapes, strides, args[:3], strict=True) if each[2]]
-
-
-_NORM = (
-    "Tensor x, str? kind, Tensor? weight, Tensor? bias, Tensor? addend, Tensor? activation_weight, "
-    "Tensor? moments, int groups, float epsilon, str? activation, float negative_slope"
-)
-
-
-def _norm_into(buffer: Tensor, place: Place, x: Tensor, kind: str | None, *args: Any) -> None:
-    *tensors, moments, groups, epsilon, activation, slope = args
-    norm = Norm(kind, groups, epsilon, activation, slope, False, 0.0, buffer.dtype, (), False)
-    norm_kernel.forward((x, *tensors, None, None), norm, moments, part(buffer, place), False)
+    return [maker(dy)(*each) for each in zip(shapes, strides, args[:3], strict=True) if each[2]]
 
 
 def _fold(
@@ -143,65 +116,29 @@ def _fold(
     return scale, shift if bias is None else shift.add_(bias)
 
 
-def _nothing(*_: Any) -> None:
-    """An operator that only writes has no result to describe."""
-
-
-def _skip_dispatcher(name: str, kernel: Callable[..., Any]) -> None:
-    """Inductor's code calls each operator through the dispatcher, whose round trips from Python
-    take longer than a small layer. Where it would only come to the kernel, go there at once."""
-    operator = getattr(torch.ops.faltung, name).default
-    dispatch, count = operator._op, len(operator._schema.arguments)
-
-    @never_compiled
-    def call(*args: Any, **kwargs: Any) -> Any:
-        direct = (
-            len(args) == count
-            and type(args[0]) is Tensor
-            and not (kwargs or torch.is_grad_enabled() or forward_ad._current_level >= 0)
-            and nobody_watches()
-        )
-        try:
-            return kernel(*args) if direct else dispatch(*args, **kwargs)
-        except NoMemoryError as error:
-            raise torch.OutOfMemoryError(str(error)) from None
-
-    operator._op = call
-
-
-def _define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
-    tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
-    torch.library.define(f"faltung::{name}", schema, lib=library, tags=tags)
-    library.impl(name, never_compiled(kernel), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"faltung::{name}", fake, lib=library)
+def _round_all(weights: list[Tensor], dtype: torch.dtype) -> Tensor:
+    with torch._C._DisableAutocast():
+        return torch.cat(weights).to(dtype)
 
 
 _CONV = (
     "Tensor x, Tensor w, Tensor? bias, Tensor? addend, Tensor? scale, Tensor? activation_weight, "
     "Tensor? input_moments, Tensor? input_weight, Tensor? input_bias, str call"
 )
-_INTO = "Tensor(a!) buffer, int[] place"
 
-_define("fused_conv", f"({_CONV}) -> Tensor[]", _conv, _fake_conv)
-_define("fused_conv_into", f"({_INTO}, {_CONV}) -> ()", _conv_into, _nothing)
-_define(
+define("fused_conv", f"({_CONV}) -> Tensor[]", _conv, _fake_conv)
+define("fused_conv_into", f"({INTO}, {_CONV}) -> ()", _conv_into, nothing)
+define(
     "fused_conv_backward",
     "(Tensor dy, Tensor x, Tensor w, ScalarType? dx, ScalarType? dw, ScalarType? dbias, str call) "
     "-> Tensor[]",
     _backward,
     _fake_backward,
 )
-_define("norm_into", f"({_INTO}, {_NORM}) -> ()", _norm_into, _nothing)
-_define(
+define(
     "fold_batch_norms",
     "(Tensor[] tensors, bool[] given, float epsilon, bool double) -> (Tensor scale, Tensor shift)",
     _fold,
     _fold,
 )
-
-_skip_dispatcher("fused_conv", _conv)
-_skip_dispatcher("fused_conv_into", _conv_into)
-_skip_dispatcher("fused_conv_backward", _backward)
-_skip_dispatcher("norm", norm_operators._forward)
-_skip_dispatcher("norm_into", _norm_into)
-_skip_dispatcher("norm_backward", norm_operators._backward)
+define("round_all", "(Tensor[] weights, ScalarType dtype) -> Tensor", _round_all, _round_all)

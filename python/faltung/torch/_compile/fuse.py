@@ -8,7 +8,6 @@ A neighbour is taken only if nothing else reads the tensor between the two, and 
 them gives the same at the place of the later.
 """
 
-import operator
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from ... import _shapes
 from .._activations import is_known_by_result
-from . import layout, steps
+from . import layout, steps, together
 from .graph import (
     Graph,
     arguments,
@@ -62,7 +61,7 @@ def fuse(graph: Graph) -> None:
             _take_consumer(graph, node, _frozen_norm)
         _take_consumer(graph, node, _residual)
         _take_consumer(graph, node, _activation)
-    _fold_frozen_norms(graph)
+    together.fold_frozen_norms(graph)
     for norm in graph.calls(steps.norm):
         _narrow(graph, norm)
 
@@ -257,40 +256,6 @@ def _activation(node: Node, user: Node) -> tuple[str, Keywords] | None:
 
 
 # ---- Once the calls are complete ----
-
-
-def _fold_frozen_norms(graph: Graph) -> None:
-    """Each becomes a scale and a bias. Those of the graph's own inputs are worked out together,
-    since two tiny kernels for each layer would cost a small network more than its convolutions."""
-    start = next(node for node in graph if node.op != "placeholder")
-
-    def is_ready(tensor: Node) -> bool:
-        return tensor < start and not graph.is_written(tensor)
-
-    groups: dict[Any, list[Node]] = {}
-    for conv in graph.calls(steps.conv):
-        if "frozen" in conv.kwargs:
-            tensors = _frozen_operands(conv)
-            given: Keywords = conv.kwargs
-            early = all(is_ready(each) for each in tensors if each)
-            kinds = tuple(each and (value(each).dtype, value(each).device) for each in tensors)
-            key = (kinds, given["dtype"], given["frozen"][4]) if early else conv
-            groups.setdefault(key, []).append(conv)
-    for key, convs in groups.items():
-        place = key if isinstance(key, Node) else start
-        columns = [list(column) for column in zip(*map(_frozen_operands, convs), strict=True)]
-        epsilon = convs[0].kwargs["frozen"][4]  # type: ignore[index]
-        double = convs[0].kwargs["dtype"] is torch.float64
-        folded = graph.add(place, steps.fold, *columns, epsilon=epsilon, double=double)
-        for index, conv in enumerate(convs):
-            scale, bias = (graph.add(conv, operator.getitem, folded, 2 * index + i) for i in (0, 1))
-            rest = {name: each for name, each in conv.kwargs.items() if name != "frozen"}
-            conv.kwargs = rest | {"scale": scale, "bias": bias}
-
-
-def _frozen_operands(conv: Node) -> list[Any]:
-    given: Keywords = conv.kwargs
-    return [*given["frozen"][:4], given["bias"]]
 
 
 def _narrow(graph: Graph, norm: Node) -> None:

@@ -70,6 +70,17 @@ def same_sizes(first: Sequence[Any], second: Sequence[Any]) -> bool:
     )
 
 
+def axis_order(tensor: Any) -> list[int]:
+    """The axes of a dense tensor, outermost first. Of two with one stride, size 1 is the inner."""
+
+    def key(axis: int) -> tuple[int, bool]:
+        stride = tensor.stride(axis)
+        hint = stride if isinstance(stride, int) else stride.node.hint or 0
+        return -hint, statically_known_true(tensor.shape[axis] == 1)
+
+    return sorted(range(tensor.dim()), key=key)
+
+
 def is_constant(*arguments: Any) -> bool:
     return not any(isinstance(leaf, Node) for leaf in tree_leaves(arguments))
 

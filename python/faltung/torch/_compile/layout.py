@@ -8,12 +8,11 @@ are taken of that. Inductor drops such a copy if it changes nothing, or fuses it
 from typing import Any
 
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from .._layout import is_channels_last
 from . import steps
-from .graph import CONV, Graph, is_foreign, is_tensor, name_of, value
+from .graph import CONV, Graph, axis_order, is_foreign, is_tensor, name_of, value
 
 # With fewer, transposing the input and the output costs more than channels last gains.
 _LEAST_CONVOLUTIONS = 3
@@ -107,7 +106,9 @@ def restore_strides(graph: Graph) -> None:
             users = [
                 u for u in node.users if written or _sees_strides(u) or graph.is_alias(u, node)
             ]
-            restored = graph.add(node.next, steps.in_order, node, _order(value(node)), like=node)
+            restored = graph.add(
+                node.next, steps.in_order, node, axis_order(value(node)), like=node
+            )
             for user in users:
                 user.replace_input_with(node, restored)
 
@@ -116,14 +117,3 @@ def _is_view(graph: Graph, node: Node) -> bool:
     """Of a tensor. An item of a tuple of new tensors is none."""
     sources = [each for each in node.all_input_nodes if graph.is_alias(each, node)]
     return any(is_tensor(each) or _is_view(graph, each) for each in sources)
-
-
-def _order(tensor: Any) -> list[int]:
-    """The axes of a dense tensor, outermost first. Of two with one stride, size 1 is the inner."""
-
-    def key(axis: int) -> tuple[int, bool]:
-        stride = tensor.stride(axis)
-        hint = stride if isinstance(stride, int) else stride.node.hint or 0
-        return -hint, statically_known_true(tensor.shape[axis] == 1)
-
-    return sorted(range(tensor.dim()), key=key)

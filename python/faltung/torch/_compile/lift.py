@@ -100,7 +100,7 @@ def _lift_norm(graph: Graph, node: Node) -> None:
         reason = "its epsilon, groups or momentum are dynamic"
     elif running.count(None) == 1:
         reason = "it has only one of the running statistics"
-    elif not all(fits_beside(given[name], *dtypes) for name in ("weight", "bias")):
+    elif not all(fits_beside(each, *dtypes) for each in (given["weight"], given["bias"], *running)):
         reason = "its parameters have another type"
     elif len(dtypes) > 1 and not (torch.float32 in dtypes and dtypes & {*HALVES}):
         reason = "its result has another type"

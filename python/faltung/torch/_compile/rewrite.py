@@ -13,7 +13,7 @@ from torch._inductor import config
 
 from .. import _record
 from .._intercept import intercepting
-from . import buffers, channel_norms, fuse, layout, lift, simplify, steps
+from . import buffers, channel_norms, fuse, layout, lift, simplify, steps, together
 from .graph import CONV, Graph, UnsupportedGraphError
 
 
@@ -37,6 +37,8 @@ def rewrite(nodes: fx.Graph) -> list[str]:
     lines = collections.Counter([*map(fuse.describe, graph.ours()), *graph.notes])
     layout.lay_out_operands(graph)
     layout.restore_strides(graph)
+    together.round_weights(graph)
+    together.count_batches(graph)
     return [f"{count} x {line}" for line, count in lines.items()]
 
 

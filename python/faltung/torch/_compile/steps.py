@@ -17,8 +17,9 @@ from .._activations import backward_by_result, is_known_by_result
 from .._layer import Layer
 from .._layout import in_layout
 from .._norm.description import accumulator_type, has_channels_innermost
-from . import operators
-from .operators import Place, describe_result, empty
+from . import define
+from .conv_operators import describe_result, empty
+from .define import Place
 
 _ops: Any = torch.ops.faltung
 
@@ -47,6 +48,12 @@ def _buffer(
     return empty(like, shape, dtype, last)
 
 
+def _is_differentiated(*operands: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(
+        each.requires_grad for each in operands if each is not None
+    )
+
+
 # ---- Convolutions ----
 
 
@@ -59,6 +66,7 @@ def conv(
     addend: Tensor | None = None,
     scale: Tensor | None = None,
     activation_weight: Tensor | None = None,
+    rounded: Tensor | None = None,
     input_norm: Sequence[Tensor | None] = (),
     bias_cancels: bool = False,
     into: Tensor | None = None,
@@ -67,20 +75,23 @@ def conv(
 ) -> Any:
     """The other keywords are the `call` of the operators. With moments, it returns those too.
 
+    `rounded` is the weight in the type of the call, where that has been made already.
     `input_norm` is the moments, the weight and the bias, and has no gradients.
     `bias_cancels` says that a norm subtracts the bias again, so that its gradient is zero.
     """
-    if bias is not None and bias.dtype not in (dtype, torch.float32):
-        bias = bias.to(dtype)
+    bias = bias if bias is None else _readable(bias, dtype)
     call = json.dumps(keywords)
     tensors = addend, scale, activation_weight, *(input_norm or [None] * 3)
     if place:
         if into is None:
             shape = describe_result(call, x.shape, w.shape)
             into = _buffer(x, shape, dtype, keywords["channels_last"], place)
-        _ops.fused_conv_into(into, place, x, w.to(dtype), bias, *tensors, call)
+        _ops.fused_conv_into(into, place, x, _readable(w, dtype), bias, *tensors, call)
         return into
-    results = _Conv.apply(x, w, bias, *tensors, call, bias_cancels)
+    if _is_differentiated(x, w, bias, addend):
+        results = _Conv.apply(x, w, bias, *tensors, rounded, call, bias_cancels)
+    else:
+        results = _ops.fused_conv(x, _readable(w, dtype), bias, *tensors, call)
     return results if len(results) > 1 else results[0]
 
 
@@ -89,12 +100,14 @@ class _Conv(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Any, *others: Any) -> tuple[Tensor, ...]:
-        *tensors, ctx.call, ctx.bias_cancels = others
-        narrow = (w if is_non_overlapping_and_dense_or_false(w) else w.contiguous()).to(x.dtype)
+        *tensors, narrow, ctx.call, ctx.bias_cancels = others
+        if narrow is None:
+            narrow = (w if is_non_overlapping_and_dense_or_false(w) else w.contiguous()).to(x.dtype)
         y, *moments = _ops.fused_conv(x, narrow, bias, *tensors, ctx.call)
         keywords = json.loads(ctx.call)
         ctx.activation = keywords.get("activation"), keywords.get("negative_slope")
-        ctx.types = w.dtype, None if bias is None else bias.dtype
+        wide = w.dtype is torch.float32  # autograd casts the gradient to any other type
+        ctx.types = x.dtype, w.dtype if wide else x.dtype, None if bias is None else bias.dtype
         ctx.last = keywords["channels_last"]
         ctx.save_for_backward(x, narrow, y if ctx.activation[0] else None)
         ctx.mark_non_differentiable(*moments)
@@ -106,18 +119,29 @@ class _Conv(torch.autograd.Function):
         for_x, for_w, for_bias, for_addend = ctx.needs_input_grad[:4]
         dy = in_layout(backward_by_result(dy, y, *ctx.activation), ctx.last)
         wanted = for_x, for_w, for_bias and not ctx.bias_cancels
-        pairs = zip((x.dtype, _wide(w, ctx.types[0]), ctx.types[1]), wanted, strict=True)
-        types = [dtype if each else None for dtype, each in pairs]
+        types = [dtype if each else None for dtype, each in zip(ctx.types, wanted, strict=True)]
         found = iter(_ops.fused_conv_backward(dy, x, w, *types, ctx.call) if any(wanted) else ())
         dx, dw, dbias = (next(found) if each else None for each in wanted)
         if for_bias and ctx.bias_cancels:
-            dbias = dy.new_zeros(dy.shape[1], dtype=ctx.types[1])
-        return dx, dw, dbias, dy if for_addend else None, *[None] * 7
+            dbias = dy.new_zeros(dy.shape[1], dtype=ctx.types[2])
+        return dx, dw, dbias, dy if for_addend else None, *[None] * 8
 
 
-def _wide(narrow: Tensor, dtype: torch.dtype) -> torch.dtype:
-    """The library gives a gradient in the call's type or in float32, and autograd any other."""
-    return dtype if dtype is torch.float32 and narrow.element_size() == 2 else narrow.dtype
+def _readable(parameter: Tensor, dtype: torch.dtype) -> Tensor:
+    """The library takes a parameter in the call's type, or in float32 beside 16 bits."""
+    return parameter if parameter.dtype is torch.float32 else parameter.to(dtype)
+
+
+def round_all(
+    weights: Sequence[Tensor], orders: Sequence[Sequence[int]], dtype: torch.dtype
+) -> list[Tensor]:
+    """Copies of dense weights, as views of one buffer. `orders` are as in `in_order`."""
+    dense = [w.detach().permute(*order) for w, order in zip(weights, orders, strict=True)]
+    rows = _ops.round_all([w.view(-1) for w in dense], dtype).split([w.numel() for w in dense])
+    return [
+        row.view(w.shape).permute(*map(order.index, range(w.dim())))
+        for row, w, order in zip(rows, dense, orders, strict=True)
+    ]
 
 
 def fold(*columns: Sequence[Any], epsilon: float, double: bool) -> list[Tensor]:
@@ -177,7 +201,7 @@ def norm(
     weight: Tensor | None,
     bias: Tensor | None,
     dtype: torch.dtype,
-    kind: str,
+    kind: str | None,
     groups: int,
     epsilon: float,
     addend: Tensor | None = None,
@@ -193,19 +217,26 @@ def norm(
 ) -> Any:
     last = has_channels_innermost(x) if channels_last is None else channels_last
     x, addend = in_layout(x, last), addend if addend is None else in_layout(addend, last)
-    operands = x, kind, weight, bias, addend, activation_weight, moments
-    options = groups, epsilon, activation, negative_slope
+    operands = x, weight, bias, addend, activation_weight
+    call = json.dumps(
+        {
+            "kind": kind,
+            "groups": groups,
+            "epsilon": epsilon,
+            "activation": activation,
+            "negative_slope": negative_slope,
+            "momentum": momentum,
+            "dtype": str(dtype).removeprefix("torch."),
+            "channels_last": last,
+        }
+    )
     if place:
         into = _buffer(x, x.shape, dtype, last, place) if into is None else into
-        _ops.norm_into(into, place, *operands, *options)
+        _ops.fused_norm_into(into, place, *operands, moments, call)
         return into
-    if addend is not None and is_known_by_result(activation, negative_slope):
-        y, statistics = _ResidualNorm.apply(*operands, options, dtype, last)
-    else:
-        y, statistics = _ops.norm(*operands, None, None, *options, dtype, last)
-    if running:
-        _update(running, statistics.detach(), momentum, x.numel() // statistics[0].numel())
-    return y
+    if running or _is_differentiated(*operands):
+        return _Norm.apply(*operands, (moments, running, call))
+    return _ops.fused_norm(*operands, moments, False, call)[0]
 
 
 def per_channel(
@@ -224,54 +255,88 @@ def per_channel(
     return total
 
 
-class _ResidualNorm(torch.autograd.Function):
-    """Takes the activation's derivative from the result, which the next layer keeps anyway.
-
-    So the addend is not saved, and Inductor applies the derivative where it adds up `dy`.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
-        *operands, options, dtype, ctx.last = inputs
-        y, statistics = _ops.norm(*operands, None, None, *options, dtype, ctx.last)
-        x, ctx.kind, weight, bias = operands[:4]
-        ctx.options = options
-        ctx.save_for_backward(x, weight, bias, statistics, y if options[2] else None)
-        ctx.mark_non_differentiable(statistics)
-        return y, statistics
+class _Norm(torch.autograd.Function):
+    """After a residual, the activation's derivative comes from the result if it can, which the next
+    layer keeps anyway. So the addend is not saved, and Inductor applies the derivative where it
+    adds up `dy`."""
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-        x, weight, bias, statistics, y = ctx.saved_tensors
-        for_x, _, for_weight, for_bias, for_addend = ctx.needs_input_grad[:5]
-        dy = in_layout(backward_by_result(dy, y, *ctx.options[2:]), ctx.last)
-        wanted = [for_x, for_weight, for_bias, False, False]
-        operands = x, ctx.kind, weight, bias, None, None, statistics, None, None
-        found = _ops.norm_backward(dy, *operands, *ctx.options[:2], None, 0.0, wanted)
-        dx, dweight, dbias = (
-            each if w else None for each, w in zip(found[:3], wanted, strict=False)
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        *operands, (moments, running, call) = inputs
+        x, weight, bias, addend, activation_weight = operands
+        fields = json.loads(call)
+        if running and fields["kind"] == "batch":
+            y, *statistics = _ops.fused_norm_tracking(*running, *operands, moments, call)
+        else:
+            y, *statistics = _ops.fused_norm(*operands, moments, True, call)
+            if running:
+                _track_instances(running, statistics[0], fields["momentum"], x[0, 0].numel())
+
+        activation = fields["activation"], fields["negative_slope"]
+        ctx.by_result = activation if addend is not None and is_known_by_result(*activation) else ()
+        if ctx.by_result:
+            addend, call = None, json.dumps(fields | {"activation": None})
+        ctx.call, ctx.last = call, fields["channels_last"]
+        result = y if ctx.by_result and activation[0] else None
+        ctx.save_for_backward(
+            result, x, weight, bias, addend, activation_weight, *statistics or [None]
         )
-        return dx, None, dweight, dbias, dy if for_addend else None, *[None] * 5
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Any) -> tuple[Tensor | None, ...]:
+        y, *saved = ctx.saved_tensors
+        dy = backward_by_result(incoming[0], y, *ctx.by_result) if ctx.by_result else incoming[0]
+        dy = in_layout(dy, ctx.last)
+        wanted = [*ctx.needs_input_grad[:5]]
+        passes_through = wanted[3] and ctx.by_result
+        wanted[3] = wanted[3] and not ctx.by_result
+        found = iter(_ops.fused_norm_backward(dy, *saved, wanted, ctx.call) if any(wanted) else ())
+        gradients = [next(found) if each else None for each in wanted]
+        return *gradients[:3], dy if passes_through else gradients[3], gradients[4], None
 
 
-def _update(running: Sequence[Tensor], statistics: Tensor, momentum: float, count: int) -> None:
-    """An instance norm's are averaged over the batch. The variance becomes unbiased."""
-    mean, variance = statistics.mean(1) if statistics.dim() == 3 else statistics
+def _track_instances(
+    running: Sequence[Tensor], statistics: Tensor, momentum: float, count: int
+) -> None:
+    """The statistics are averaged over the batch, and the variance becomes unbiased."""
+    mean, variance = statistics.mean(1)
     for old, new in zip(running, (mean, variance + variance / (count - 1)), strict=True):
-        old.detach().copy_(old.detach().to(new.dtype) * (1 - momentum) + new * momentum)
+        old.copy_(old.to(new.dtype) * (1 - momentum) + new * momentum)
 
 
 # ---- Buffers ----
 
 
 def part(buffer: Tensor, place: Place) -> Tensor:
-    return operators.part(buffer, place)
+    return define.part(buffer, place)
 
 
-def copy_into(x: Tensor, into: Tensor, place: Place, channels_last: bool) -> Tensor:
-    x = in_layout(x.to(into.dtype), channels_last)
-    _ops.norm_into(into, place, x, None, None, None, None, None, None, 1, 0.0, None, 0.0)
-    return into
+def copy_into(x: Tensor, into: Tensor, place: Place, channels_last: bool) -> Any:
+    x = x.to(into.dtype)
+    return norm(
+        x=x,
+        weight=None,
+        bias=None,
+        dtype=x.dtype,
+        kind=None,
+        groups=1,
+        epsilon=0.0,
+        channels_last=channels_last,
+        into=into,
+        place=place,
+    )
 
 
-ALL = conv, linear_upsampling, norm, per_channel, fold, copy_into, part, laid_out, in_order
+ALL = (
+    conv,
+    linear_upsampling,
+    norm,
+    per_channel,
+    round_all,
+    fold,
+    copy_into,
+    part,
+    laid_out,
+    in_order,
+)

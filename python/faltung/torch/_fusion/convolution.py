@@ -40,19 +40,21 @@ class Fused:
         self.moments: Tensor | None = None
         self.finished = False  # the norm and the activation have been applied
 
-    def __call__(self, compute: Pass, x: Tensor, w: Tensor, bias: Any, layer: Layer) -> Tensor:
+    def __call__(
+        self, compute: Pass, x: Tensor, w: Tensor, bias: Any, layer: Layer, wide: bool
+    ) -> Tensor:
         if self._upsample:
-            layer = after_upsampling(x, w, bias, layer, self._upsample)
+            layer = after_upsampling(x, w, bias, layer, self._upsample, wide)
         try:
             fusion, finishes = self._fusion(x, w, bias, layer)
             if fusion is not None:
-                y = _kernel.run_fused(x, w, bias, layer, fusion)
+                y = _kernel.run_fused(x, w, bias, layer, fusion, wide)
                 self.moments, self.finished = fusion.moments, finishes
                 return y
         except RefusedError:
             if self._upsample:
                 x = F.interpolate(x, scale_factor=self._upsample).to(x.dtype)
-        return _kernel.run(compute, x, w, bias, layer)
+        return _kernel.run(compute, x, w, bias, layer, wide)
 
     def _fusion(
         self, x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer
@@ -124,7 +126,7 @@ def _folded(norm: Any, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor,
 
 
 def after_upsampling(
-    x: Tensor, w: Tensor, bias: Tensor | None, layer: Layer, factors: Sequence[int]
+    x: Tensor, w: Tensor, bias: Any, layer: Layer, factors: Sequence[int], wide: bool = False
 ) -> Layer:
     """The layer with the layout that PyTorch would choose for the larger input."""
     layer, last = layer._replace(channels_last=None), x.dim() > 3 and _layout.is_channels_last(x)
@@ -132,4 +134,4 @@ def after_upsampling(
         return layer
     sizes = [size * factor for size, factor in zip(x.shape[2:], factors, strict=True)]
     larger = _layout.empty(x, [*x.shape[:2], *sizes], last)
-    return _layout.with_known_layout(signature(larger, w, bias), larger, w, bias, layer)
+    return _layout.with_known_layout(signature(larger, w, bias), larger, w, bias, layer, wide)

@@ -13,7 +13,6 @@ from torch.autograd import forward_ad
 from .. import _record, _route, _stock
 from .._binding import signature
 from .._eager import never_compiled
-from .._functional import leave_to_pytorch
 from .._intercept import intercepting
 from .._norm import stock as norms
 from .._norm.description import new_request
@@ -59,7 +58,9 @@ def _run(children: list[Any], index: int, x: Tensor) -> _Step | None:
         return None
     if child.is_norm(children[index]):
         call = norms.describe(children[index], x.ndim, x.shape[1])
-        return call and _normalise(children, index, call, x, None, [])
+        if call is None:
+            return None
+        return _normalise(children, index, call, *_activation_at(children, index + 1, x.ndim), x)
     upsample = child.doubles(children[index], x.ndim - 2)
     if child.is_convolution(children[index + bool(upsample)]):
         return _convolve(children, index, upsample, x)
@@ -85,16 +86,17 @@ def _normalise(
     children: list[Any],
     index: int,
     call: norms.Call,
+    activation: Activation | None,
+    end: int,
     x: Tensor,
-    fused: Fused | None,
-    names: list[str],
+    fused: Fused | None = None,
+    names: tuple[str, ...] = (),
 ) -> _Step | None:
     request, weight, bias, mean, variance, counter = call
-    activation, end = _activation_at(children, index + 1, x.ndim)
     name, slope, activation_weight, renews = activation or (None, 0.0, None, False)
     narrows = (
-        _native._is_any_autocast_enabled()
-        and end < len(children)
+        end < len(children)
+        and _native._is_any_autocast_enabled()
         and type(children[end]) in _stock.LAYERS
         and child.is_convolution(children[end])
         and _stock.describe(children[end], False) is not None
@@ -120,38 +122,44 @@ def _convolve(
     if call is None:
         return None
     axes, w, bias, layer = call  # a parametrisation has now run, and must not run again
-    plain = bool(signature(x, w, bias)) and x.ndim == w.ndim == axes + 2
-    plain = plain and type(layer.groups) is int and all(type(each) is int for each in layer.stride)
-    differentiated = plain and _route.is_differentiated(x, w, bias)
-    if upsample and not (plain and not differentiated and _upsamples_well(x, layer)):
+    rank, plain = x.ndim, signature(x, w, bias)
+    if not (plain and rank == w.ndim == axes + 2 and _counts_in_ints(layer)):
+        return _stock.compute(module, children[index](x) if upsample else x, *call), place + 1
+    differentiated = _route.is_differentiated(x, w, bias)
+    if upsample and (differentiated or not _upsamples_well(x, layer)):
         x, upsample = children[index](x), None
-    if not plain:
-        return _stock.compute(module, x, *call), place + 1
+        plain = signature(x, w, bias)
 
-    at_norm = child.next_at_work(children, place + 1, x.ndim)
+    at_norm = child.next_at_work(children, place + 1, rank)
     norm = None
     if at_norm < len(children) and child.is_norm(children[at_norm]):
-        norm = norms.describe(children[at_norm], x.ndim, layer.channels(w))
-    activation, end = _activation_at(children, at_norm + 1 if norm else place + 1, x.ndim)
-    followers = *(norm[1:5] if norm else ()), activation and activation.weight
-    learns = torch.is_grad_enabled() and _native._any_requires_grad(*followers)
-    fused = Fused(upsample, norm, activation, not (differentiated or learns))
-    y = _record.as_call_of(module, _route.convolve, axes, x, w, bias, layer, fused)
-    if isinstance(y, str):
-        return leave_to_pytorch(axes, x, w, bias, layer), place + 1
+        norm = norms.describe(children[at_norm], rank, layer.channels(w))
+    activation, end = _activation_at(children, at_norm + 1 if norm else place + 1, rank)
+    fused = Fused(upsample, norm, activation, not (differentiated or _learns(norm, activation)))
+    y = _record.as_call_of(module, _route.convolve_plain, plain, x, w, bias, layer, fused)
 
-    names = ["upsample", "conv"] if upsample else ["conv"]
+    names = ("upsample", "conv") if upsample else ("conv",)
     if fused.finished:
         _record.note_fusion([*names, norm and "norm", activation and activation.name])
         if (norm or (activation and activation.renews)) and y.stride(1) == 1 and y.is_contiguous():
             y = y.clone(memory_format=torch.contiguous_format)  # as they restride axes of size 1
         return y, end
-    step = norm and _normalise(children, at_norm, norm, y, fused, names)
+    step = norm and _normalise(children, at_norm, norm, activation, end, y, fused, names)
     if norm and step and differentiated and _cancels_bias(norm, y):
         y.grad_fn.cancels_bias = True
     if upsample and not step:
         _record.note_fusion(names)
     return step or (y, place + 1)
+
+
+def _counts_in_ints(layer: Any) -> bool:
+    return {type(layer.groups), *map(type, layer.stride)} == {int}
+
+
+def _learns(norm: norms.Call | None, activation: Activation | None) -> bool:
+    return torch.is_grad_enabled() and bool(
+        _native._any_requires_grad(*(norm[1:5] if norm else ()), activation and activation.weight)
+    )
 
 
 def _upsamples_well(x: Tensor, layer: Any) -> bool:

@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from .._binding import RefusedError, signature
 from .._kernel import warn_of_device
+from .._route import autocast_type
 from .._watchers import (
     declines,
     has_handler,
@@ -55,7 +56,7 @@ def normalise(
                 return normalise(operands, request, moments, private)
         return _why_not_plain(operands)
     settings = (
-        _native._is_any_autocast_enabled() and _autocast_type(x),
+        _native._is_any_autocast_enabled() and autocast_type(x),
         _native._get_cudnn_enabled(),
     )
     way = _known.get((plain, request, settings))
@@ -118,11 +119,6 @@ _unsafe_view = torch.ops.aten._unsafe_view.default  # autograd does not take its
 
 def _why_not_plain(operands: Operands) -> str:
     return declines(operands) or "it is being traced or transformed, or an operand is not plain"
-
-
-def _autocast_type(x: Tensor) -> torch.dtype | None:
-    device = "cuda" if x.is_cuda else "cpu"
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
 def _find_way(operands: Operands, request: Request, settings: Any) -> _Way | str:

@@ -5,6 +5,9 @@
  */
 #include "binding.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 static PyObject *refused_error, *device_error, *no_memory_error;
 
 bool fal_torch_refuse(const char *reason)
@@ -34,10 +37,11 @@ typedef struct {
     DLDevice device;
     fal_tensor first, second, bias, result;
     bool has_bias;
+    bool wide; /* the weight, the bias and their gradients may be float32 beside 16 bits */
     Fusion fusion;
 } Call;
 
-/* The library would also take a float32 bias, and a tensor without its batch axis. */
+/* The library would always take wide parameters, and a tensor without its batch axis. */
 static bool read_operands(PyObject *const *args, Call *call)
 {
     call->has_bias = call->pass == FAL_FORWARD && args[EXTRA] != Py_None;
@@ -46,8 +50,9 @@ static bool read_operands(PyObject *const *args, Call *call)
         return false;
     if (call->second.rank != call->first.rank)
         return fal_torch_refuse("the operands have different ranks");
-    if (call->has_bias && call->bias.type != call->first.type)
-        return fal_torch_refuse("the bias has another type than the input");
+    const fal_type type = call->first.type;
+    if (!call->wide && (call->second.type != type || (call->has_bias && call->bias.type != type)))
+        return fal_torch_refuse("the operands have different types");
     if (call->fusion.shift) {
         call->bias = *call->fusion.shift;
         call->has_bias = true;
@@ -149,8 +154,8 @@ static PyObject *take_result(PyObject *const *args, Call *call)
     PyObject *out = call->fusion.out;
     if (out != Py_None)
         return fal_torch_view_on(call->device, out, &call->result) ? Py_NewRef(out) : NULL;
-    const bool wide = args[WIDE] == Py_True && call->pass != FAL_INPUT_GRAD;
-    call->result.type = wide ? FAL_FLOAT32 : call->first.type;
+    const bool is_image = call->pass == FAL_FORWARD || call->pass == FAL_INPUT_GRAD;
+    call->result.type = call->wide && !is_image ? FAL_FLOAT32 : call->first.type;
     return fal_torch_empty(PyTuple_GetItem(args[SETTINGS], EMPTY), call->device, &call->result);
 }
 
@@ -161,7 +166,8 @@ static PyObject *run(PyObject *module, PyObject *const *args, Py_ssize_t count)
         PyTuple_Size(args[PASS]) <= CODE)
         return PyErr_Format(PyExc_TypeError, "run takes the arguments that _binding.pyi declares");
     PyObject *fusion = count > FUSION ? args[FUSION] : Py_None;
-    Call call = {.pass = (fal_pass)PyLong_AsLong(PyTuple_GetItem(args[PASS], CODE))};
+    Call call = {.pass = (fal_pass)PyLong_AsLong(PyTuple_GetItem(args[PASS], CODE)),
+                 .wide = args[WIDE] == Py_True};
     fal_options options = FAL_OPTIONS_INIT;
     if (PyErr_Occurred() || !fal_torch_view(args[FIRST], &call.first, &call.device) ||
         !fal_torch_read_fusion(fusion, call.device, &call.fusion, &options) ||
@@ -203,10 +209,19 @@ static PyObject *signature(PyObject *module, PyObject *const *args, Py_ssize_t c
     return PyBytes_FromStringAndSize((char *)words, (char *)end - (char *)words);
 }
 
+/* os.environ takes ten times as long to find that a variable is not set. */
+static PyObject *is_logging(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    const char *value = getenv("FALTUNG_LOG");
+    return PyBool_FromLong(value && *value && strcmp(value, "0") != 0);
+}
+
 static PyMethodDef functions[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
     {"norm", (PyCFunction)(void (*)(void))fal_torch_norm, METH_FASTCALL, NULL},
     {"signature", (PyCFunction)(void (*)(void))signature, METH_FASTCALL, NULL},
+    {"is_logging", is_logging, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 
