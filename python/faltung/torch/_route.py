@@ -150,7 +150,7 @@ class Convolution(_SingleLevelFunction):
         first, second, extra, (compute, layer, run, wide) = inputs
         parameter = None
         if wide:
-            parameter, second = second, second.to(first.dtype)
+            parameter, second = second, second.to(dtype=first.dtype)
         ctx.call = compute, layer, parameter, None if compute is FORWARD else extra
         ctx.to_save = first, second  # as ctx's methods do, more slowly
         if forward_ad._current_level >= 0 or run is not _kernel.run:
