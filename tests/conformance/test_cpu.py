@@ -75,6 +75,18 @@ def test_depthwise_layers_that_are_read_in_place(use_instructions, instructions,
     check(cases, "cpu", named=named)
 
 
+@pytest.mark.parametrize(("channels", "blocks"), [(1024, 64), (528, 32), (4112, 256)])
+def test_depthwise_units_of_many_channels(instruction_set, channels, blocks):
+    """Each has several tiles, so that a thread keeps its weights or has to change them."""
+    layer = Case.parse(
+        f"forward n=2 cin={channels} cout={channels} groups={channels} size=75 taps=4 padding=3"
+        " x=last y=last data=integers via=plan"
+    )
+    cases = [*in_passes([layer]), layer.but(bias="first", activation="relu")]
+    named = dict.fromkeys(cases, f"depthwise:columns=0,blocks={blocks},ring_kib=0")
+    check(cases, "cpu", named=named)
+
+
 def test_dense_layers_that_stay_in_their_tensors(instruction_set):
     lines = [
         "n=2 cin=19 cout=32 size=9x13 bias=first",

@@ -182,7 +182,10 @@ static void count_tasks(const Tiling *tiling, Cost *cost)
                                spans[WIDTH].phase_count +
                            depths);
 
-    const double weights = (double)tiling->work.items * (double)tiling->planes * filters;
+    double loads = (double)tiling->work.items;
+    if (result_role(problem) != WEIGHT)
+        loads = fmin(loads, loads / (double)unit_run(tiling) + problem->threads - 1);
+    const double weights = loads * (double)tiling->planes * filters;
     count_moves(tiling, cost, tiling->columns ? 0 : 2, 1,
                 tiling->columns ? 1 : (double)tiling->unit_channels, (double)tiling->taps, weights);
     cost->ns += TASK_NS * tiles;

@@ -90,7 +90,7 @@ static void propose(const Problem *problem, const Device *device, Shortlist *sho
     propose_rings(problem, isa, true, 1, shortlist);
     if (problem->pass == FAL_FORWARD)
         propose_rings(problem, isa, ALONG_ROWS, 1, shortlist);
-    for (int blocks = 1; blocks * isa_lanes(isa, problem->type) <= MAX_UNIT_LANES; blocks *= 2)
+    for (int blocks = 1; blocks * isa_lanes(isa, problem->type) <= MAX_IN_PLACE_LANES; blocks *= 2)
         propose_rings(problem, isa, false, blocks, shortlist);
 }
 

@@ -129,13 +129,18 @@ static void write_rows(const Task *task, int64_t depth, int depth_phase, int hei
     }
 }
 
-/* Neighbouring numbers are neighbours in the source. */
 static Item find_item(const Tiling *tiling, int64_t number)
 {
-    const int64_t *strides = tiling->problem.layouts[tiling->source].strides;
-    const int64_t inner = strides[CHANNEL] == 1 ? 1 : tiling->tiles / tiling->problem.batch;
+    const int64_t inner = unit_run(tiling);
     const int64_t outer = number / inner;
     return (Item){outer % tiling->units, outer / tiling->units * inner + number % inner};
+}
+
+/* A thread's scratch keeps the weights from one of its tasks to the next. */
+static int64_t *loaded_unit(const Run *run, int slot)
+{
+    const Scratch *scratch = &run->tiling->scratch;
+    return (int64_t *)(run->workspace + (size_t)slot * scratch->bytes + scratch->unit);
 }
 
 static void write_tile(const void *argument, int64_t number, int slot)
@@ -147,7 +152,9 @@ static void write_tile(const void *argument, int64_t number, int slot)
     Task task;
     fal_depthwise_begin_unit(&task, run, item.unit, slot);
     fal_depthwise_begin_tile(&task, item.tile);
-    load_filters(&task);
+    if (*loaded_unit(run, slot) != item.unit)
+        load_filters(&task);
+    *loaded_unit(run, slot) = item.unit;
 
     const Span *span = &tiling->spans[DEPTH];
     for (int64_t at = task.first[DEPTH]; at < task.first[DEPTH] + task.count[DEPTH]; at++) {
@@ -162,5 +169,7 @@ static void write_tile(const void *argument, int64_t number, int slot)
 
 void fal_cpu_depthwise_forward(const Prepared *plan, const Run *run)
 {
+    for (int slot = 0; slot < run->tiling->problem.threads; slot++)
+        *loaded_unit(run, slot) = -1;
     fal_cpu_spread(plan, run->tiling->work, write_tile, run);
 }

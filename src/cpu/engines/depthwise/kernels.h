@@ -50,6 +50,7 @@ typedef struct {
     int group_count;
     bool narrow_target; /* it has bfloat16 in place of reals; only where narrow kernels exist */
     bool medium;        /* the groups are small enough for medium microtiles */
+    bool short_only;    /* the forward pass takes no microtile but the shortest */
     bool skips_zero_taps;
     bool scaled; /* whether to apply alpha, the bias and any scale */
     double alpha;

@@ -303,7 +303,7 @@ INLINE void write_target(Kernel kernel, const KernelCall *call)
             done = forward_microtile(kernel, call, done, MEDIUM_MICROTILE);
     while (done < count) {
         const int vectors = microtile_for((count - done) * vectors_per_pixel(kernel));
-        if (vectors == MIN_MICROTILE || !HAS_LONG_MICROTILES)
+        if (vectors == MIN_MICROTILE || call->short_only || !HAS_LONG_MICROTILES)
             done = forward_microtile(kernel, call, done, MIN_MICROTILE);
         else if (vectors == LONG_MICROTILE)
             done = forward_microtile(kernel, call, done, LONG_MICROTILE);

@@ -12,6 +12,7 @@ enum {
     SHORT_ROW = 24,        /* pixels; an image with longer ones does better row by row */
     WHOLE_IMAGE_KIB = 128, /* and so does a larger one */
     ROW_END_BYTES = 256,   /* that memory streams in the time that it takes to start a long row */
+    L1_WAY_BYTES = 4096,   /* addresses this far apart share a cache set */
     TASKS_PER_THREAD = 4,  /* evens out their ends */
     TAPS_PER_BORDER = 256, /* beside as many, it costs little to copy a border of the tile's size */
 };
@@ -224,13 +225,16 @@ static void lay_out_scratch(Tiling *tiling)
     const int64_t row = spans[WIDTH].tile * spans[WIDTH].phase_count;
     scratch->stage_step = columns ? staggered(row, lanes) : lanes;
     scratch->stage_block = columns ? lanes : staggered(row * lanes, lanes);
-    const int64_t stage =
+    int64_t stage =
         columns ? scratch->stage_step * spans[HEIGHT].tile : scratch->stage_block * blocks;
+    if (tiling->in_place && !tiling->staged)
+        stage = 0;
     scratch->addend = scratch->stage + stage;
 
     const int64_t reals = scratch->addend + (is_weight_grad ? sets * scratch->filter : stage);
     const int64_t tap_groups = tiling->planes * tiling->taps * (int64_t)sizeof(TapGroup);
-    scratch->prefetch = (size_t)round_up(reals * tiling->real_bytes, SCRATCH_ALIGNMENT);
+    scratch->unit = (size_t)round_up(reals * tiling->real_bytes, SCRATCH_ALIGNMENT);
+    scratch->prefetch = scratch->unit + SCRATCH_ALIGNMENT;
     scratch->tap_groups =
         scratch->prefetch + (size_t)round_up(sizeof tiling->prefetch, SCRATCH_ALIGNMENT);
     scratch->totals = scratch->tap_groups + (size_t)round_up(tap_groups, SCRATCH_ALIGNMENT);
@@ -270,6 +274,16 @@ static bool reads_in_place(const Tiling *tiling)
            span < INT32_MAX;
 }
 
+/* Whether all pixels of a microtile share a set of L1, which has too few ways for a long one. A
+ * long filter gains more from its length than it loses, and a pair of blocks has half the pixels.
+ */
+static bool pixels_collide(const Tiling *tiling)
+{
+    const int64_t step = tiling->problem.layouts[tiling->source].strides[SPATIAL + WIDTH];
+    return tiling->in_place && !tiling->pairs && result_role(&tiling->problem) != WEIGHT &&
+           tiling->taps <= MAX_GROUP_TAPS && step * tiling->source_bytes % L1_WAY_BYTES == 0;
+}
+
 static void choose_microkernel(Tiling *tiling)
 {
     const DepthwiseKernels *kernels = tiling->kernels;
@@ -305,7 +319,8 @@ static bool choose_units(Tiling *tiling, int64_t blocks)
         tiling->unit_filters = round_up(tiling->unit_filters, 2);
     tiling->unit_channels = tiling->unit_filters * tiling->lanes;
     tiling->units = ceil_div(channels, tiling->unit_channels);
-    return blocks < 2 * all_blocks && tiling->unit_channels <= MAX_UNIT_LANES;
+    return blocks < 2 * all_blocks &&
+           tiling->unit_channels <= (tiling->in_place ? MAX_IN_PLACE_LANES : MAX_UNIT_LANES);
 }
 
 /* Taps share their loads if they lie as far apart as the pixels of a microtile. */
@@ -386,6 +401,8 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
     if (tiling->in_place && !reads_in_place(tiling))
         return false;
     choose_microkernel(tiling);
+    if (pixels_collide(tiling))
+        tiling->microtile = MIN_MICROTILE;
 
     choose_tiles(tiling, (tiling->in_place ? IN_PLACE_KIB : ring_kib) * 1024.0);
     if (ring_bytes(tiling) > MAX_SCRATCH_BYTES)

@@ -22,7 +22,8 @@
 
 enum {
     MAX_UNIT_LANES = 256,
-    SCRATCH_ALIGNMENT = 64, /* bytes: a cache line, and the widest vector */
+    MAX_IN_PLACE_LANES = 4096, /* in place, a unit of whole pixels makes both images streams */
+    SCRATCH_ALIGNMENT = 64,    /* bytes: a cache line, and the widest vector */
     NO_AXIS = -1,
 };
 
@@ -53,7 +54,8 @@ typedef struct {
     int64_t plane, block; /* steps within a slice */
     int64_t filter;       /* the step between the weights of two blocks, or of two channels */
     int64_t stage_step, stage_block;
-    size_t prefetch, tap_groups, totals, bytes; /* in bytes; the last is the size of it all */
+    size_t unit; /* in bytes from here on: the number of the unit whose weights it has */
+    size_t prefetch, tap_groups, totals, bytes; /* the last is the size of it all */
 } Scratch;
 
 typedef struct {
@@ -108,6 +110,15 @@ int64_t fal_depthwise_padded(const Tiling *tiling, int axis, int64_t count);
 static inline bool has_zero_padding(const Tiling *tiling)
 {
     return tiling->problem.padding_mode == FAL_PAD_ZEROS && !tiling->problem.padding_filled;
+}
+
+/* The tasks in a row that have the same unit. Neighbouring tasks are neighbours in the source. */
+static inline int64_t unit_run(const Tiling *tiling)
+{
+    if (tiling->units == 1)
+        return tiling->tiles;
+    const int64_t *strides = tiling->problem.layouts[tiling->source].strides;
+    return strides[CHANNEL] == 1 ? 1 : tiling->tiles / tiling->problem.batch;
 }
 
 /* The source positions that `count` positions read. */
