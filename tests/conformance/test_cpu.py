@@ -87,6 +87,17 @@ def test_depthwise_units_of_many_channels(instruction_set, channels, blocks):
     check(cases, "cpu", named=named)
 
 
+def test_phases_whose_taps_together_exceed_a_gemm(instruction_set):
+    lines = [
+        "cin=16 cout=64 size=9x10x11 taps=3 stride=2 padding=1",
+        "cin=64 cout=132 size=330 taps=16 stride=8 padding=4",
+        "cin=32 cout=256 size=16x18 taps=4 stride=2 padding=1",
+    ]
+    cases = [Case.parse(f"input_grad {line} x=last y=last w=last") for line in lines]
+    cases = varied(cases, data="integers", via="plan")
+    check(cases, "cpu", named=dict.fromkeys(cases, "direct:along=0,ahead=1,cache=25"))
+
+
 def test_dense_layers_that_stay_in_their_tensors(instruction_set):
     lines = [
         "n=2 cin=19 cout=32 size=9x13 bias=first",

@@ -6,6 +6,7 @@
 
 enum {
     LONGEST_TILE = 1 << 14, /* along an axis; it keeps every product of lengths from overflowing */
+    LONGEST_WINDOW = 1 << 16, /* in all phases; it keeps a filter's offsets within 32 bits */
     COLLIDING_BYTES = 4 * LINE_BYTES, /* a stride that reaches only a quarter of a cache */
     FEW_TARGETS = 2,                  /* which leave a microtile short of rows */
     MANY_SOURCES = 8,                 /* which make a K long enough without the innermost taps */
@@ -238,6 +239,20 @@ static int64_t volume(const int64_t lengths[GRID])
     return lengths[0] * lengths[1] * lengths[2] * lengths[3];
 }
 
+/* The K of a block's longest GEMM. Each phase has a GEMM of its own, with only its own taps. Along
+ * positions, the phases count together: they read the same vectors, which must stay in L1. */
+static int64_t longest_k(const Tiling *tiling, const int64_t taps[GRID], int64_t positions)
+{
+    if (tiling->shape->writes_filter)
+        return positions;
+    int64_t k = tiling->sizes[SOURCE_CHANNELS];
+    if (tiling->method.along == ALONG_POSITIONS)
+        return k * volume(taps);
+    for (int a = 0; a < GRID; a++)
+        k *= ceil_div(taps[a], tiling->source_steps[a].period);
+    return k;
+}
+
 static bool lay_out_tiles(Tiling *tiling)
 {
     int64_t plain_source[GRID];
@@ -266,7 +281,8 @@ static bool lay_out_tiles(Tiling *tiling)
     const int64_t rows = along != ALONG_TARGETS ? tiling->sizes[TARGET_CHANNELS]
                          : writes_filter        ? windows
                                                 : positions;
-    if (rows > MAX_M || (writes_filter ? positions : windows) > tiling->method.max_k ||
+    if (rows > MAX_M || windows > LONGEST_WINDOW ||
+        longest_k(tiling, lengths[FILTER], positions) > tiling->method.max_k ||
         (along == ALONG_POSITIONS && tiling->source_steps[INNER].advance > 1))
         return false;
 
