@@ -96,20 +96,29 @@ static bool has_channels_last(const Tiling *tiling, int factor, int channel)
            (length == 1 || llabs(strides[channel]) < llabs(strides[INNER]));
 }
 
+/* The K of a weight gradient steps from pixel to pixel, and needs all sets of L1. It has them at
+ * any pitch if each step loads all of a pixel's vectors. */
+static bool pixels_collide(const Tiling *tiling, int64_t pitch, bool has_vectors)
+{
+    const Machine *machine = &tiling->machine;
+    if (!tiling->shape->writes_filter || pitch * machine->real_bytes % COLLIDING_BYTES != 0)
+        return false;
+    const int64_t vectors = pitch / machine->lanes;
+    return !has_vectors || fal_panel_width(machine, MAX_MICROTILE_M, vectors) < vectors;
+}
+
 /* A tile that gives scalars keeps the tensor's order, so that nothing is transposed for it. */
 static Tile image_tile(const Tiling *tiling, int factor, const int64_t lengths[GRID], bool plain)
 {
     const Along along = tiling->method.along;
     const int channel = factor == SOURCE ? SOURCES : TARGETS;
     const int64_t channels = tiling->sizes[factor == SOURCE ? SOURCE_CHANNELS : TARGET_CHANNELS];
-    Tile tile = {.padded = tiling->points > 1 ||
-                           along == (factor == SOURCE ? ALONG_SOURCES : ALONG_TARGETS)};
+    const bool has_vectors = along == (factor == SOURCE ? ALONG_SOURCES : ALONG_TARGETS);
+    Tile tile = {.padded = tiling->points > 1 || has_vectors};
     if (tile.padded || (along != ALONG_POSITIONS && has_channels_last(tiling, factor, channel))) {
         tile.strides[channel] = 1;
         const int64_t pitch = tile.padded ? round_up(channels, tiling->machine.lanes) : channels;
-        /* The K of a weight gradient steps from pixel to pixel, and needs all sets of L1. */
-        const bool collides = tiling->shape->writes_filter && !plain &&
-                              pitch * tiling->machine.real_bytes % COLLIDING_BYTES == 0;
+        const bool collides = !plain && pixels_collide(tiling, pitch, has_vectors);
         tile.size = stack_axes(tile.strides, lengths, collides ? staggered(tiling, pitch) : pitch);
     } else {
         tile.strides[channel] = staggered(tiling, stack_axes(tile.strides, lengths, 1));
