@@ -73,6 +73,9 @@ typedef struct {
 
     /* False if a value in `count` vectors, which lie `stride` reals apart, is not finite. */
     bool (*are_finite)(const void *vectors, int64_t stride, int64_t count);
+
+    /* A bit for each lane in which one of such vectors has a zero. */
+    uint32_t (*lanes_with_zero)(const void *vectors, int64_t stride, int64_t count);
 } Microkernels;
 
 SIMD_DECLARE(Microkernels, fal_microkernels);

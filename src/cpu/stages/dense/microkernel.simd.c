@@ -296,4 +296,16 @@ static bool are_finite(const void *vectors, int64_t stride, int64_t count)
     return !vec_has_nan(zeros);
 }
 
-const Microkernels SIMD_NAME(fal_microkernels) = {multiply, add, carry, are_finite};
+static uint32_t lanes_with_zero(const void *vectors, int64_t stride, int64_t count)
+{
+    LaneNumbers found = {0};
+    for (int64_t i = 0; i < count; i++)
+        found |= (LaneNumbers)(vec_load((const Real *)vectors + i * stride) == vec_zero());
+    uint32_t lanes = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        lanes |= (uint32_t)(found[lane] != 0) << lane;
+    return lanes;
+}
+
+const Microkernels SIMD_NAME(fal_microkernels) = {multiply, add, carry, are_finite,
+                                                  lanes_with_zero};

@@ -24,7 +24,7 @@ static char *weight_at(const Stage *stage, int64_t lane, int64_t source, const i
                     lane + source * strides[SOURCES] + index_offset(tap, strides, GRID));
 }
 
-static bool suits_transforms(const Stage *stage, int64_t lane, bool finds_zeros)
+static bool suits_transforms(const Stage *stage, int64_t lane)
 {
     bool negative = false;
     bool positive = false;
@@ -36,18 +36,31 @@ static bool suits_transforms(const Stage *stage, int64_t lane, bool finds_zeros)
             negative |= weight < 0;
             positive |= weight > 0;
             fraction |= fabs(weight) < 0x1p53 && weight != (double)(int64_t)weight;
-            if (weight == 0 || (!finds_zeros && negative && positive && fraction))
+            if (weight == 0 || (negative && positive && fraction))
                 return weight != 0;
         } while (next_index(tap, &stage->block->count[TAPS], GRID));
     }
-    return negative && positive && fraction;
+    return false;
+}
+
+static uint32_t lanes_with_zero(const Stage *stage)
+{
+    const Microkernels *kernels = microkernels(stage->worker);
+    const int64_t stride = stage->worker->tiling->plain[FILTER].strides[SOURCES];
+    uint32_t lanes = 0;
+    int64_t tap[GRID] = {0};
+    do
+        lanes |= kernels->lanes_with_zero(weight_at(stage, 0, 0, tap), stride,
+                                          stage->block->count[SOURCE_CHANNELS]);
+    while (next_index(tap, &stage->block->count[TAPS], GRID));
+    return lanes;
 }
 
 void fal_screen_stage(const Worker *worker, const Block *block, char *memory)
 {
     const Stage stage = {worker, block, memory};
     for (int64_t lane = 0; lane < block->count[TARGET_CHANNELS]; lane++) {
-        if (suits_transforms(&stage, lane, false))
+        if (suits_transforms(&stage, lane))
             continue;
         int64_t tap[GRID] = {0};
         do
@@ -71,9 +84,11 @@ bool fal_filter_suits_transforms(const Worker *worker)
         block.count[SOURCE_CHANNELS] = sources;
         block.count[TARGET_CHANNELS] = lanes;
         fal_move_stage(worker, &block, memory);
+        const Stage stage = {worker, &block, memory};
+        const uint32_t zeros = lanes_with_zero(&stage);
         int64_t suiting = 0;
         for (int64_t lane = 0; lane < lanes; lane++)
-            suiting += suits_transforms(&(Stage){worker, &block, memory}, lane, true);
+            suiting += !(zeros >> lane & 1) && suits_transforms(&stage, lane);
         if (2 * suiting <= lanes)
             return false;
     }
