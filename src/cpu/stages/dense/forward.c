@@ -139,6 +139,18 @@ static int list_k_offsets(WorkTile *work, const int64_t phase[GRID], const Point
     return repeat_k_offsets(work, count, channels / inner, source[SOURCES], filter[SOURCES]);
 }
 
+/* K starts with the source channels, which may be neighbours in both operands. */
+static int strip_length(const WorkTile *work)
+{
+    const Tiling *tiling = work->worker->tiling;
+    const int channels = (int)work->block.count[SOURCE_CHANNELS];
+    const int64_t width = filter_width(tiling);
+    if (!has_panels(tiling) || work->source.strides[SOURCES] != 1 ||
+        tiling->tiles[FILTER].strides[SOURCES] != width || channels % K_UNROLL != 0)
+        return 0;
+    return channels;
+}
+
 static void multiply_along_positions(const WorkTile *work, Gemm gemm)
 {
     const Worker *worker = work->worker;
@@ -184,6 +196,7 @@ static void multiply_phase(WorkTile *work, const int64_t phase[GRID])
             .k = k,
             .panel = tiling->panel,
             .panel_stride = tiling->panel_stride,
+            .strip = strip_length(work),
             .adds = work->adds,
             .skips = tiling->shape->skips_zero_taps ? weights : SKIP_NOTHING,
             .prefetch = work->prefetch,

@@ -8,6 +8,10 @@
 
 enum { PREFETCH_STREAMS = 2 };
 
+/* A strip is steps of K whose scalars are neighbours, and whose panels are too. Its length is a
+ * multiple of this. */
+enum { K_UNROLL = 4 };
+
 /* Two offsets that belong together. */
 typedef struct {
     int32_t first, second;
@@ -44,6 +48,7 @@ typedef struct {
     const void *bias; /* if not NULL, `n_vectors` that are added to each row; not with `skips` */
     const Pair *m_offsets, *k_offsets;
     int m, k, n_vectors, panel;
+    int strip; /* the length of those that K consists of, or 0 */
     int64_t panel_stride;
     Skip skips;
     bool adds;          /* to what `acc` holds */

@@ -9,7 +9,7 @@
 
 /* The loop for an evenly spaced K is for AVX2, where it was measured, and for its full microtiles.
  */
-enum { HAS_EVEN_LOOP = VECTOR_BYTES == 32, FULL_MICROTILE = 10, K_UNROLL = 4 };
+enum { HAS_EVEN_LOOP = VECTOR_BYTES == 32, FULL_MICROTILE = 10 };
 
 typedef struct {
     const Gemm *gemm;
@@ -103,9 +103,10 @@ INLINE void multiply_step(const Place *place, const Real *const *scalars, int64_
 
 /* Evenly spaced offsets need no table. The leaner loop gains most on a core whose other hardware
  * thread is busy. The terms keep their order, and so the sums their bits. */
-INLINE void multiply_evenly(const Place *place, const Real *const *scalars, Pair step,
+INLINE void multiply_evenly(const Place *place, const Real *const *scalars,
                             Vector acc[][MAX_PANEL_VECTORS], int rows, int width)
 {
+    const Pair step = place->k_step;
     int64_t at = place->gemm->k_offsets->first;
     const Real *from = place->vectors + place->gemm->k_offsets->second;
     for (int rounds = place->gemm->k / K_UNROLL; rounds > 0; rounds--) {
@@ -116,6 +117,38 @@ INLINE void multiply_evenly(const Place *place, const Real *const *scalars, Pair
     }
     for (int i = place->gemm->k % K_UNROLL; i > 0; i--, at += step.first, from += step.second)
         multiply_step(place, scalars, at, from, acc, rows, width, false);
+}
+
+/* A strip needs the table only at its start, which spares two loads in each step. With one vector,
+ * each row has a pointer of its own to advance: beside an index register, Intel's cores would issue
+ * the broadcast apart from its only FMA. */
+INLINE void multiply_strips(const Place *place, const Real **scalars,
+                            Vector acc[][MAX_PANEL_VECTORS], int rows, int width, bool prefetches)
+{
+    const int strip = place->gemm->strip;
+    const Pair *end = place->gemm->k_offsets + place->gemm->k;
+    int64_t advanced = 0;
+    for (const Pair *k_offset = place->gemm->k_offsets; k_offset < end; k_offset += strip) {
+        int64_t at = k_offset->first;
+        const Real *from = place->vectors + k_offset->second;
+        const int64_t last = at + strip;
+        do {
+            if (width == 1) {
+                UNROLL
+                for (int r = 0; r < rows; r++) {
+                    scalars[r] += at - advanced;
+                    __asm__("" : "+r"(scalars[r]));
+                }
+                advanced = at;
+            }
+            UNROLL
+            for (int i = 0; i < K_UNROLL; i++, from += (int64_t)width * LANES)
+                multiply_step(place, scalars, at - advanced + i, from, acc, rows, width,
+                              prefetches);
+            at += K_UNROLL;
+            __asm__("" : "+r"(at), "+r"(from));
+        } while (at < last);
+    }
 }
 
 INLINE void multiply_microtile(const Place *place, int rows, int width)
@@ -133,7 +166,12 @@ INLINE void multiply_microtile(const Place *place, int rows, int width)
             acc[r][v] = vec_zero();
     }
     const Pair *end = gemm->k_offsets + gemm->k;
-    if (VECTOR_BYTES == 64 && rows >= 4 && place->lookahead == 0) {
+    if (rows >= 4 && gemm->strip > 0 && width == gemm->panel) {
+        if (width > 1 && place->lookahead != 0)
+            multiply_strips(place, scalars, acc, rows, width, true);
+        else
+            multiply_strips(place, scalars, acc, rows, width, false);
+    } else if (VECTOR_BYTES == 64 && rows >= 4 && place->lookahead == 0) {
         /* With nothing to prefetch, a leaner loop is 3% faster on a Xeon. */
 #pragma GCC unroll 2
         for (const Pair *k_offset = gemm->k_offsets; k_offset < end; k_offset++)
@@ -141,11 +179,7 @@ INLINE void multiply_microtile(const Place *place, int rows, int width)
                           rows, width, false);
     } else if (HAS_EVEN_LOOP && rows * width >= FULL_MICROTILE && place->lookahead == 0 &&
                place->k_step.second != 0) {
-        const Pair packed = {1, width * LANES};
-        if (place->k_step.first == packed.first && place->k_step.second == packed.second)
-            multiply_evenly(place, scalars, packed, acc, rows, width);
-        else
-            multiply_evenly(place, scalars, place->k_step, acc, rows, width);
+        multiply_evenly(place, scalars, acc, rows, width);
     } else {
         for (const Pair *k_offset = gemm->k_offsets; k_offset < end; k_offset++)
             multiply_step(place, scalars, k_offset->first, place->vectors + k_offset->second, acc,
@@ -241,7 +275,8 @@ static Pair even_step(const Pair *offsets, int count)
 static void multiply(const Gemm *gemm)
 {
     Place place = {.gemm = gemm, .vectors = gemm->vectors, .acc = gemm->acc, .bias = gemm->bias};
-    place.k_step = even_step(gemm->k_offsets, gemm->k);
+    if (gemm->strip == 0)
+        place.k_step = even_step(gemm->k_offsets, gemm->k);
     for (int left = gemm->n_vectors; left > 0; left -= gemm->panel) {
         const int width = left < gemm->panel ? left : gemm->panel;
         const int most = microtile_m(VECTOR_REGISTERS, width);
