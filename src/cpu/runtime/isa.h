@@ -23,6 +23,7 @@ typedef struct {
     double fma_seconds; /* of one vector's multiply-add on a typical core at its peak */
     double l2_cost;     /* of a vector from L2, in such multiply-adds, over that on Zen 4 */
     double l3_cost;     /* of a tile's line that L2 has lost, over that on Zen 4 */
+    double narrow_cost; /* what a broadcast costs more if it serves few multiply-adds, in those */
 } IsaFacts;
 
 const IsaFacts *fal_isa_facts(Isa isa);

@@ -21,6 +21,10 @@ enum { MOST_RANGES = 64, SHARES_PER_RANGE = 64 };
 /* Items never take quite the same time, so the last one ends later by about this much of one. */
 static const double UNEVENNESS = 0.3;
 
+/* For a byte that a thread has not touched in this call, over the processor's `l3_cost`. Fitted to
+ * dense layers on sixteen cores of an Emerald Rapids. */
+static const double FETCH_SECONDS = 0.04e-9;
+
 typedef struct {
     _Alignas(LINE_BYTES) _Atomic int64_t next;
     int64_t end;
@@ -114,6 +118,14 @@ double fal_cpu_spread_seconds(int threads, Work work)
     const int workers = worker_count(threads, work);
     if (workers == 1)
         return work.seconds;
-    const double rounds = (double)ceil_div(work.items, workers) + UNEVENNESS;
+    /* Many workers drift apart with each round, so a last one that is not full matters less. */
+    const double mean = (double)work.items / workers;
+    const double idle = (ceil(mean) - mean) / (workers > FEW_THREADS ? mean : 1);
+    const double rounds = mean + idle + UNEVENNESS;
     return WAKE_SECONDS + work.seconds * rounds / (double)work.items;
+}
+
+double fal_cpu_fetch_seconds(Isa isa, int threads, double bytes)
+{
+    return threads > FEW_THREADS ? bytes * FETCH_SECONDS * fal_isa_facts(isa)->l3_cost : 0;
 }

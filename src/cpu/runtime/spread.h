@@ -3,6 +3,7 @@
 #define FAL_CPU_RUNTIME_SPREAD_H
 
 #include "base/integers.h"
+#include "cpu/runtime/isa.h"
 #include "plan/engine.h"
 
 /* Among more threads, one is nearly always slow. Equal shares would wait for it. */
@@ -36,5 +37,9 @@ void fal_cpu_reserve(const Prepared *plan, Work work);
 
 /* For cost models: how long the work takes once it is spread. */
 double fal_cpu_spread_seconds(int threads, Work work);
+
+/* The time in which each thread first brings so many bytes to its own cache, however small its
+ * share of the work is. With few threads that is little, and counts as part of the work. */
+double fal_cpu_fetch_seconds(Isa isa, int threads, double bytes);
 
 #endif

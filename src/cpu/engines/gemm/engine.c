@@ -91,7 +91,14 @@ static Work work_of(const Schedule *schedule, Isa isa)
 
 static double estimate(const Problem *problem, const Device *device, const Schedule *schedule)
 {
-    return fal_cpu_spread_seconds((int)threads_of(problem), work_of(schedule, cpu_isa(device)));
+    const int threads = (int)threads_of(problem);
+    double packed = 0; /* by the BLAS, in blocks that fit the cache */
+    for (Role role = 0; role <= OUTPUT; role++)
+        if (role != result_role(problem))
+            packed += fal_slice_elements(schedule, role) * real_bytes(problem->type);
+    packed = fmin(packed, (double)((const Cpu *)device)->cache_bytes);
+    return fal_cpu_spread_seconds(threads, work_of(schedule, cpu_isa(device))) +
+           fal_cpu_fetch_seconds(cpu_isa(device), threads, packed);
 }
 
 static Traits traits_of(const Problem *problem)

@@ -63,6 +63,16 @@ typedef struct {
     double k;
 } GemmSize;
 
+/* A weight gradient's scalars are a pixel's channels. If a transform has filled few of them up to a
+ * vector, each step of K takes this share of a new vector from L2 for each scalar. */
+static double sparse_scalars(const Tiling *tiling)
+{
+    const int64_t sources = tiling->sizes[SOURCE_CHANNELS];
+    const bool sparse =
+        tiling->shape->writes_filter && tiling->points > 1 && sources < tiling->machine.lanes;
+    return sparse ? 1 / (double)sources : 0;
+}
+
 static double panel_seconds(const Tiling *tiling, const GemmSize *gemm, int width)
 {
     const IsaFacts *isa = fal_isa_facts(tiling->machine.isa);
@@ -72,8 +82,10 @@ static double panel_seconds(const Tiling *tiling, const GemmSize *gemm, int widt
     const double vector = far * FAR_SLOTS * isa->l2_cost +
                           (tiling->method.along == ALONG_POSITIONS ? SPLIT_SLOTS : 0);
     const double least = fmax(rows + width, LATENCY_SECONDS / isa->fma_seconds);
-    const double term =
-        fmax(rows * width, least) * FMA_SLOTS + rows * SCALAR_SLOTS + width * vector;
+    const double scalar = SCALAR_SLOTS +
+                          isa->narrow_cost * (1 - (double)width / MAX_PANEL_VECTORS) +
+                          sparse_scalars(tiling) * FAR_SLOTS * isa->l2_cost;
+    const double term = fmax(rows * width, least) * FMA_SLOTS + rows * scalar + width * vector;
     const double sum = ACC_SLOTS * (tiling->k_blocks > 1 ? 2 : 1);
     return tiles * ((gemm->k * term + rows * width * sum) * isa->fma_seconds + TILE_SECONDS);
 }
@@ -354,6 +366,17 @@ static double missed_seconds(const Tiling *tiling)
            streamed * passed * (STREAM_SECONDS + cold * COLD_SECONDS);
 }
 
+/* A thread keeps its tiles, and the packed weights of the blocks of targets that it works on. */
+static double fetch_seconds(const Tiling *tiling)
+{
+    const Machine *machine = &tiling->machine;
+    const double blocks = (double)(tiling->shape->groups * tiling->blocks[TARGET_CHANNELS]);
+    const double packed = tiling->method.prepacked ? tiles_bytes(tiling, FILTER) : 0;
+    const double weights = packed * (double)tiling->k_blocks * fmax(1, blocks / machine->threads);
+    return fal_cpu_fetch_seconds(machine->isa, machine->threads,
+                                 fmin(hot_bytes(tiling) + weights, (double)machine->cache_bytes));
+}
+
 /* The last block along an extent is smaller than the others. */
 static double mean_fill(const Tiling *tiling, int first, int end)
 {
@@ -450,5 +473,5 @@ double fal_tiling_estimate(Tiling *tiling)
     tiling->work.seconds = (double)tiling->results *
                            ((double)round_up(tiling->k_blocks, tiling->splits) * k_block + result) *
                            (1 + CROWDING * hot_bytes(tiling) / (double)tiling->machine.cache_bytes);
-    return fal_cpu_spread_seconds(threads, tiling->work) + besides;
+    return fal_cpu_spread_seconds(threads, tiling->work) + besides + fetch_seconds(tiling);
 }
