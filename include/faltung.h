@@ -327,6 +327,9 @@ typedef struct fal_options {
     /* A one-call function checks its arguments, but touches no tensor and computes nothing. It only
      * starts to compile the kernels of its untuned plan in the background. Plans ignore this. */
     int prefetch;
+    /* The caller vouches that the device can reach all tensors, so a one-call function does not ask
+     * the driver. That saves half a microsecond for each. */
+    int trusted_pointers;
 
     /* For the forward pass, and each may be NULL. The first two have the types that a bias may. */
     const fal_tensor *scale;             /* (channels) */
@@ -338,7 +341,7 @@ typedef struct fal_options {
 /* clang-format off */
 #define FAL_OPTIONS_INIT                                                                           \
     {sizeof(fal_options), 1.0, 0.0, NULL, 0.01, FAL_ACTIVATION_NONE, FAL_PRECISION_DEFAULT, NULL,  \
-     FAL_WORKSPACE_DEFAULT, NULL, NULL, 0, 0, 0, 0, NULL, NULL, NULL, NULL}
+     FAL_WORKSPACE_DEFAULT, NULL, NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 /* These find or make a plan, allocate its workspace and run it. The last tensor is the result.

@@ -73,6 +73,7 @@ static fal_status compute(fal_context *context, const fal_request *request)
     Order order;
     TRY(fal_order_lower(context, request, true, &options, &order));
     Call *call = &order.call;
+    call->trusted = options.trusted_pointers;
 
     Operands operands;
     TRY(fal_bind(call, NULL, NULL, &operands));

@@ -128,7 +128,7 @@ fal_status fal_plan_execute_entered(const fal_plan *plan, const Call *call,
                                     const Operands *operands)
 {
     Device *device = plan->prepared.device;
-    FOR_EACH_ROLE (role, call->tensors)
+    FOR_EACH_ROLE (role, call->trusted ? 0 : call->tensors)
         TRY(fal_check_reach(device, call->arguments[role].name, operands->data[role]));
     TRY(fal_check_reach(device, "packed_weight", operands->packed));
     return after_queueing(plan, operands->stream, repeat(plan, call, *operands));

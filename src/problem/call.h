@@ -51,6 +51,7 @@ typedef struct {
     Roles results; /* those of them that are written */
     double alpha, beta, negative_slope, padding_value, epsilon, momentum, input_slope;
     int64_t repeats; /* runs of the problem; above 1 only for some batches of matrices */
+    bool trusted;    /* the device is known to reach the tensors */
     bool is_matrix;  /* so the problem's weight need not be the caller's */
 } Call;
 

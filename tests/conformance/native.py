@@ -71,7 +71,7 @@ class Options(ctypes.Structure):
         (c_char_p, "algorithm"),
         (c_size_t, "workspace_limit"),
         (c_void_p, "stream allocator"),
-        (c_int, "tune fast_transforms deterministic prefetch"),
+        (c_int, "tune fast_transforms deterministic prefetch trusted_pointers"),
         (POINTER(Tensor), "scale activation_weight moments"),
         (POINTER(InputNorm), "input_norm"),
     )

@@ -287,6 +287,7 @@ static XLA_FFI_Error *handle_gpu(XLA_FFI_CallFrame *frame)
     fal_options options = FAL_OPTIONS_INIT;
     options.stream = stream.stream;
     options.allocator = &allocator;
+    options.trusted_pointers = 1;
     return execute(frame, context, options);
 }
 

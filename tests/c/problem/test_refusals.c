@@ -166,6 +166,12 @@ TEST(pointers)
     REFUSE("address space", s.input.strides[0] = -(INT64_C(1) << 57));
     REFUSE("in memory of the device fake", fake.foreign = s.bias.data);
 
+    Sample trusted = make_sample();
+    fake.foreign = trusted.bias.data;
+    trusted.options.trusted_pointers = 1;
+    assert_ok(fal_bias_grad(fake.context, &trusted.output, &trusted.bias, &trusted.options));
+    fake.foreign = NULL;
+
     const Sample s = make_sample();
     assert_refused(fal_bias_grad(NULL, &s.output, &s.bias, NULL), "context is NULL");
     assert_refused(fal_bias_grad(fake.context, NULL, &s.bias, NULL), "output_grad is NULL");

@@ -108,7 +108,7 @@ def _normalise(
     if isinstance(y, str):
         return None
     if counter is not None:
-        counter.add_(1)
+        counter.add_(norms.ONE)
     _record.note_fusion([*names, "norm", name])
     return y, end
 

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -40,6 +41,7 @@ _STOCK = {
 }
 FORWARDS = {layer.forward for layer in _STOCK}
 OVER_PIXELS = {layer for layer, (_, ranks) in _LAYERS.items() if ranks}
+ONE = torch.ones((), dtype=torch.int64, device="cpu")  # PyTorch would wrap a 1 in a new tensor
 _apply_instance_norm = nn.InstanceNorm1d._apply_instance_norm
 
 
@@ -120,7 +122,7 @@ def shortcut(module: Any, x: Any, _fast_transforms: bool) -> Any:
         request, weight, bias, mean, variance, counter = call
         y = normalise((x, weight, bias, None, None, mean, variance), request)
         if counter is not None and not isinstance(y, str):
-            counter.add_(1)
+            counter.add_(ONE)
     else:
         stock = _STOCK.get(type(module))
         if stock is None or not _is_unchanged(module, stock):

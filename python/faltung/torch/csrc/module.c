@@ -123,6 +123,7 @@ fal_context *fal_torch_prepare(PyObject *settings, DLDevice device, Workspace *w
     }
     fal_torch_workspace(device, workspace);
     options->allocator = &workspace->allocator;
+    options->trusted_pointers = true;
     options->deterministic = PyTuple_GetItem(settings, DETERMINISTIC) == Py_True;
     options->prefetch = PyTuple_GetItem(settings, PREFETCH) == Py_True;
     if (!fal_torch_stream(device, &options->stream))
