@@ -9,9 +9,12 @@ import threading
 import pytest
 import torch
 from torch import nn
+from torch._dynamo.backends.debugging import aot_eager
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from faltung.torch import convert, prepare
+from faltung.torch import _binding, convert, prepare
+from faltung.torch._compile import foresight
+from faltung.torch._compile.rewrite import rewrite
 
 from .support import assert_equal, step
 
@@ -69,6 +72,34 @@ def test_a_compiled_model_is_traced_once():
     assert counter.frame_count == 1
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_tracing_rehearses_the_calls_that_the_graph_will_make(dynamic, monkeypatch):
+    def backend(module, inputs):
+        rewrite(module.graph)
+        module.recompile()
+        return aot_eager(module, inputs)
+
+    def spy(function):
+        def call(settings, description, *args):
+            tensors = [(a.shape, a.stride(), a.dtype) for a in args if torch.is_tensor(a)]
+            calls[settings[-1]].add(str((description, tensors)))
+            return function(settings, description, *args)
+
+        return call
+
+    calls = {True: set(), False: set()}  # by whether they are rehearsed
+    for name in "run", "norm":
+        monkeypatch.setattr(_binding, name, spy(getattr(_binding, name)))
+    monkeypatch.setattr(foresight, "_compiles_kernels", lambda _: True)
+    foresight._rehearse_once.cache_clear()
+    torch.compiler.reset()
+    model, x = network(nn.Conv2d(4, 4, 3)), torch.randn(2, 4, 9, 11)
+    step(torch.compile(model, backend=backend, dynamic=dynamic), x)
+    assert len(calls[False]) >= 10
+    assert calls[True] == calls[False]
+    assert model[1].num_batches_tracked == 1
+
+
 def test_a_failure_ends_the_rehearsal():
     model, x = network(), torch.randn(2, 4, 9, 9)
     with pytest.raises(RuntimeError):
@@ -103,6 +134,11 @@ if os.fork() == 0: os._exit(0)
 mark()
 y.float().square().sum().backward()
 """,
+    "compiled": """
+with cast: y = torch.compile(model)(x)
+mark()
+y.float().square().sum().backward()
+""",
     "no_grad": """
 with cast, torch.no_grad(): model(x)
 print("MARK", file=sys.stderr, flush=True)
@@ -118,6 +154,7 @@ with cast: model(x)
 @pytest.mark.parametrize("scene", SCENES)
 def test_kernels_are_ready_when_they_are_needed(scene, tmp_path):
     environment = os.environ | {"FALTUNG_CACHE_DIR": str(tmp_path), "FALTUNG_LOG": "1"}
+    environment["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path / "inductor")
     command = [sys.executable, "-c", PROGRAM + SCENES[scene]]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

@@ -139,6 +139,5 @@ define(
     "fold_batch_norms",
     "(Tensor[] tensors, bool[] given, float epsilon, bool double) -> (Tensor scale, Tensor shift)",
     _fold,
-    _fold,
 )
-define("round_all", "(Tensor[] weights, ScalarType dtype) -> Tensor", _round_all, _round_all)
+define("round_all", "(Tensor[] weights, ScalarType dtype) -> Tensor", _round_all)

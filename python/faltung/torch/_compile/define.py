@@ -11,6 +11,7 @@ from .._binding import NoMemoryError
 from .._eager import never_compiled
 from .._operators import library
 from .._watchers import nobody_watches
+from .foresight import foreseeing
 
 Place = Sequence[int]  # in a buffer: the axis, the start, the size, and the buffer's own size
 
@@ -30,11 +31,15 @@ def nothing(*_: Any) -> None:
     """An operator that only writes has no result to describe."""
 
 
-def define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+def define(
+    name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any] | None = None
+) -> None:
+    """Only a `kernel` that calls the library needs a `fake` of its own."""
     tags = [torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides]
     torch.library.define(f"faltung::{name}", schema, lib=library, tags=tags)
     library.impl(name, never_compiled(kernel), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"faltung::{name}", fake, lib=library)
+    traced = foreseeing(kernel, fake) if fake else kernel
+    torch.library.register_fake(f"faltung::{name}", traced, lib=library)
     skip_dispatcher(name, kernel)
 
 
