@@ -49,11 +49,26 @@ static int copyable(const Problem *problem)
     return roles;
 }
 
+/* Along an axis with one tap, a copy of the input leaves out what the stride skips. */
+static Problem subsampled(const Problem *problem, int roles)
+{
+    Problem fewer = *problem;
+    for (int a = 0; a < AXES && roles >> INPUT & 1; a++) {
+        Axis *axis = &fewer.axes[a];
+        if (axis->taps == 1 && axis->stride > 1 && !axis_is_padded(axis)) {
+            fewer.layouts[INPUT].strides[SPATIAL + a] *= axis->stride;
+            axis->input = axis->output;
+            axis->stride = 1;
+        }
+    }
+    return fewer;
+}
+
 /* The problem that the inner engine sees. */
 static Problem with_copies(const Problem *problem, int roles)
 {
-    Problem staged = *problem;
-    Problem padded = *problem;
+    Problem staged = subsampled(problem, roles);
+    Problem padded = staged;
     padded.in_channels = round_up(problem->in_channels, vector_of(problem));
     padded.out_channels = round_up(problem->out_channels, vector_of(problem));
     for (Role role = INPUT; role <= OUTPUT; role++) {
@@ -76,14 +91,18 @@ const char *fal_staged_check_limits(const Implementation *inner, const Problem *
 
 static Candidate cost_of_copies(const Problem *problem, const Chip *chip, int roles)
 {
+    const Problem fewer = subsampled(problem, roles);
     Candidate cost = {.config.values[0] = roles};
     for (int i = 0; i < COUNT_OF(stageable); i++) {
         if (!(roles >> stageable[i] & 1))
             continue;
-        const double bytes = copy_bytes(problem, stageable[i]);
+        const double bytes = copy_bytes(&fewer, stageable[i]);
+        const double read = stageable[i] == INPUT ? bytes * (double)problem->axes[WIDTH].stride /
+                                                        (double)fewer.axes[WIDTH].stride
+                                                  : bytes;
         cost.workspace += (size_t)round_up((int64_t)bytes, COPY_ALIGNMENT);
-        cost.seconds += chip->launch_seconds +
-                        2 * bytes / chip->bandwidth / (bytes < CACHED_BYTES ? CACHED_SPEEDUP : 1);
+        cost.seconds += chip->launch_seconds + (read + bytes) / chip->bandwidth /
+                                                   (bytes < CACHED_BYTES ? CACHED_SPEEDUP : 1);
     }
     return cost;
 }
@@ -142,12 +161,13 @@ static int describe_source(const Problem *problem, Role role, StageParams *param
 
 static fal_status prepare_copy(const Prepared *plan, Role role, Staged *staged)
 {
+    const Problem fewer = subsampled(plan->problem, 1 << role);
     Copy *copy = &staged->copies[role];
     Source source = {.name = "staging", .awaits = true, .prepares = true, .reads_early = true};
     /* It only moves elements, so both 16-bit types share a kernel. */
     fal_source_define(&source, "TYPE",
                       plan->problem->type == FAL_FLOAT32 ? FAL_FLOAT32 : FAL_BFLOAT16);
-    fal_source_define(&source, "WIDTH", describe_source(plan->problem, role, &copy->params));
+    fal_source_define(&source, "WIDTH", describe_source(&fewer, role, &copy->params));
     copy->params.blocks = fal_divisor(ceil_div(copy->params.channels, STAGE_CHANNELS));
     const int64_t warps = copy->params.blocks.value * ceil_div(copy->params.pixels, STAGE_PIXELS);
     copy->grid = (Grid){ceil_div(warps, STAGE_WARPS), STAGE_WARPS * WARP};

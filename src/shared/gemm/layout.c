@@ -4,9 +4,6 @@
 
 #include <stdlib.h>
 
-/* Rows of staged matrices start on multiples of this many elements: 16 bytes or more. */
-enum { ROW_MULTIPLE = 8 };
-
 /* With fewer pixels in a sample, a move does better to run along the terms. */
 enum { FEW_PIXELS = 4 };
 
@@ -147,11 +144,23 @@ bool fal_layout_find_matrices(Schedule *schedule)
            (schedule->extents[DIGIT_SAMPLE] > 1 && find_all(schedule, true));
 }
 
+/* The BLAS may round a staged result that is then only copied. */
+static fal_type staged_type(const Schedule *schedule, Role role)
+{
+    const Problem *problem = &schedule->problem;
+    const bool copied = !has_epilogue(problem) && !schedule->col2im && schedule->splits == 1 &&
+                        schedule->rounds == 1 &&
+                        problem->layouts[role].type == schedule->operand_type;
+    return role != result_role(problem) || copied ? schedule->operand_type : schedule->sum_type;
+}
+
 void fal_layout_place_staged(Schedule *schedule)
 {
     schedule->bytes = schedule->scratch;
     for (Role role = 0; role <= OUTPUT; role++) {
         Storage *storage = &schedule->storage[role];
+        storage->type =
+            storage->staged ? staged_type(schedule, role) : schedule->problem.layouts[role].type;
         if (!storage->staged)
             continue;
         const bool written = role == result_role(&schedule->problem);
@@ -162,7 +171,7 @@ void fal_layout_place_staged(Schedule *schedule)
             storage->leading * fal_index_size(schedule, outer_index(schedule, role), extents);
         storage->split_step = storage->group_step * extents[DIGIT_GROUP];
         storage->start = schedule->bytes;
-        const size_t element = fal_type_size(written ? schedule->sum_type : schedule->operand_type);
+        const size_t element = fal_type_size(storage->type);
         schedule->bytes +=
             round_up(storage->split_step * (written ? schedule->splits : 1) * (int64_t)element,
                      MATRIX_ALIGNMENT);

@@ -15,7 +15,8 @@ bool fal_layout_may_stay(const Schedule *schedule, Role role);
  * False if one of them is no matrix. */
 bool fal_layout_find_matrices(Schedule *schedule);
 
-/* For the current extents, `splits` and `scratch`, sets the storage of the others, and `bytes`. */
+/* For the current extents, `splits` and `scratch`, sets the storage of the others, all types, and
+ * `bytes`. */
 void fal_layout_place_staged(Schedule *schedule);
 
 #endif

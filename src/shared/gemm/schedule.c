@@ -1,5 +1,7 @@
 #include "shared/gemm/schedule.h"
 
+#include "base/integers.h"
+
 int fal_index_digits(const Schedule *schedule, Index index, int digits[INDEX_DIGITS])
 {
     if (index == FILTERS) {
@@ -26,6 +28,12 @@ int64_t fal_gemm_size(const Schedule *schedule, Index index, const int64_t exten
 {
     const int64_t size = fal_index_size(schedule, index, extents);
     return index == PIXELS && schedule->by_sample ? size / extents[DIGIT_SAMPLE] : size;
+}
+
+int64_t fal_blas_size(const Schedule *schedule, Index index, const int64_t extents[DIGITS])
+{
+    const int64_t size = fal_gemm_size(schedule, index, extents);
+    return index == TERMS && schedule->pads_terms ? round_up(size, ROW_MULTIPLE) : size;
 }
 
 double fal_slice_elements(const Schedule *schedule, Role role)

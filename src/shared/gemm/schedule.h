@@ -33,6 +33,7 @@ enum { INDEX_DIGITS = 1 + AXES };
 
 typedef struct {
     bool staged;
+    fal_type type;   /* that the BLAS sees */
     Index inner;     /* along which elements are neighbours */
     int64_t leading; /* the stride of the other index */
     int64_t group_step, split_step;
@@ -47,6 +48,7 @@ typedef struct {
     bool col2im;         /* the result is an input without patches, and col2im writes it */
     bool channels_inner; /* terms are ordered (taps, channel), not (channel, taps) */
     bool by_sample;      /* each sample has GEMMs of its own */
+    bool pads_terms;     /* the GEMMs take whole rows of terms, with their padding of zeros */
     fal_type operand_type, sum_type;
 
     /* With `col2im`, these two count the input's positions in place of the pixels. */
@@ -66,6 +68,7 @@ typedef struct {
 /* What a device and its BLAS ask of a schedule. */
 typedef struct {
     fal_type operand_type; /* that the BLAS reads */
+    bool pads_rows;        /* its gather fills the padding of a staged row with zeros */
     int64_t longest_k;     /* that one GEMM may add up within the contract's bound */
     int64_t least_pixels;  /* of a slice, below which GEMMs get slow */
     int64_t tiles;         /* of a result that it takes to keep the BLAS busy */
@@ -78,12 +81,18 @@ typedef struct {
 /* Matrices and scratch start on multiples of this, counted from the workspace. */
 enum { MATRIX_ALIGNMENT = 256 };
 
+/* Rows of staged matrices start on multiples of this many elements: 16 bytes or more. */
+enum { ROW_MULTIPLE = 8 };
+
 /* The digits of an index, the innermost first. Returns their number. */
 int fal_index_digits(const Schedule *schedule, Index index, int digits[INDEX_DIGITS]);
 
 /* The size of an index in a slice with these extents, and in one GEMM of that slice. */
 int64_t fal_index_size(const Schedule *schedule, Index index, const int64_t extents[DIGITS]);
 int64_t fal_gemm_size(const Schedule *schedule, Index index, const int64_t extents[DIGITS]);
+
+/* The same, but of the terms with any padding. */
+int64_t fal_blas_size(const Schedule *schedule, Index index, const int64_t extents[DIGITS]);
 
 /* The elements of a matrix in the largest slice. */
 double fal_slice_elements(const Schedule *schedule, Role role);

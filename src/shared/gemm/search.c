@@ -92,7 +92,7 @@ static void find_splits(Schedule *schedule, const Traits *traits)
 {
     const int64_t *extents = schedule->extents;
     const Index summed = (Index)result_role(&schedule->problem);
-    const int64_t length = fal_gemm_size(schedule, summed, extents);
+    const int64_t length = fal_blas_size(schedule, summed, extents);
     schedule->block_k = length;
     schedule->splits = 1;
     if (summed != PIXELS)
@@ -224,6 +224,8 @@ static bool make(const Problem *problem, const Traits *traits, const Config *con
         if (!config->values[role] && !fal_layout_may_stay(schedule, role))
             return false;
     }
+    schedule->pads_terms = traits->pads_rows && config->values[INPUT] && config->values[WEIGHT] &&
+                           schedule->storage[INPUT].inner == TERMS;
     const int64_t budget = ((int64_t)workspace - traits->slack) / traits->items;
     return fit(schedule, traits, (int64_t)config->values[FIELD_MEBIBYTES] << 20, budget);
 }

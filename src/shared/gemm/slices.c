@@ -35,14 +35,11 @@ static GemmOperand operand_of(const Runner *runner, Role role, const Box *box)
 {
     const Schedule *schedule = runner->schedule;
     const Storage *storage = &schedule->storage[role];
-    GemmOperand operand = {.leading = (int)storage->leading};
+    GemmOperand operand = {.type = storage->type, .leading = (int)storage->leading};
     if (storage->staged) {
-        const bool written = role == result_role(&schedule->problem);
-        operand.type = written ? schedule->sum_type : schedule->operand_type;
         operand.data = runner->workspace + storage->start;
         return operand;
     }
-    operand.type = schedule->problem.layouts[role].type;
     operand.data = tensor_of(runner, role);
     for (int digit = 0; digit < DIGIT_TAP; digit++)
         advance(&operand, box->first[digit] * schedule->steps[role][digit]);
@@ -54,7 +51,7 @@ static void find_repeats(const Schedule *schedule, const int64_t counts[DIGITS],
 {
     const Role result = result_role(&schedule->problem);
     const int64_t pixels = fal_gemm_size(schedule, PIXELS, counts);
-    const int64_t length = fal_gemm_size(schedule, (Index)result, counts);
+    const int64_t length = fal_blas_size(schedule, (Index)result, counts);
     const int64_t samples = schedule->by_sample ? schedule->extents[DIGIT_SAMPLE] : 1;
     repeats[OVER_GROUPS].count = counts[DIGIT_GROUP];
     repeats[OVER_SAMPLES].count = schedule->by_sample ? counts[DIGIT_SAMPLE] : 1;
@@ -117,8 +114,8 @@ static fal_status multiply(const Runner *runner, const Box *box, bool accumulate
     const Index k = (Index)result;
     const Role roles[MATRICES] = {(Role)n, (Role)m, result};
     GemmBatch gemms = {
-        .m = (int)fal_gemm_size(schedule, m, box->counts),
-        .n = (int)fal_gemm_size(schedule, n, box->counts),
+        .m = (int)fal_blas_size(schedule, m, box->counts),
+        .n = (int)fal_blas_size(schedule, n, box->counts),
         .k = (int)schedule->block_k,
         .a = operand_of(runner, roles[0], box),
         .b = operand_of(runner, roles[1], box),
@@ -133,7 +130,7 @@ static fal_status multiply(const Runner *runner, const Box *box, bool accumulate
 
     /* The last split may be short. */
     Repeat *blocks = &repeats[OVER_SPLITS];
-    gemms.k = (int)(fal_gemm_size(schedule, k, box->counts) % schedule->block_k);
+    gemms.k = (int)(fal_blas_size(schedule, k, box->counts) % schedule->block_k);
     if (gemms.k == 0)
         return FAL_OK;
     advance(&gemms.a, blocks->count * blocks->steps[roles[0]]);
@@ -151,7 +148,7 @@ Batching fal_slice_batching(const Schedule *schedule)
     const int64_t groups = repeats[OVER_GROUPS].count;
     const int64_t samples = repeats[OVER_SAMPLES].count;
     const int64_t count = repeats[longest_repeat(repeats)].count;
-    const bool rest = fal_gemm_size(schedule, summed, schedule->extents) % schedule->block_k != 0;
+    const bool rest = fal_blas_size(schedule, summed, schedule->extents) % schedule->block_k != 0;
     const int64_t calls = groups * samples * repeats[OVER_SPLITS].count / count;
     return (Batching){calls + (rest ? min64(groups, samples) : 0), count};
 }

@@ -49,7 +49,7 @@ static bool is_aligned(const Schedule *schedule, Role role)
     const Storage *storage = &schedule->storage[role];
     const int64_t vector = MAX_ALIGNMENT / (int64_t)fal_type_size(schedule->operand_type);
     int64_t bits = storage->leading | storage->group_step |
-                   fal_gemm_size(schedule, storage->inner, schedule->extents);
+                   fal_blas_size(schedule, storage->inner, schedule->extents);
     if (schedule->by_sample && !storage->staged)
         bits |= schedule->steps[role][DIGIT_SAMPLE];
     return bits % vector == 0;
@@ -57,9 +57,7 @@ static bool is_aligned(const Schedule *schedule, Role role)
 
 static double element_bytes(const Schedule *schedule, Role role)
 {
-    const Problem *problem = &schedule->problem;
-    const bool sums = role == result_role(problem) && schedule->storage[role].staged;
-    return (double)fal_type_size(sums ? schedule->sum_type : problem->layouts[role].type);
+    return (double)fal_type_size(schedule->storage[role].type);
 }
 
 static double gemm_seconds(const Schedule *schedule, const Chip *chip)

@@ -22,6 +22,7 @@ static Traits traits_of(const Problem *problem, const Device *device)
     const bool widens = problem->layouts[result_role(problem)].type != problem->type;
     return (Traits){
         .operand_type = problem->type,
+        .pads_rows = true,
         .longest_k = widens ? LONGEST_TRUNCATED_K : LONGEST_K,
         .least_pixels = LEAST_PIXELS,
         .tiles = 2 * (int64_t)chip_of(device)->multiprocessors,

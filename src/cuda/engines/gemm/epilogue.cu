@@ -6,11 +6,15 @@
 #include "cuda/device/vector.cuh"
 #include "cuda/engines/gemm/tiles.cuh"
 
+// A result that has nothing to apply or to add up is already ROUNDED, and is only copied.
+using Staged = Choose<ROUNDED, Element, Real>::Type;
+constexpr int RESULT_RUN = VECTOR_BYTES / sizeof(Staged);
+
 template <int AXIS>
-INLINE Real col2im(const Move &move, const Real *sums, const Position (&positions)[3])
+INLINE Real col2im(const Move &move, const Staged *sums, const Position (&positions)[3])
 {
     if constexpr (AXIS == 3) {
-        return __ldg(sums);
+        return widen(__ldg(sums));
     } else {
         const MoveAxis *axis = &move.axes[AXIS];
         Windows windows = windows_of(axis, move.padding_mode, positions[AXIS]);
@@ -21,12 +25,12 @@ INLINE Real col2im(const Move &move, const Real *sums, const Position (&position
     }
 }
 
-INLINE Real add_partials(const Move &move, const Real *sums)
+INLINE Real add_partials(const Move &move, const Staged *sums)
 {
-    Real sum = __ldg(sums);
+    Real sum = widen(__ldg(sums));
 #pragma unroll 8
     for (int split = 1; split < int(move.splits); split++)
-        sum += __ldg(sums + split * move.split_step);
+        sum += widen(__ldg(sums + split * move.split_step));
     return sum;
 }
 
@@ -45,19 +49,23 @@ INLINE void write_runs(const GemmEpilogueParams &p, const Tile &tile, const Coor
 {
     const Epilogue epilogue(p.epilogue);
     const i64 next_channel = p.move.inner.steps[0].at[AT_CHANNEL] / RESULT_RUN;
-    const float *matrix = static_cast<const float *>(p.matrix) + inner.at[AT_MATRIX];
+    const Staged *matrix = static_cast<const Staged *>(p.matrix) + inner.at[AT_MATRIX];
     Element *out = static_cast<Element *>(p.epilogue.out.data) + inner.at[AT_TENSOR];
 #pragma unroll 4
     for (u32 row = tile.first_row; row < tile.rows; row += tile.row_step) {
         const Coords &outer = rows[row];
         const float4 sums = __ldg(reinterpret_cast<const float4 *>(matrix + outer.at[AT_MATRIX]));
-        Real values[RESULT_RUN] = {sums.x, sums.y, sums.z, sums.w};
-        const i64 channel = inner.at[AT_CHANNEL] + outer.at[AT_CHANNEL];
-        UNROLL
-        for (int i = 0; i < RESULT_RUN; i++)
-            values[i] =
-                epilogue.scale_and_bias(values[i], epilogue.terms(channel + i * next_channel));
-        Vector<RUN>(values).store(out + outer.at[AT_TENSOR], true);
+        if constexpr (ROUNDED) {
+            *reinterpret_cast<float4 *>(out + outer.at[AT_TENSOR]) = sums;
+        } else {
+            Real values[RUN] = {sums.x, sums.y, sums.z, sums.w};
+            const i64 channel = inner.at[AT_CHANNEL] + outer.at[AT_CHANNEL];
+            UNROLL
+            for (int i = 0; i < RUN; i++)
+                values[i] =
+                    epilogue.scale_and_bias(values[i], epilogue.terms(channel + i * next_channel));
+            Vector<RUN>(values).store(out + outer.at[AT_TENSOR], true);
+        }
     }
 }
 
@@ -78,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(MOVE_THREADS, WIDE     ? 2
 
     const auto sum_of = [&](const Coords &outer) {
         const auto at = [&](int coord) { return inner.at[coord] + outer.at[coord]; };
-        const Real *sums = static_cast<const Real *>(p.matrix) + at(AT_MATRIX);
+        const Staged *sums = static_cast<const Staged *>(p.matrix) + at(AT_MATRIX);
         if constexpr (COL2IM)
             return col2im<0>(
                 p.move, sums,

@@ -21,11 +21,10 @@ INLINE Origin origin_of(const Coords &coords)
 }
 
 template <class Unit, bool ZEROS>
-INLINE Unit fetch(const GemmGatherParams &p, const Origin &inner, const Origin &outer)
+INLINE Unit fetch(const GemmGatherParams &p, const Origin &inner, const Origin &outer, bool inside)
 {
     using Unsigned = Choose<WIDE, u64, u32>::Type;
     i64 offset = inner.tensor + outer.tensor;
-    bool inside = true;
     UNROLL
     for (int a = 0; a < 3; a++) {
         const Position position = inner.positions[a] + outer.positions[a];
@@ -38,14 +37,14 @@ INLINE Unit fetch(const GemmGatherParams &p, const Origin &inner, const Origin &
     return inside ? __ldg(reinterpret_cast<const Unit *>(address)) : Unit{};
 }
 
-// The last run of a row may repeat its last unit into the row's padding.
+// A row's padding gets zeros.
 template <class Unit, int RUN, bool ZEROS>
 INLINE void copy_rows(const GemmGatherParams &p, const Tile &tile, const Row *rows)
 {
     struct alignas(RUN * sizeof(Unit)) Run {
         Unit units[RUN];
     };
-    if (tile.inner * RUN >= p.move.inner.total)
+    if (tile.inner >= p.runs)
         return;
     Origin inner[RUN];
     UNROLL
@@ -59,7 +58,8 @@ INLINE void copy_rows(const GemmGatherParams &p, const Tile &tile, const Row *ro
         Run run;
         UNROLL
         for (int i = 0; i < RUN; i++)
-            run.units[i] = fetch<Unit, ZEROS>(p, inner[i], outer.origin);
+            run.units[i] = fetch<Unit, ZEROS>(p, inner[i], outer.origin,
+                                              tile.inner * RUN + i < p.move.inner.total);
         reinterpret_cast<Run *>(static_cast<Element *>(p.matrix) + outer.matrix)[tile.inner] = run;
     }
 }

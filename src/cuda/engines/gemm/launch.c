@@ -21,6 +21,11 @@ static bool is_wide(const Problem *problem)
     return false;
 }
 
+static int64_t staged_result_bytes(const Schedule *schedule)
+{
+    return (int64_t)fal_type_size(schedule->storage[result_role(&schedule->problem)].type);
+}
+
 fal_status fal_gemm_acquire_kernels(const Prepared *plan)
 {
     const Problem *problem = plan->problem;
@@ -34,6 +39,7 @@ fal_status fal_gemm_acquire_kernels(const Prepared *plan)
     fal_source_define(&sources[EPILOGUE], "TYPE", problem->type);
     fal_source_define(&sources[EPILOGUE], "WIDE", schedule->col2im && is_wide(problem));
     fal_source_define(&sources[EPILOGUE], "COL2IM", schedule->col2im);
+    fal_source_define(&sources[EPILOGUE], "ROUNDED", staged_result_bytes(schedule) == 2);
 
     bool needed[KERNELS] = {false};
     for (Role role = 0; role <= OUTPUT; role++)
@@ -101,9 +107,9 @@ fal_status fal_gemm_launch_gather(const Runner *runner, const Move *move, const 
     const int64_t length = VECTOR_BYTES / (int64_t)fal_type_size(runner->schedule->operand_type);
     GemmGatherParams params = {.move = *move, .tensor = tensor, .matrix = matrix};
     params.vectors = use_vectors(&params.move, tensor, length);
-    const int64_t runs =
-        ceil_div(params.move.inner.total, params.vectors ? 1 : min64(length, GATHER_RUN));
-    const Grid grid = choose_tiling(runner, runs, move->outer.total, &params.tiling);
+    params.runs = (unsigned)(round_up(move->inner.total, ROW_MULTIPLE) /
+                             (params.vectors ? length : min64(length, GATHER_RUN)));
+    const Grid grid = choose_tiling(runner, params.runs, move->outer.total, &params.tiling);
     return fal_kernel_launch(state->kernels[GATHER], grid, (void *[]){&params},
                              runner->operands->stream);
 }
@@ -117,10 +123,11 @@ fal_status fal_gemm_launch_epilogue(const Runner *runner, const Move *move, cons
         .matrix = matrix,
     };
     const EpilogueChain *chain = &params.epilogue.chain;
+    const int64_t run = VECTOR_BYTES / staged_result_bytes(runner->schedule);
     params.runs = fal_type_size((fal_type)chain->result_type) == 2 && !chain->has_addend &&
                   !chain->activation && !runner->schedule->col2im && move->splits == 1 &&
-                  has_vectors(move, AT_MATRIX, RESULT_RUN) &&
-                  use_vectors(&params.move, params.epilogue.out.data, RESULT_RUN);
+                  has_vectors(move, AT_MATRIX, run) &&
+                  use_vectors(&params.move, params.epilogue.out.data, run);
     const Grid grid =
         choose_tiling(runner, params.move.inner.total, move->outer.total, &params.tiling);
     return fal_kernel_launch(state->kernels[EPILOGUE], grid, (void *[]){&params},

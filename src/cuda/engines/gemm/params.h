@@ -11,14 +11,15 @@ typedef struct {
     unsigned inner_tiles;
 } MoveTiling;
 
-enum { MOVE_THREADS = 256, GATHER_RUN = 4, RESULT_RUN = 4, VECTOR_BYTES = 16 };
+enum { MOVE_THREADS = 256, GATHER_RUN = 4, VECTOR_BYTES = 16 };
 
 typedef struct {
     Move move;
     MoveTiling tiling;
     const void *tensor;
     void *matrix;
-    int vectors; /* the inner numbers count VECTOR_BYTES of both, and not elements */
+    unsigned runs; /* of a row, its padding included */
+    int vectors;   /* the inner numbers count VECTOR_BYTES of both, and not elements */
 } GemmGatherParams;
 
 typedef struct {
@@ -26,8 +27,7 @@ typedef struct {
     MoveTiling tiling;
     EpilogueParams epilogue;
     const void *matrix;
-    int runs; /* the inner numbers count runs of RESULT_RUN 16-bit results, which are stored at once
-               */
+    int runs; /* the inner numbers count VECTOR_BYTES of the matrix, which give 16-bit results */
 } GemmEpilogueParams;
 
 #endif
