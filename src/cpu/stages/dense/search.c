@@ -13,7 +13,7 @@ static const double LEAST_GAIN = 0.002;
 
 /* Trading takes longer than it could save on a briefer call. */
 static const double TRADING_SECONDS = 200e-6;
-static const double RESTARTING_SECONDS = 1e-3;
+static const double RESTARTING_SECONDS = 1e-3; /* of all threads together */
 static const double LEAPING_SECONDS = 10e-3;
 enum { TRADING_ROUNDS = 10, LEAP = 4 };
 
@@ -180,7 +180,8 @@ static void search_sizes(Search *search)
 {
     Search second = *search;
     climb(search);
-    if (isinf(search->seconds) || search->seconds < RESTARTING_SECONDS || search->trial->points > 1)
+    const double seconds = search->seconds * search->trial->machine.threads;
+    if (isinf(seconds) || seconds < RESTARTING_SECONDS || search->trial->points > 1)
         return;
     bool differs = false;
     for (int e = TAPS; e < EXTENTS; e++) {
