@@ -15,19 +15,19 @@
 
 /* The times of x86 are those of Zen 4, to which the cost models are fitted. */
 static const IsaFacts facts[ISAS] = {
-    [ISA_PLAIN] = {"plain", 16, 16, 0.2e-9, 1, 1, 0},
-    [ISA_AVX2] = {"avx2", 32, 16, 0.14e-9, 1, 1, 0},
-    [ISA_AVX512] = {"avx512", 64, 32, 0.28e-9, 1, 1, 0},
-    [ISA_NEON] = {"neon", 16, 32, 0.14e-9, 1, 1, 0},
+    [ISA_PLAIN] = {"plain", 16, 16, 0.2e-9, 1, 1, 0, 1},
+    [ISA_AVX2] = {"avx2", 32, 16, 0.14e-9, 1, 1, 0, 1},
+    [ISA_AVX512] = {"avx512", 64, 32, 0.28e-9, 1, 1, 0, 1},
+    [ISA_NEON] = {"neon", 16, 32, 0.14e-9, 1, 1, 0, 1},
 };
 
 const IsaFacts *fal_isa_facts(Isa isa)
 {
 #if defined(__x86_64__)
     /* Zen 4 issues these vectors in halves. Intel's servers take them whole, and outrun their L2.
-     * The figures are those of a Xeon with AMX, the last with all its threads busy, and for L3
+     * The figures are those of a Xeon with AMX, the last two with all its threads busy, and for L3
      * those of Ice Lake. */
-    static const IsaFacts intel = {"avx512", 64, 32, 0.18e-9, 4, 2.2, 0.5};
+    static const IsaFacts intel = {"avx512", 64, 32, 0.18e-9, 4, 2.2, 0.5, 2.5};
     if (isa == ISA_AVX512 && __builtin_cpu_is("intel"))
         return &intel;
 #endif

@@ -24,6 +24,7 @@ typedef struct {
     double l2_cost;     /* of a vector from L2, in such multiply-adds, over that on Zen 4 */
     double l3_cost;     /* of a tile's line that L2 has lost, over that on Zen 4 */
     double narrow_cost; /* what a broadcast costs more if it serves few multiply-adds, in those */
+    double split_cost;  /* of a vector that straddles two cache lines, over that on Zen 4 */
 } IsaFacts;
 
 const IsaFacts *fal_isa_facts(Isa isa);

@@ -79,8 +79,9 @@ static double panel_seconds(const Tiling *tiling, const GemmSize *gemm, int widt
     const double tiles = (double)ceil_div(gemm->m, microtile_m(isa->registers, width));
     const double rows = (double)gemm->m / tiles;
     const double far = fmin(1, gemm->k * width * isa->vector_bytes / L1_BYTES);
-    const double vector = far * FAR_SLOTS * isa->l2_cost +
-                          (tiling->method.along == ALONG_POSITIONS ? SPLIT_SLOTS : 0);
+    const double vector =
+        far * FAR_SLOTS * isa->l2_cost +
+        (tiling->method.along == ALONG_POSITIONS ? SPLIT_SLOTS * isa->split_cost : 0);
     const double least = fmax(rows + width, LATENCY_SECONDS / isa->fma_seconds);
     const double scalar = SCALAR_SLOTS +
                           isa->narrow_cost * (1 - (double)width / MAX_PANEL_VECTORS) +
