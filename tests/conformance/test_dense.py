@@ -34,6 +34,14 @@ def test_fused_result(device, passes, count, data):
     check(fused(in_turn(dense(count, seed=count), passes), data), device)
 
 
+@pytest.mark.in_full("implicit")
+def test_a_copy_leaves_out_what_a_stride_skips(device):
+    lines = ["size=9x14 stride=2", "size=5x9x14 taps=1x3x1 stride=2x2x3 padding=0:0x1:1x0:0"]
+    layer = "forward n=2 cin=40 cout=32 dtype=bfloat16 data=integers"
+    cases = in_passes([Case.parse(f"{layer} {line}") for line in lines], ["forward", "weight_grad"])
+    check(cases, device, engines=["implicit"])
+
+
 def test_crops_with_odd_sizes_and_aligned_strides(device):
     cases = [
         case.but(

@@ -27,19 +27,21 @@ INLINE void write_bands(const BandedParams &p, int first_channel)
     const u16 *filter = static_cast<const u16 *>(p.weight.data) +
                         min(first_channel + own, p.channels - 1) * p.weight.strides[0];
     const u32 first = opaque(threadIdx.x % THREADS_PER_CHANNEL);
-#pragma unroll 8
-    for (int i = 0; i < FILTER_WORDS; i += THREADS_PER_CHANNEL) {
-        const u32 word = min(first + i, FILTER_WORDS - 1);
-        const u32 band = word / BAND_WORDS;
-        const u16 *row =
-            filter + band / TAPS_H * p.weight.strides[2] + band % TAPS_H * p.weight.strides[3];
-        const auto weight = [&](int tap) {
-            return u32(tap < 0 ? narrow(STRUCTURAL_ZERO)
-                               : packed_weight(__ldg(row + tap * p.weight.strides[4])));
-        };
-        const int distance = word % BAND_WORDS - 7;
-        const u32 pair = weight(tap_at(distance)) | weight(tap_at(distance + 1)) << 16;
-        shared_at<u32>(BANDS_AT + 4 * (own * FILTER_WORDS + word)) = pair;
+    const u32 bands = BANDS_AT + 4 * own * FILTER_WORDS;
+    for (u32 word = first; word < FILTER_WORDS; word += THREADS_PER_CHANNEL)
+        shared_at<u32>(bands + 4 * word) = narrow_pair(STRUCTURAL_ZERO, STRUCTURAL_ZERO);
+    sync_channels();
+
+    // A tap is the high half of one word and the low half of the next.
+    constexpr int TAPS = TAPS_D * TAPS_H * TAPS_W;
+#pragma unroll 12
+    for (int i = 0; i < TAPS; i += THREADS_PER_CHANNEL) {
+        const u32 tap = min(first + i, TAPS - 1);
+        const u32 band = tap / TAPS_W, column = tap % TAPS_W;
+        const u16 weight = packed_weight(
+            __ldg(filter + offset(p.weight.strides, {0, 0, band / TAPS_H, band % TAPS_H, column})));
+        const u32 at = bands + 4 * (band * BAND_WORDS + 7 + LEAD + column * DILATION_W);
+        shared_at<u16>(at - 2) = shared_at<u16>(at) = weight;
     }
 }
 

@@ -215,10 +215,3 @@ struct Plane {
 using Input = Plane<INPUT_ORDER, INPUT_VECTOR, TILE_H + (TAPS_H - 1) * DILATION_H,
                     TILE_W + LEAD + (TAPS_W - 1) * DILATION_W, INPUT_PITCH, 0>;
 using Output = Plane<OUTPUT_ORDER, OUTPUT_VECTOR, TILE_H, TILE_W, OUTPUT_PITCH, OUTPUT_AT>;
-
-// The width tap by which an output reads the input `distance` columns further on, or -1.
-INLINE int tap_at(int distance)
-{
-    const u32 along = distance - LEAD;
-    return along < TAPS_W * DILATION_W && along % DILATION_W == 0 ? along / DILATION_W : -1;
-}

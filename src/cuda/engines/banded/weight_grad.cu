@@ -68,6 +68,13 @@ INLINE float diagonal(const Matrix &matrix, int eighth)
     return sum + __shfl_xor_sync(ALL_LANES, sum, 2);
 }
 
+// The width tap by which an output reads the input `distance` columns further on, or -1.
+INLINE int tap_at(int distance)
+{
+    const u32 along = distance - LEAD;
+    return along < TAPS_W * DILATION_W && along % DILATION_W == 0 ? along / DILATION_W : -1;
+}
+
 INLINE void write_partials(float *filter, bool present, const Matrices &acc, int first_h)
 {
     UNROLL
