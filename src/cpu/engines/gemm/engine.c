@@ -11,8 +11,11 @@
 
 #include <math.h>
 
+/* The BLAS's time for a vector FMA, over the peak's. It is about 1.15 where the BLAS knows the
+ * processor, and twice that where it falls back on narrower vectors. */
+FITTED(FMA_SLOTS, 1.4);
+
 /* What one core takes. */
-FITTED(FMA_SLOTS, 1.15);           /* the BLAS's time for a vector FMA, over the peak's */
 FITTED(PACK_SECONDS, 0.26e-9);     /* the BLAS's own copy or update of an element */
 FITTED(CLEAR_SECONDS, 0.13e-9);    /* its sweep that first clears the result: half an update */
 FITTED(GEMM_SECONDS, 0.2e-6);      /* to call the BLAS */

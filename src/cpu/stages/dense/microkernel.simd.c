@@ -201,17 +201,34 @@ __attribute__((noinline)) static void step_prefetches(Prefetch *prefetch)
         prefetch_step(&prefetch[stream]);
 }
 
+/* A pointwise layer with one vector of targets does so little with a line of scalars that it would
+ * wait for L2. So its rows are brought to L1 this many microtiles ahead. */
+enum { ROWS_AHEAD = 2, SHORT_STRIP = 128 };
+
+INLINE void prefetch_rows(const Gemm *gemm, const Pair *m_offsets, int rows)
+{
+    for (int at = 0; at < gemm->k; at += LINE_BYTES / (int)sizeof(Real)) {
+        const Real *scalars = (const Real *)gemm->scalars + gemm->k_offsets->first + at;
+        UNROLL
+        for (int r = 0; r < rows; r++)
+            __builtin_prefetch(scalars + m_offsets[r].first);
+    }
+}
+
 /* Each microtile of a panel prefetches a part of the next panel. */
 INLINE void multiply_run(Place *place, int rows, int width)
 {
     if (rows > microtile_m(VECTOR_REGISTERS, width))
         return;
     const Gemm *gemm = place->gemm;
+    const bool streams = width == 1 && gemm->strip == gemm->k && gemm->k <= SHORT_STRIP;
     for (; place->tile < place->end; place->tile++, place->m_offsets += rows) {
         const int64_t next = gemm->panel_stride + (int64_t)place->tile * LANES;
         place->lookahead = place->tile < width ? next * (int64_t)sizeof(Real) : 0;
         if (gemm->prefetch[0].left > 0 || gemm->prefetch[1].left > 0)
             step_prefetches(gemm->prefetch);
+        if (streams && place->tile + ROWS_AHEAD < place->end)
+            prefetch_rows(gemm, place->m_offsets + (int64_t)ROWS_AHEAD * rows, rows);
         multiply_microtile(place, rows, width);
     }
 }
