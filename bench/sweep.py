@@ -35,7 +35,8 @@ ON, SEVERAL, ZERO = range(1, 1000), range(2, 1000), range(1)
 SWITCHES = {
     "halo forward": {"depth_in_n": ON, "resident": ON},
     "halo weight_grad": {"planes": SEVERAL},
-    "implicit forward": dict.fromkeys(["pingpong", "slide", "resident", "multicast"], ON),
+    "implicit forward": dict.fromkeys(["pingpong", "slide", "resident", "multicast"], ON)
+    | {"split_k": SEVERAL},
     "implicit weight_grad": {"multicast": SEVERAL},
     "tiled forward": {
         "bundles": ON,

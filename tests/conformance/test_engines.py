@@ -98,7 +98,7 @@ def test_kernels_compile_without_a_gpu(architecture, missing):
         (
             "forward cin=64 cout=256 taps=1",
             "implicit:staged=0,block_n=256,block_k=64,consumers=3,subtiles=1,pingpong=0,slide=0,"
-            "resident=0,multicast=0",
+            "resident=0,multicast=0,split_k=1",
         ),
         (
             "weight_grad cin=64 cout=16 taps=9x4",

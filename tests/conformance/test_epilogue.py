@@ -26,7 +26,7 @@ HALO = (
 )
 IMPLICIT = (
     "implicit staged=0 block_n=32 block_k=16 consumers=2 subtiles=1 pingpong=0 slide=0 resident=0 "
-    "multicast=0"
+    "multicast=0 split_k=1"
 )
 TILED = "tiled"
 

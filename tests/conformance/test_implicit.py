@@ -11,7 +11,7 @@ pytestmark = pytest.mark.in_full("implicit")
 
 PLAIN = (
     "staged=0 block_n=64 block_k=64 consumers=2 subtiles=1 pingpong=0 slide=0 resident=0 "
-    "multicast=0"
+    "multicast=0 split_k=1"
 )
 
 # Small layers would never get most configs by their estimates, so each names its own.
@@ -53,6 +53,13 @@ FORWARD = [
     # Long sums.
     ("n=2 cin=136 cout=40 size=7x7 taps=3 padding=1", ""),
     ("cin=128 cout=120 size=4x5x5 taps=3x1x3 padding=half y=first", "multicast=2"),
+    # Split-K, whose ranges start within the taps, and with more blocks than loads that count.
+    ("cin=136 cout=40 size=7x7 taps=3 padding=1", "split_k=4"),
+    (
+        "cin=72 cout=24 size=3x5x9 taps=3 padding=half y=first",
+        "block_n=32 consumers=3 slide=1 split_k=2",
+    ),
+    ("cin=64 cout=16 size=1x1 taps=3 padding=1", "block_n=16 split_k=8"),
 ]
 
 BACKWARD = [
@@ -89,6 +96,7 @@ BACKWARD = [
         "cin=32 cout=256 size=9x10 taps=3 stride=1x2 padding=1 x=first",
         "block_n=32 slide=1",
     ),
+    ("cin=32 cout=192 size=60 taps=4 stride=2 x=first", "block_n=32 slide=1 split_k=2"),
 ]
 
 # Several waves on a GPU, the last of them poorly filled.

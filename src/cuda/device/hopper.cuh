@@ -51,6 +51,19 @@ INLINE void sync_cluster()
                          : "memory");
 }
 
+// Waits likewise, and lets the blocks read what the others have written to their shared memory.
+INLINE void publish_in_cluster()
+{
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// The same place in the shared memory of the cluster's block with that rank.
+INLINE u32 address_in_block(u32 address, u32 rank)
+{
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+}
+
 // A barrier for only THREADS of the block, in whole warps.
 template <int THREADS>
 INLINE void sync_threads()
@@ -58,7 +71,7 @@ INLINE void sync_threads()
     asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
 }
 
-// The same for one consumer warpgroup, in a kernel that does not use sync_threads.
+// The same for one consumer warpgroup, while none waits in sync_threads.
 INLINE void sync_consumer(int consumer)
 {
     asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer), "n"(WARPGROUP) : "memory");

@@ -62,6 +62,7 @@ struct alignas(8) Duo {
     }
 
 LOAD_QUAD(load_shared_quad, "ld.shared.v4.b32")
+LOAD_QUAD(load_cluster_quad, "ld.shared::cluster.v4.b32") // from sm_90 on
 LOAD_QUAD(ldmatrix_x4, "ldmatrix.sync.aligned.m8n8.x4.shared.b16")
 LOAD_QUAD(ldmatrix_x4_trans, "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16")
 LOAD_DUO(ldmatrix_x2, "ldmatrix.sync.aligned.m8n8.x2.shared.b16")

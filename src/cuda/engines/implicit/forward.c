@@ -23,7 +23,7 @@ static const char *check_limits(const Problem *problem, const Device *device)
 }
 
 CONFIG_NAMES_WITH_MOMENTS("staged", "block_n", "block_k", "consumers", "subtiles", "pingpong",
-                          "slide", "resident", "multicast")
+                          "slide", "resident", "multicast", "split_k")
 
 static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config,
                           const ImplicitTiling *tiling)
@@ -40,6 +40,7 @@ static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config
         {"SUBTILES", tiling->subtiles},
         {"PHASES_IN_N", pass->phases_in_n},
         {"MULTICAST", config->multicast},
+        {"SPLIT_K", config->split_k},
         {"TRIMS", pass->axes[DEPTH].taps * pass->axes[HEIGHT].taps > 1},
         {"INPUT_FIRST", pass->input_first},
         {"AXES", pass->input_first ? 1 : fal_im2col_axes(pass->axes)},
@@ -66,8 +67,11 @@ static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config
         .name = "implicit_forward", .shared_bytes = tiling->shared_bytes, .awaits = true};
     fal_source_define_all(&source, constants, COUNT_OF(constants));
     fal_source_define_epilogue(&source, problem);
-    fal_source_print(&source, "#define CLUSTER_DIMS %s\n",
-                     config->multicast ? "__cluster_dims__(2, 1, 1)" : "");
+    const int blocks = tiling->cluster * config->split_k;
+    fal_source_print(&source,
+                     blocks > 1 ? "#define CLUSTER_DIMS __cluster_dims__(%d, 1, 1)\n"
+                                : "#define CLUSTER_DIMS\n",
+                     blocks);
     fal_source_define_wgmma(&source, config->block_n);
     return source;
 }
@@ -141,8 +145,8 @@ static fal_status prepare(const Prepared *plan)
     state->params = params_of(&pass, &tiling);
     describe_packing(&pass, state);
     describe_loads(&pass, &config, &tiling, state);
-    state->launches.grid =
-        (Grid){tiling.clusters * tiling.cluster, (config.consumers + 1) * WARPGROUP};
+    state->launches.grid = (Grid){tiling.clusters * tiling.cluster * config.split_k,
+                                  (config.consumers + 1) * WARPGROUP};
 
     TRY(fal_moments_prepare(plan, moments_walk(&config, &tiling), &state->params.moments));
     Source sources[] = {

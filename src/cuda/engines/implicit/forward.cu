@@ -11,8 +11,8 @@
 // Each image row then has a few extra pixels in M, whose results are dropped. In a strided input
 // gradient each of those taps adds to the accumulators of its own phase, of which there are
 // PHASES_IN_N.
-#include "cuda/device/wgmma.cuh"
 #include "cuda/engines/implicit/load.cuh"
+#include "cuda/engines/implicit/split_k.cuh"
 #include "cuda/engines/implicit/store.cuh"
 
 constexpr int OWN_SUBTILES = PINGPONG ? SUBTILES : SUBTILES / CONSUMERS;
@@ -130,11 +130,11 @@ INLINE void mainloop(const Params &p, KIterator k, Pipeline &pipeline, const Ord
 INLINE void consume(const Params &p, Pipeline pipeline, OrderBarrier order, int consumer)
 {
     const int rank = blockIdx.x % CLUSTER;
-    const int clusters = gridDim.x / CLUSTER;
+    const int clusters = tile_step();
     const int first_subtile = PINGPONG ? 0 : consumer * OWN_SUBTILES;
     TileMoments moments;
-    for (int index = blockIdx.x / CLUSTER + (PINGPONG ? consumer * clusters : 0);
-         index < p.work_tiles; index += PINGPONG ? CONSUMERS * clusters : clusters) {
+    for (int index = first_tile() + (PINGPONG ? consumer * clusters : 0); index < p.work_tiles;
+         index += PINGPONG ? CONSUMERS * clusters : clusters) {
         WorkTile work(p, index, rank);
         const KIterator k(p, work);
         ConsumerAcc acc = {};
@@ -144,6 +144,8 @@ INLINE void consume(const Params &p, Pipeline pipeline, OrderBarrier order, int 
             mainloop(p, k, pipeline, order, acc, first_subtile);
         else if constexpr (PINGPONG)
             order.pass(pipeline);
+        if constexpr (SPLIT_K > 1)
+            add_splits(acc, first_subtile);
 
         work.m += first_subtile * WGMMA_M;
         UNROLL
@@ -151,7 +153,8 @@ INLINE void consume(const Params &p, Pipeline pipeline, OrderBarrier order, int 
             // The branch keeps ptxas from starting on all subtiles at once, and spilling.
             if (HAS_MOMENTS && subtile > 0 && work.m >= p.pixels)
                 break;
-            write_subtile(p, work, acc + subtile * PHASES_IN_N, consumer, moments);
+            if (owns(first_subtile + subtile))
+                write_subtile(p, work, acc + subtile * PHASES_IN_N, consumer, moments);
         }
         if (HAS_MOMENTS && ends_part(p.moments, index))
             flush_moments(p, index, work.channel, consumer, moments);
@@ -191,14 +194,18 @@ extern "C" __global__ void CLUSTER_DIMS __launch_bounds__((CONSUMERS + 1) * WARP
                 load_resident_weights(p, weights, weights_ready);
             produce(p, source, weights, pipeline);
         }
+        if constexpr (SPLIT_K > 1) {
+            __syncwarp();
+            publish_in_cluster();
+        }
     } else {
         grow_registers<CONSUMER_REGISTERS>();
         if constexpr (RESIDENT)
             weights_ready.wait(0);
         consume(p, pipeline, OrderBarrier(order_barriers, consumer), consumer);
     }
-    if constexpr (CLUSTER > 1) {
+    if constexpr (CLUSTER * SPLIT_K > 1) {
         __syncwarp();
-        sync_cluster<CLUSTER>();
+        sync_cluster<CLUSTER * SPLIT_K>();
     }
 }

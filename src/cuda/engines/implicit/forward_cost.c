@@ -24,6 +24,10 @@ FITTED(SPILLED_MOMENTS_CYCLES, 0.032);
 FITTED(MOMENTS_SUBTILE_CYCLES, 30); /* to find which of its rows are in the result */
 enum { MOMENTS_REGISTERS = 16 };
 
+/* Split-K: the cluster's barriers, and each accumulator that an owner reads from another block. */
+FITTED(SPLIT_CYCLES, 1100);
+FITTED(EXCHANGE_CYCLES, 0.13);
+
 FITTED(MAX_SKIPPED, 0.9); /* the largest fraction of an axis's taps that counts as padding */
 
 static double fetch_load_cycles(const ImplicitPass *pass, const ImplicitConfig *config,
@@ -85,10 +89,19 @@ static double moments_cycles(const ImplicitConfig *config, const ImplicitTiling 
            (each * WGMMA_M * config->block_n + MOMENTS_SUBTILE_CYCLES);
 }
 
+static double split_cycles(const ImplicitPass *pass, const ImplicitConfig *config,
+                           const ImplicitTiling *tiling)
+{
+    const int64_t owned = ceil_div(tiling->subtiles, config->split_k);
+    const double read =
+        (double)(owned * (config->split_k - 1)) * WGMMA_M * pass->phases_in_n * config->block_n;
+    return config->split_k > 1 ? SPLIT_CYCLES + EXCHANGE_CYCLES * read : 0;
+}
+
 double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
                             const ImplicitConfig *config, const ImplicitTiling *tiling)
 {
-    const double mainloop = mainloop_cycles(pass, config, tiling);
+    const double mainloop = mainloop_cycles(pass, config, tiling) / config->split_k;
     const bool scattered = pass->output_first && pass->tile_phases > 1 &&
                            (pass->output_vector == 1 || pass->element > HALF_BYTES);
     const double storing = (double)config->subtiles * WGMMA_M * pass->phases_in_n *
@@ -98,13 +111,13 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
                                  ? STORE_CYCLES / pass->output_vector
                                  : FLOAT_CYCLES * (pass->output_first ? pass->phases_in_n : 1)) +
                             PHASE_CYCLES * scattered * pass->tile_phases);
-    const double waves = (double)ceil_div(tiling->work_tiles, tiling->clusters);
+    const double waves = (double)implicit_waves(chip, config, tiling);
     double cycles = waves * (mainloop + storing + TILE_CYCLES);
     if (config->pingpong)
         cycles =
             waves * overlapped(mainloop + TILE_CYCLES, (mainloop + storing) / config->consumers) +
             storing;
-    cycles += waves * moments_cycles(config, tiling);
+    cycles += waves * (moments_cycles(config, tiling) + split_cycles(pass, config, tiling));
     /* The device hides most of the packing launch, but small layers wait for the host to make it.
      */
     const double packing =

@@ -3,6 +3,7 @@
 #include "cuda/engines/implicit/forward_tiling.h"
 
 enum { MIN_CONSUMERS = 2, MAX_CONSUMERS = 3, MAX_SUBTILES = 4, MAX_LINE = 128 /* bytes */ };
+enum { MAX_SPLIT_K = 8 }; /* the largest portable cluster */
 
 typedef struct {
     ImplicitPass pass;
@@ -11,11 +12,13 @@ typedef struct {
     const ImplicitConfig *wanted;
 } Search;
 
-static void propose_config(const Search *search, const ImplicitConfig *config)
+static bool propose_config(const Search *search, const ImplicitConfig *config)
 {
     ImplicitTiling tiling;
     if (!fal_implicit_tile(&search->pass, search->chip, config, &tiling))
-        return;
+        return false;
+    if (config->split_k > 1 && !search->wanted && implicit_waves(search->chip, config, &tiling) > 1)
+        return false;
     Candidate candidate = {
         .config = config->config,
         .seconds = fal_implicit_seconds(&search->pass, search->chip, config, &tiling),
@@ -24,6 +27,14 @@ static void propose_config(const Search *search, const ImplicitConfig *config)
     fal_moments_surcharge(search->pass.problem, search->chip, moments_walk(config, &tiling),
                           &candidate);
     fal_shortlist_add(search->shortlist, &candidate);
+    return true;
+}
+
+static void propose_splits(const Search *search, ImplicitConfig config)
+{
+    for (config.split_k = 1; config.split_k <= MAX_SPLIT_K; config.split_k *= 2)
+        if (!propose_config(search, &config))
+            return;
 }
 
 static void propose_loads(const Search *search, ImplicitConfig config)
@@ -37,7 +48,7 @@ static void propose_loads(const Search *search, ImplicitConfig config)
         for (config.resident = 0; config.resident <= 1; config.resident++)
             for (config.multicast = MULTICAST_NONE; config.multicast <= MULTICAST_INPUT;
                  config.multicast++)
-                propose_config(search, &config);
+                propose_splits(search, config);
     }
 }
 

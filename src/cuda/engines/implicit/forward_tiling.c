@@ -73,8 +73,19 @@ static bool divide_work(const ImplicitPass *pass, const Chip *chip, const Implic
         return false;
 
     tiling->work_tiles = tiles * tiling->n_blocks * pass->tile_phases;
-    tiling->clusters = min64(grid, tiling->work_tiles);
+    tiling->clusters = config->split_k > 1 ? tiling->work_tiles : min64(grid, tiling->work_tiles);
     return true;
+}
+
+/* Split-K exchanges the accumulators through the pipeline's buffers, so a cluster has one tile. */
+static bool splits_fit(const ImplicitPass *pass, const ImplicitConfig *config,
+                       const ImplicitTiling *tiling)
+{
+    const int64_t acc = (int64_t)tiling->subtiles * WGMMA_M * pass->phases_in_n * config->block_n;
+    const int64_t loads = tiling->k_blocks * pass->taps / pass->slide / pass->tile_phases;
+    return !(config->pingpong || config->resident || config->multicast || config->moments) &&
+           loads >= config->split_k && tiling->work_tiles * config->split_k <= INT32_MAX &&
+           acc * (int64_t)sizeof(float) <= tiling->barriers_at - tiling->inputs_at;
 }
 
 bool fal_implicit_tile(const ImplicitPass *pass, const Chip *chip, const ImplicitConfig *config,
@@ -89,5 +100,6 @@ bool fal_implicit_tile(const ImplicitPass *pass, const Chip *chip, const Implici
         pass->slide * config->block_k * pass->element / WGMMA_K_BYTES * config->subtiles > MAX_MMAS)
         return false;
     return fit_registers(pass, config, tiling) && divide_work(pass, chip, config, tiling) &&
-           fill_shared(pass, chip, config, tiling);
+           fill_shared(pass, chip, config, tiling) &&
+           (config->split_k == 1 || splits_fit(pass, config, tiling));
 }

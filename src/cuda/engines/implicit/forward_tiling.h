@@ -18,6 +18,7 @@ typedef union {
         int32_t slide;     /* the taps along the width share a load */
         int32_t resident;  /* a block's weights stay in shared memory */
         int32_t multicast; /* MULTICAST_NONE, or the operand */
+        int32_t split_k;   /* the blocks of a cluster that divide a work tile's K */
         int32_t moments;   /* from the epilogue */
     };
 } ImplicitConfig;
@@ -50,6 +51,16 @@ static inline MomentsWalk moments_walk(const ImplicitConfig *config, const Impli
     return (MomentsWalk){tiling->work_tiles,
                          tiling->clusters * (config->pingpong ? config->consumers : 1),
                          tiling->n_blocks, blocks * (config->pingpong ? 1 : config->consumers)};
+}
+
+/* A cluster lies within one GPC, and their sizes differ from card to card. So larger clusters leave
+ * more multiprocessors idle. */
+static inline int64_t implicit_waves(const Chip *chip, const ImplicitConfig *config,
+                                     const ImplicitTiling *tiling)
+{
+    const int usable = chip->multiprocessors - (config->split_k > 2 ? 4 + 2 * config->split_k : 0);
+    const int64_t at_once = config->split_k > 1 ? usable / config->split_k : tiling->clusters;
+    return ceil_div(tiling->work_tiles, max64(at_once, 1));
 }
 
 /* False if the config does not fit the chip or the problem. */

@@ -118,7 +118,7 @@ INLINE void produce(const Params &p, const TensorMap &source, const TensorMap &w
     constexpr int WEIGHT_BLOCKS = MULTICAST == MULTICAST_WEIGHTS ? CLUSTER : 1;
     const int rank = blockIdx.x % CLUSTER;
     bool my_turn = rank;
-    for (int index = blockIdx.x / CLUSTER; index < p.work_tiles; index += gridDim.x / CLUSTER) {
+    for (int index = first_tile(); index < p.work_tiles; index += tile_step()) {
         const WorkTile work(p, index, rank);
         Input input(p, work);
         NO_UNROLL

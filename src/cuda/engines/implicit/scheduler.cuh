@@ -9,7 +9,23 @@
 using Params = ImplicitForwardParams;
 
 constexpr int BLOCK_M = SUBTILES * WGMMA_M;
-constexpr int CLUSTER = MULTICAST == MULTICAST_NONE ? 1 : 2;
+constexpr int CLUSTER = MULTICAST == MULTICAST_NONE ? 1 : 2; // blocks that share loads
+
+// A block takes every `tile_step`-th work tile. With SPLIT_K above 1, that is just one.
+INLINE int first_tile()
+{
+    return blockIdx.x / (CLUSTER * SPLIT_K);
+}
+
+INLINE int tile_step()
+{
+    return gridDim.x / (CLUSTER * SPLIT_K);
+}
+
+INLINE int split_rank()
+{
+    return blockIdx.x % SPLIT_K;
+}
 
 struct Pixel {
     int sample, at[3];
@@ -90,6 +106,14 @@ class KIterator
             }
         }
         left = p.k_blocks * runs[0].count * runs[1].count * runs[2].count;
+        if (SPLIT_K > 1 && left > 0) {
+            u32 first = split_rank() * left / SPLIT_K;
+            left = (split_rank() + 1) * left / SPLIT_K - first;
+            UNROLL
+            for (int axis = 2; axis >= 0; axis--)
+                at[axis] = take<u32>(first, runs[axis].count);
+            k_block = first;
+        }
     }
 
     INLINE int offset(int axis) const
