@@ -16,8 +16,12 @@ enum {
      * in smaller groups, beside more pixels. */
     MEDIUM_MICROTILE = 10,
     MEDIUM_GROUP_TAPS = 4,
-    /* With 32 registers, it comes in larger ones: its loads mostly straddle cache lines, and fewer
-     * of them then keep up with the FMAs. */
+    /* A filter that is this narrow spends more on starting a microtile than on its FMAs, and leaves
+     * registers for more pixels. */
+    NARROW_FILTER_TAPS = 3,
+    NARROW_FILTER_MICROTILE = 12,
+    /* With 32 registers, a long filter comes in larger groups: its loads mostly straddle cache
+     * lines, and fewer of them then keep up with the FMAs. */
     LONG_GROUP_TAPS = 13,
     /* The tap groups of one serial sum, which float32 adds well within the contract's error. The
      * forward kernels add longer lists in such blocks. */
@@ -48,9 +52,9 @@ typedef struct {
     Tile target, source, weights;
     const TapGroup *tap_groups;
     int group_count;
+    int microtile;      /* the most pixels that the forward pass takes at once, but for `medium` */
     bool narrow_target; /* it has bfloat16 in place of reals; only where narrow kernels exist */
     bool medium;        /* the groups are small enough for medium microtiles */
-    bool short_only;    /* the forward pass takes no microtile but the shortest */
     bool skips_zero_taps;
     bool scaled; /* whether to apply alpha, the bias and any scale */
     double alpha;

@@ -63,7 +63,8 @@ INLINE const TapGroup *run_alike(Kernel kernel, Vector *microtile, int pixels, i
                                  const TapGroup *end)
 {
     const bool has_long_groups = kernel == FORWARD_COLUMNS && HAS_LONG_MICROTILES;
-    if ((pixels == MEDIUM_MICROTILE && taps > MEDIUM_GROUP_TAPS) ||
+    if ((pixels == NARROW_FILTER_MICROTILE && taps > NARROW_FILTER_TAPS) ||
+        (pixels == MEDIUM_MICROTILE && taps > MEDIUM_GROUP_TAPS) ||
         (!has_long_groups && taps > MAX_GROUP_TAPS))
         __builtin_unreachable();
     do
@@ -284,13 +285,14 @@ static int microtile_for(int64_t left)
     return left < LONG_MICROTILE || left % LONG_MICROTILE == 0 ? LONG_MICROTILE : MAX_MICROTILE;
 }
 
-/* The pixels that medium microtiles take: as many as leave the others within the padded source. */
-static int64_t medium_pixels(int64_t count)
+/* What microtiles of this size take: as many as leave the shortest ones within the padded source.
+ */
+INLINE int64_t pixels_taken(int64_t count, int microtile)
 {
     const int64_t padded = round_up(count, MIN_MICROTILE);
-    int64_t pixels = padded / MEDIUM_MICROTILE * MEDIUM_MICROTILE;
+    int64_t pixels = padded / microtile * microtile;
     while (pixels + round_up(max64(count - pixels, 0), MIN_MICROTILE) > padded)
-        pixels -= MEDIUM_MICROTILE;
+        pixels -= microtile;
     return pixels;
 }
 
@@ -299,11 +301,14 @@ INLINE void write_target(Kernel kernel, const KernelCall *call)
     const int64_t count = call->target.count;
     int64_t done = 0;
     if (kernel == FORWARD_COLUMNS && !HAS_LONG_MICROTILES && call->medium)
-        for (const int64_t end = medium_pixels(count); done < end;)
+        for (const int64_t end = pixels_taken(count, MEDIUM_MICROTILE); done < end;)
             done = forward_microtile(kernel, call, done, MEDIUM_MICROTILE);
+    if (kernel == FORWARD && !HAS_LONG_MICROTILES && call->microtile == NARROW_FILTER_MICROTILE)
+        for (const int64_t end = pixels_taken(count, NARROW_FILTER_MICROTILE); done < end;)
+            done = forward_microtile(kernel, call, done, NARROW_FILTER_MICROTILE);
     while (done < count) {
         const int vectors = microtile_for((count - done) * vectors_per_pixel(kernel));
-        if (vectors == MIN_MICROTILE || call->short_only || !HAS_LONG_MICROTILES)
+        if (vectors == MIN_MICROTILE || call->microtile == MIN_MICROTILE || !HAS_LONG_MICROTILES)
             done = forward_microtile(kernel, call, done, MIN_MICROTILE);
         else if (vectors == LONG_MICROTILE)
             done = forward_microtile(kernel, call, done, LONG_MICROTILE);

@@ -4,6 +4,8 @@
 /* Tensors that are smaller, for each thread, are likely to be in its cache. */
 enum { CACHED_BYTES = 512 << 10 };
 
+enum { L3_BYTES = 16 << 20 }; /* what a run can count on, in a Zen core complex */
+
 static Prefetch plan_prefetch(const Layout *layout, const int64_t counts[DIMS], int64_t microtiles)
 {
     Side box[PREFETCH_SIDES] = {0};
@@ -26,12 +28,18 @@ static int64_t count_microtiles(const Tiling *tiling)
     return microtiles;
 }
 
-/* Whole pixels that are written in order are a stream that Zen follows better by itself. */
-static bool streams_target(const Tiling *tiling, Isa isa)
+/* Zen follows pixels in place better by itself, if they come from its L3 or are written in order.
+ */
+static bool needs_no_prefetch(const Tiling *tiling, Isa isa, Role role)
 {
-    return tiling->in_place && !tiling->staged && tiling->spans[WIDTH].phase_count == 1 &&
-           tiling->units == 1 && result_role(&tiling->problem) != WEIGHT &&
-           fal_isa_facts(isa)->l3_cost <= 1;
+    const Problem *problem = &tiling->problem;
+    const double bytes = fal_problem_bytes(problem);
+    if (bytes < (double)CACHED_BYTES * problem->threads)
+        return true;
+    if (!tiling->in_place || fal_isa_facts(isa)->l3_cost > 1)
+        return false;
+    return bytes < L3_BYTES || (role == result_role(problem) && !tiling->staged &&
+                                tiling->spans[WIDTH].phase_count == 1 && tiling->units == 1);
 }
 
 void fal_depthwise_plan_prefetch(Tiling *tiling, Isa isa)
@@ -52,10 +60,10 @@ void fal_depthwise_plan_prefetch(Tiling *tiling, Isa isa)
     const int64_t microtiles = count_microtiles(tiling);
     tiling->prefetch[0] = plan_prefetch(&problem->layouts[tiling->source], source, microtiles);
     tiling->prefetch[1] = plan_prefetch(&problem->layouts[tiling->target], target, microtiles);
-    if (streams_target(tiling, isa))
+    if (needs_no_prefetch(tiling, isa, tiling->source))
+        tiling->prefetch[0].quota = 0;
+    if (needs_no_prefetch(tiling, isa, tiling->target))
         tiling->prefetch[1].quota = 0;
-    if (fal_problem_bytes(problem) < (double)CACHED_BYTES * problem->threads)
-        tiling->prefetch[0].quota = tiling->prefetch[1].quota = 0;
 }
 
 static uintptr_t address_of(const Task *task, Role role, const int64_t index[DIMS])

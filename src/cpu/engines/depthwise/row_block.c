@@ -69,7 +69,7 @@ KernelCall fal_depthwise_row_block_call(const Task *task, const RowBlock *row_bl
                     tiling->columns ? 0 : scratch->filter, 0, 0},
         .narrow_target = tiling->target_bytes < tiling->real_bytes,
         .medium = tiling->group_taps == MEDIUM_GROUP_TAPS,
-        .short_only = tiling->microtile == MIN_MICROTILE,
+        .microtile = tiling->microtile,
         .prefetch = task->prefetch,
     };
     if (!tiling->staged) {

@@ -162,10 +162,10 @@ INLINE void run_group_as(Vector *microtile, int pixels, int taps, Slide slide, b
         forward_group(microtile, pixels, taps, slide);
 }
 
-/* Only beside a single tap does the test for padding cost enough to want a loop without it. */
+/* Only beside few taps does the test for padding cost enough to want a loop without it. */
 INLINE void run_group(Vector *microtile, int pixels, int taps, Slide slide)
 {
-    if (!slide.clipped || (taps == 1 && (uint64_t)slide.pixel + pixels <= slide.pixels))
+    if (!slide.clipped || (taps <= 3 && (uint64_t)slide.pixel + pixels + taps - 1 <= slide.pixels))
         run_group_as(microtile, pixels, taps, slide, false);
     else
         run_group_as(microtile, pixels, taps, slide, true);

@@ -354,6 +354,13 @@ static int choose_group_taps(const Tiling *tiling)
     return medium ? MEDIUM_GROUP_TAPS : MAX_GROUP_TAPS;
 }
 
+static bool has_narrow_filter(const Tiling *tiling)
+{
+    return !tiling->columns && result_role(&tiling->problem) != WEIGHT &&
+           tiling->problem.axes[WIDTH].taps <= NARROW_FILTER_TAPS &&
+           tiling->spans[WIDTH].tile > (int64_t)2 * MIN_MICROTILE;
+}
+
 bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *config, Tiling *tiling)
 {
     const bool backward = problem->pass == FAL_INPUT_GRAD;
@@ -408,6 +415,8 @@ bool fal_cpu_depthwise_tiling(const Problem *problem, Isa isa, const Config *con
     if (ring_bytes(tiling) > MAX_SCRATCH_BYTES)
         return false;
     tiling->group_taps = choose_group_taps(tiling);
+    if (has_narrow_filter(tiling) && tiling->microtile == MIN_MICROTILE && !pixels_collide(tiling))
+        tiling->microtile = NARROW_FILTER_MICROTILE;
     lay_out_scratch(tiling);
     fal_depthwise_plan_prefetch(tiling, isa);
     const bool is_weight_grad = result_role(problem) == WEIGHT;
