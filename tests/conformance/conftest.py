@@ -60,8 +60,9 @@ def use_instructions(own_context, monkeypatch):
     """Gives that context an instruction set, or skips the test."""
 
     def use(name):
-        monkeypatch.setenv("FALTUNG_CPU_ISA", name)
-        info = native.library.fal_context_info(native.context("cpu")).decode()
+        with monkeypatch.context() as patch:  # or a shared context that opens later would keep it
+            patch.setenv("FALTUNG_CPU_ISA", name)
+            info = native.library.fal_context_info(native.context("cpu")).decode()
         if f"instruction set: {name}" not in info.splitlines():
             pytest.skip(f"needs a processor with {name}")
 
