@@ -75,8 +75,9 @@ def test_normalising_on_load(gpu):
     assert_right(on_load_jobs("sim", ON_LOAD[:3]))
 
 
-def test_wide_weights(gpu):
-    check(WIDE_WEIGHTS[1:3], "sim", engines=["implicit", "depthwise", "banded"])
+def test_wide_weights(gpu, monkeypatch):
+    monkeypatch.setenv("FALTUNG_TEST_ENGINES", "implicit,depthwise,banded")
+    check(WIDE_WEIGHTS[1:3], "sim")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -124,9 +124,10 @@ static const char *require(Feature feature, Sample *sample)
     case CAN_SKIP_ZERO_TAPS:
         sample->conv.skip_zero_taps = 1;
         return "does not skip zero taps";
-    case CAN_INPUT_NORM:  /* is left to a first plan */
-    case CAN_MOMENTS:     /* are left to a second plan */
-    case CAN_WIDE_RESULT: /* no request has one */
+    case CAN_INPUT_NORM:   /* is left to a first plan */
+    case CAN_MOMENTS:      /* are left to a second plan */
+    case CAN_WIDE_WEIGHTS: /* are rounded by a step of the plan */
+    case CAN_WIDE_RESULT:  /* no request has one */
         break;
     }
     return NULL; /* past the last feature; -Wswitch reports one that has no case */
