@@ -87,6 +87,21 @@ def test_depthwise_units_of_many_channels(instruction_set, channels, blocks):
     check(cases, "cpu", named=named)
 
 
+@pytest.mark.parametrize("ring_kib", [0, 32])
+def test_narrow_depthwise_filters_at_each_remainder_of_a_row(instruction_set, ring_kib):
+    layers = [
+        Case.parse(
+            f"forward cin=16 cout=16 groups=16 size=4x{width * stride} taps={2 + width % 2}"
+            f" stride={stride} padding=1 x=last y=last data=integers via=plan"
+        )
+        for width in range(17, 41)
+        for stride in (1, 2)
+    ]
+    cases = in_passes(layers)
+    named = dict.fromkeys(cases, f"depthwise:columns=0,blocks=1,ring_kib={ring_kib}")
+    check(cases, "cpu", named=named, engines=["depthwise"])
+
+
 def test_phases_whose_taps_together_exceed_a_gemm(instruction_set):
     lines = [
         "cin=16 cout=64 size=9x10x11 taps=3 stride=2 padding=1",

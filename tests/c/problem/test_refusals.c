@@ -150,10 +150,11 @@ TEST(types)
                 s.weight.type = FAL_FLOAT64);
     REFUSE_TYPE(FAL_FORWARD, "bias has type float16", s.bias.type = FAL_FLOAT16);
     REFUSE_TYPE(FAL_FORWARD, ", or float32", make_half(&s), s.bias.type = FAL_BFLOAT16);
-    REFUSE_TYPE(FAL_FORWARD, "weight has", make_half(&s), s.weight.type = FAL_FLOAT32);
+    REFUSE_TYPE(FAL_FORWARD, "weight has", make_half(&s), s.weight.type = FAL_BFLOAT16);
     REFUSE_TYPE(FAL_INPUT_GRAD, "input_grad has", make_half(&s), s.input.type = FAL_FLOAT32);
     REFUSE_TYPE(FAL_WEIGHT_GRAD, "addend has", make_half(&s), s.options.addend = &s.bias);
     ACCEPT(FAL_FORWARD, make_half(&s));
+    ACCEPT(FAL_FORWARD, make_half(&s), s.weight.type = FAL_FLOAT32);
     ACCEPT(FAL_WEIGHT_GRAD, make_half(&s), s.weight.type = FAL_FLOAT32);
     ACCEPT(FAL_BIAS_GRAD, make_half(&s));
 }

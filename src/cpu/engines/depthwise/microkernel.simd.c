@@ -285,8 +285,7 @@ static int microtile_for(int64_t left)
     return left < LONG_MICROTILE || left % LONG_MICROTILE == 0 ? LONG_MICROTILE : MAX_MICROTILE;
 }
 
-/* What microtiles of this size take: as many as leave the shortest ones within the padded source.
- */
+/* What microtiles of this size take: as many as leave the others within the padded source. */
 INLINE int64_t pixels_taken(int64_t count, int microtile)
 {
     const int64_t padded = round_up(count, MIN_MICROTILE);

@@ -28,8 +28,7 @@ static int64_t count_microtiles(const Tiling *tiling)
     return microtiles;
 }
 
-/* Zen follows pixels in place better by itself, if they come from its L3 or are written in order.
- */
+/* Zen follows pixels in place better by itself, if they are in L3 or are written in order. */
 static bool needs_no_prefetch(const Tiling *tiling, Isa isa, Role role)
 {
     const Problem *problem = &tiling->problem;
