@@ -413,6 +413,8 @@ typedef struct fal_norm {
      * updates them, with the unbiased variance. */
     const fal_tensor *running_mean;
     const fal_tensor *running_variance;
+    /* In the device's memory, or NULL. A pass that updates the running statistics adds 1 to it. */
+    int64_t *batch_count;
 } fal_norm;
 
 /* What the backward pass writes, each with the shape of the tensor that it belongs to. The first
@@ -427,7 +429,7 @@ typedef struct fal_norm_grads {
 } fal_norm_grads;
 
 /* clang-format off */
-#define FAL_NORM_INIT {sizeof(fal_norm), FAL_NORM_NONE, 0, 1, 1e-5, 0.1, NULL, NULL, NULL}
+#define FAL_NORM_INIT {sizeof(fal_norm), FAL_NORM_NONE, 0, 1, 1e-5, 0.1, NULL, NULL, NULL, NULL}
 #define FAL_NORM_GRADS_INIT {sizeof(fal_norm_grads), NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
@@ -530,12 +532,13 @@ typedef struct fal_buffers {
     const void *input_norm_moments;
     const void *input_norm_weight;
     const void *input_norm_bias;
+    int64_t *batch_count;
 } fal_buffers;
 
 /* clang-format off */
 #define FAL_BUFFERS_INIT                                                                           \
     {sizeof(fal_buffers), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0,                             \
-     NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+     NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 FAL_API fal_status fal_plan_create(fal_context *context, const fal_request *request,

@@ -134,6 +134,7 @@ fal_status fal_plan_run(const fal_plan *plan, const fal_buffers *buffers, fal_st
         [INPUT_BIAS] = (void *)read.input_norm_bias,
         [RUNNING_MEAN] = read.running_mean,
         [RUNNING_VARIANCE] = read.running_variance,
+        [BATCH_COUNT] = read.batch_count,
         [INPUT_GRAD] = read.input_grad,
         [ADDEND_GRAD] = read.addend_grad,
         [SCALE_GRAD] = read.weight_grad,

@@ -72,7 +72,7 @@ fal_status fal_read_options(const fal_options *given, fal_options *options)
 fal_status fal_read_norm(const fal_norm *given, fal_norm *norm)
 {
     *norm = (fal_norm)FAL_NORM_INIT;
-    TRY(read_sized(SIZED("norm", fal_norm, FAL_NORM_INIT, running_variance), given, norm));
+    TRY(read_sized(SIZED("norm", fal_norm, FAL_NORM_INIT, batch_count), given, norm));
     return check_enum("kind", (int)norm->kind, FAL_NORM_L2, "fal_norm_kind");
 }
 

@@ -54,7 +54,7 @@ void fal_call_set_limit(const fal_options *options, Call *call)
 
 static bool is_dense(Role role)
 {
-    return role == MOMENTS || role == STATISTICS || role == INPUT_MOMENTS;
+    return role == MOMENTS || role == STATISTICS || role == INPUT_MOMENTS || role == BATCH_COUNT;
 }
 
 /* The problem's dimension for axis `d` of a tensor. */

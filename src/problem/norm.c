@@ -19,6 +19,7 @@ static const char *const names[ROLES] = {
     [STATISTICS] = "statistics",
     [RUNNING_MEAN] = "running_mean",
     [RUNNING_VARIANCE] = "running_variance",
+    [BATCH_COUNT] = "batch_count",
     [INPUT_GRAD] = "input_grad",
     [ADDEND_GRAD] = "addend_grad",
     [SCALE_GRAD] = "weight_grad",
@@ -37,6 +38,7 @@ typedef struct {
     fal_norm norm;
     bool backward;
     Named tensors[ROLES]; /* by the problem's roles */
+    fal_tensor batch_count;
     Roles given;
     Channels channels;
     int64_t pixels; /* of one sample */
@@ -51,6 +53,8 @@ static fal_status gather_tensors(Lowering *lowering, bool one_call)
     fal_norm_grads grads = FAL_NORM_GRADS_INIT;
     if (lowering->backward)
         TRY(fal_read_norm_grads(request->grads, &grads));
+    lowering->batch_count = (fal_tensor){
+        .data = norm->batch_count, .type = FAL_FLOAT64, .rank = 1, .shape = {1}, .strides = {1}};
     const fal_tensor *const tensors[ROLES] = {
         [INPUT] = request->input,
         [OUTPUT] = request->output,
@@ -62,6 +66,7 @@ static fal_status gather_tensors(Lowering *lowering, bool one_call)
         [STATISTICS] = norm->statistics,
         [RUNNING_MEAN] = norm->running_mean,
         [RUNNING_VARIANCE] = norm->running_variance,
+        [BATCH_COUNT] = norm->batch_count ? &lowering->batch_count : NULL,
         [INPUT_GRAD] = grads.input,
         [ADDEND_GRAD] = grads.addend,
         [SCALE_GRAD] = grads.weight,
@@ -182,6 +187,8 @@ static fal_status check_kind(const Lowering *lowering)
         return FAIL(FAL_INVALID_VALUE, "%s is missing, but %s",
                     names[norm->running_mean ? RUNNING_VARIANCE : RUNNING_MEAN],
                     norm->frozen ? "a frozen norm needs it" : "the running statistics go together");
+    if (norm->batch_count && !running)
+        return FAIL(FAL_INVALID_VALUE, "batch_count is given, but needs running statistics");
 
     const bool across_samples = norm->kind == FAL_NORM_BATCH && !norm->frozen;
     if (lowering->pixels == 1 &&
@@ -259,8 +266,10 @@ static void lower_problem(const Lowering *lowering, Roles roles, Call *call)
 static Roles used_roles(const Lowering *lowering)
 {
     Roles unused = 0;
-    if (!lowering->norm.frozen && (lowering->backward || lowering->channels.batch == 0))
-        unused |= RUNNING;
+    if (lowering->norm.frozen)
+        unused |= ROLE(BATCH_COUNT);
+    else if (lowering->backward || lowering->channels.batch == 0)
+        unused |= RUNNING | ROLE(BATCH_COUNT);
     if (lowering->backward && lowering->options->activation == FAL_ACTIVATION_NONE)
         unused |= ROLE(BIAS) | ROLE(ADDEND);
     return lowering->given & ~unused;
@@ -270,7 +279,7 @@ static Roles written_roles(const Lowering *lowering)
 {
     if (lowering->backward)
         return ROLE(INPUT_GRAD) | ROLE(ADDEND_GRAD) | PARAMETER_GRADS;
-    return ROLE(OUTPUT) | ROLE(STATISTICS) | (lowering->norm.frozen ? 0 : RUNNING);
+    return ROLE(OUTPUT) | ROLE(STATISTICS) | ROLE(BATCH_COUNT) | (lowering->norm.frozen ? 0 : RUNNING);
 }
 
 fal_status fal_lower_norm(const fal_request *request, const fal_options *options, bool one_call,

@@ -43,6 +43,7 @@ typedef enum {
     INPUT_BIAS,
     RUNNING_MEAN,
     RUNNING_VARIANCE,
+    BATCH_COUNT, /* one int64_t; its layout has FAL_FLOAT64 for the size */
     INPUT_GRAD,
     ADDEND_GRAD,
     SCALE_GRAD,

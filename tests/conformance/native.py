@@ -84,6 +84,7 @@ class Norm(ctypes.Structure):
         (c_int64, "groups"),
         (c_double, "epsilon momentum"),
         (POINTER(Tensor), "statistics running_mean running_variance"),
+        (c_void_p, "batch_count"),
     )
 
 
@@ -113,7 +114,7 @@ class Buffers(ctypes.Structure):
         (c_size_t, "workspace_bytes"),
         (c_void_p, "scale activation_weight moments statistics running_mean running_variance"),
         (c_void_p, "input_grad addend_grad weight_grad bias_grad activation_weight_grad"),
-        (c_void_p, "input_moments input_weight input_bias"),
+        (c_void_p, "input_moments input_weight input_bias batch_count"),
     )
 
 

@@ -117,6 +117,26 @@ def test_layers(name, layout, device):
         assert agree(plain.train(training), ours.train(training), x) == ["norm", "norm_backward"]
 
 
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+@pytest.mark.parametrize("shape", [(2, 3, 1, 1), (8, 700, 7, 7), (16, 24, 200, 200)])
+def test_each_batch_counts_once(shape, layout, device):
+    _, norm = twins(nn.BatchNorm2d(shape[1], device=device))
+    x = layout(torch.randn(shape, device=device))
+    product = x.requires_grad_() * norm.num_batches_tracked
+    norm(x).sum().backward()
+    with torch.no_grad():
+        norm(x)
+    norm.eval()(x)
+    assert norm.num_batches_tracked == 2
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+def test_a_counter_of_another_type_is_left_to_pytorch():
+    plain = nn.BatchNorm2d(4).type(torch.float32)
+    assert agree(*twins(plain), torch.randn(SHAPE)) == []
+
+
 @pytest.mark.parametrize("name", MORE_LAYERS)
 def test_rarer_layers_and_functions(name):
     plain, ours = twins(MORE_LAYERS[name]())

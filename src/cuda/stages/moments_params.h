@@ -18,6 +18,7 @@ typedef struct {
     void *data; /* all means, and then all biased variances; may be NULL */
     i64 sets;
     ChannelVector running_mean, running_variance;
+    i64 *batch_count; /* may be NULL */
     double momentum;
 } Statistics;
 

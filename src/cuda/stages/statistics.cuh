@@ -96,4 +96,6 @@ INLINE void write_statistics(const Statistics &statistics, i64 set, const Moment
     update_running(statistics.running_mean, set, moments.mean, statistics.momentum);
     update_running(statistics.running_variance, set, moments.m2 / (moments.count - 1),
                    statistics.momentum);
+    if (set == 0 && statistics.batch_count)
+        ++*statistics.batch_count;
 }

@@ -27,6 +27,7 @@ static void reset(Norm *n)
     n->norm.statistics = &t[STATISTICS];
     n->norm.running_mean = &t[RUNNING_MEAN];
     n->norm.running_variance = &t[RUNNING_VARIANCE];
+    n->norm.batch_count = t[BATCH_COUNT].data;
     n->grads = (fal_norm_grads){sizeof n->grads, &t[INPUT_GRAD], &t[ADDEND_GRAD],
                                 &t[SCALE_GRAD],  &t[BIAS_GRAD],  &t[ACTIVATION_WEIGHT_GRAD]};
     n->options.activation = FAL_ACTIVATION_PRELU;
@@ -50,6 +51,7 @@ static void set_kind(Norm *n, fal_norm_kind kind)
 {
     n->norm.kind = kind;
     n->norm.statistics = n->norm.running_mean = n->norm.running_variance = NULL;
+    n->norm.batch_count = NULL;
 }
 
 static const Role images[] = {INPUT, OUTPUT, ADDEND, INPUT_GRAD, ADDEND_GRAD};
@@ -88,12 +90,13 @@ static void assert_bound(fal_pass pass)
 {
     for (Role role = 0; role < ROLES; role++) {
         const bool forward_only =
-            role == MOMENTS || role == RUNNING_MEAN || role == RUNNING_VARIANCE;
+            role == MOMENTS || (role >= RUNNING_MEAN && role <= BATCH_COUNT);
         const bool of_layers = role == WEIGHT || (role >= INPUT_MOMENTS && role <= INPUT_BIAS);
         const bool used =
             !of_layers && (pass == FAL_NORM_FORWARD ? role < INPUT_GRAD : !forward_only);
         assert_ptr_equal(trace.operands.data[role], used ? arena + (ptrdiff_t)role * PLACE : NULL);
-        assert_int_equal(trace.problem.layouts[role].type, used ? FAL_FLOAT32 : 0);
+        const fal_type type = role == BATCH_COUNT ? FAL_FLOAT64 : FAL_FLOAT32;
+        assert_int_equal(trace.problem.layouts[role].type, used ? type : 0);
     }
 }
 
@@ -119,6 +122,7 @@ TEST(each_tensor_reaches_its_role_from_a_call_and_from_a_plan)
         .statistics = t[STATISTICS].data,
         .running_mean = t[RUNNING_MEAN].data,
         .running_variance = t[RUNNING_VARIANCE].data,
+        .batch_count = t[BATCH_COUNT].data,
         .input_grad = t[INPUT_GRAD].data,
         .addend_grad = t[ADDEND_GRAD].data,
         .weight_grad = t[SCALE_GRAD].data,
@@ -154,6 +158,16 @@ TEST(the_problem_is_canonical)
     BACKWARD(n.options.activation = FAL_ACTIVATION_NONE,
              n.options.activation_weight = n.grads.activation_weight = NULL);
     assert_true(!p->layouts[ADDEND].type && p->layouts[ADDEND_GRAD].type);
+}
+
+TEST(only_an_update_of_the_running_statistics_is_counted)
+{
+    FORWARD(n.norm.momentum = 0.5);
+    assert_non_null(trace.operands.data[BATCH_COUNT]);
+    FORWARD(n.norm.frozen = 1, n.norm.statistics = NULL, n.options.moments = NULL);
+    assert_null(trace.operands.data[BATCH_COUNT]);
+    REFUSE("batch_count is given, but needs running statistics",
+           n.norm.running_mean = n.norm.running_variance = NULL);
 }
 
 TEST(pixels_merge_where_all_tensors_allow)
@@ -217,7 +231,7 @@ static bool is_written(fal_pass pass, Role role)
 {
     if (pass == FAL_NORM_BACKWARD)
         return role >= INPUT_GRAD;
-    return role == OUTPUT || (role >= STATISTICS && role <= RUNNING_VARIANCE);
+    return role == OUTPUT || (role >= STATISTICS && role <= BATCH_COUNT);
 }
 
 TEST(a_result_shares_memory_only_where_that_is_allowed)
@@ -277,6 +291,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FAKE_TEST(each_tensor_reaches_its_role_from_a_call_and_from_a_plan),
         FAKE_TEST(the_problem_is_canonical),
+        FAKE_TEST(only_an_update_of_the_running_statistics_is_counted),
         FAKE_TEST(pixels_merge_where_all_tensors_allow),
         FAKE_TEST(shapes_and_types),
         FAKE_TEST(kinds_and_options),

@@ -103,12 +103,10 @@ def _normalise(
     )
     request = new_request((*request[:3], name, slope, *request[5:7], renews, narrows))
     operands = x, weight, bias, None, activation_weight, mean, variance
-    arguments = operands, request, fused and fused.moments, fused is not None
+    arguments = operands, request, counter, fused and fused.moments, fused is not None
     y = _record.as_call_of(children[index], normalise, *arguments)
     if isinstance(y, str):
         return None
-    if counter is not None:
-        counter.add_(norms.ONE)
     _record.note_fusion([*names, "norm", name])
     return y, end
 

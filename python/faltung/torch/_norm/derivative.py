@@ -19,16 +19,17 @@ from .description import Gradients, Norm, Operands
 
 
 class Normalization(_SingleLevelFunction):
-    """After the five operands that have gradients, it takes one tuple: the running statistics, the
-    norm, the moments, and what computes it."""
+    """After the five operands that have gradients, it takes one tuple: the running statistics and
+    their counter, the norm, the moments, and what computes it."""
 
     _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
-        x, weight, bias, addend, activation_weight, (mean, variance, norm, moments, run) = inputs
+        x, weight, bias, addend, activation_weight, rest = inputs
+        mean, variance, counter, norm, moments, run = rest
         operands = x, weight, bias, addend, activation_weight, mean, variance
-        y, statistics = run(operands, norm, moments)
+        y, statistics = run(operands, norm, moments, None, True, counter)
         if not norm.frozen:
             mean = variance = None
         ctx.call = norm, run is kernel.forward

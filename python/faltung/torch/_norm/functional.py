@@ -67,7 +67,8 @@ def _directly(operands: Operands, norm: Norm) -> Tensor | None:
     strides = dense_strides(x.shape, last)
     if x.stride() != strides or (addend is not None and addend.stride() != strides):
         return None
-    rest = *operands[5:], norm._replace(strides=strides, channels_last=last), None, kernel.forward
+    norm = norm._replace(strides=strides, channels_last=last)
+    rest = *operands[5:], None, norm, None, kernel.forward
     try:
         return differentiate(*operands[:5], rest)
     except RefusedError:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
+from torch._C import _increment_version
 from torch.autograd import profiler
 
 from .. import _binding, _record
@@ -18,8 +19,9 @@ def forward(
     moments: Tensor | None,
     out: Tensor | None = None,
     for_backward: bool = True,
+    counter: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """The result, and the statistics if the backward pass needs any."""
+    """The result, and the statistics if the backward pass needs any. It adds 1 to `counter`."""
     x = operands[0]
     settings = settings_for(x)
     empty, shape = settings[1], tuple(x.shape)
@@ -29,7 +31,9 @@ def forward(
         strides = (sizes[1], 1) if len(sizes) == 2 else (sizes[1] * sizes[2], sizes[2], 1)
         statistics = empty(sizes, strides, accumulator_type(norm.dtype))
     launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.norm
-    launch(settings, norm, *operands, moments, statistics, y)
+    launch(settings, norm, counter, *operands, moments, statistics, y)
+    if counter is not None:
+        _increment_version((counter,))
     return y, statistics
 
 
@@ -50,10 +54,10 @@ def backward(
         if needed[index]:
             gradients[index] = empty(tuple(parameter.shape), (1,), parameter.dtype)
     launch = _watched if _record.listeners or profiler._is_profiler_enabled else _binding.norm
-    launch(settings, norm, *operands, None, statistics, dy, *gradients)
+    launch(settings, norm, None, *operands, None, statistics, dy, *gradients)
     return gradients
 
 
-def _watched(settings: "_binding.Settings", norm: Norm, *tensors: Any) -> None:
+def _watched(settings: "_binding.Settings", norm: Norm, counter: Any, *tensors: Any) -> None:
     with watching("norm" if len(tensors) == 10 else "norm_backward", tensors[:1]):
-        _binding.norm(settings, norm, *tensors)
+        _binding.norm(settings, norm, counter, *tensors)

@@ -138,7 +138,7 @@ def _autograd(*args: Any) -> tuple[Tensor, Tensor]:
             results.extend(torch.ops.faltung.norm.default(*args))
         return results.pop(0), results[0] if norm.statistics_shape(args[0].shape) else None
 
-    return differentiate(*operands[:5], (*operands[5:], norm, moments, below)), results[0]
+    return differentiate(*operands[:5], (*operands[5:], None, norm, moments, below)), results[0]
 
 
 def _fake_forward(*args: Any) -> tuple[Tensor, Tensor]:

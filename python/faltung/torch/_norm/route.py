@@ -42,9 +42,13 @@ _known: dict[Any, _Way | str] = {}
 
 
 def normalise(
-    operands: Operands, request: Request, moments: Tensor | None = None, private: bool = False
+    operands: Operands,
+    request: Request,
+    counter: Tensor | None = None,
+    moments: Tensor | None = None,
+    private: bool = False,
 ) -> Tensor | str:
-    """The result, or the reason to leave the call to PyTorch.
+    """The result, or the reason to leave the call to PyTorch. Only a result counts in `counter`.
 
     Nobody else holds a `private` x, so it may be overwritten, and nobody will overwrite it.
     """
@@ -53,7 +57,7 @@ def normalise(
     if not plain:
         if only_idle_modes() and not has_handler(*operands):
             with _native.DisableTorchFunction():
-                return normalise(operands, request, moments, private)
+                return normalise(operands, request, counter, moments, private)
         return _why_not_plain(operands)
     settings = (
         _native._is_any_autocast_enabled() and autocast_type(x),
@@ -83,10 +87,10 @@ def normalise(
             x, private = reordered(x, norm.channels_last) if reorders else x.clone(), True
             operands = x, *operands[1:]
         if differentiated:
-            rest = mean, variance, norm, moments, kernel.forward
+            rest = mean, variance, counter, norm, moments, kernel.forward
             return differentiate(x, weight, bias, None, slope, rest)
         reuses = private and x.dtype is norm.dtype and x.stride() == norm.strides
-        return kernel.forward(operands, norm, moments, x if reuses else None, False)[0]
+        return kernel.forward(operands, norm, moments, x if reuses else None, False, counter)[0]
     except RefusedError as error:
         warn_of_device(x, error)
         return str(error)

@@ -41,7 +41,6 @@ _STOCK = {
 }
 FORWARDS = {layer.forward for layer in _STOCK}
 OVER_PIXELS = {layer for layer, (_, ranks) in _LAYERS.items() if ranks}
-ONE = torch.ones((), dtype=torch.int64, device="cpu")  # PyTorch would wrap a 1 in a new tensor
 _apply_instance_norm = nn.InstanceNorm1d._apply_instance_norm
 
 
@@ -120,9 +119,7 @@ def shortcut(module: Any, x: Any, _fast_transforms: bool) -> Any:
         if call is None:
             return None
         request, weight, bias, mean, variance, counter = call
-        y = normalise((x, weight, bias, None, None, mean, variance), request)
-        if counter is not None and not isinstance(y, str):
-            counter.add_(ONE)
+        y = normalise((x, weight, bias, None, None, mean, variance), request, counter)
     else:
         stock = _STOCK.get(type(module))
         if stock is None or not _is_unchanged(module, stock):

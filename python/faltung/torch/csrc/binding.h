@@ -35,6 +35,9 @@ bool fal_torch_view(PyObject *object, fal_tensor *tensor, DLDevice *device);
 /* Refuses a tensor that is not on that device. */
 bool fal_torch_view_on(DLDevice device, PyObject *object, fal_tensor *tensor);
 
+/* Refuses all but an ordinary int64 scalar on that device. None gives NULL. */
+bool fal_torch_view_count(DLDevice device, PyObject *object, int64_t **count);
+
 /* A new tensor as `tensor` describes it, which then becomes its view. It comes from
  * function(shape, strides, dtype). */
 PyObject *fal_torch_empty(PyObject *function, DLDevice where, fal_tensor *tensor);

@@ -5,7 +5,7 @@
 enum { KIND, GROUPS, EPSILON, ACTIVATION, NEGATIVE_SLOPE, FROZEN, MOMENTUM, FIELD_COUNT };
 
 /* The arguments, and then the tensors among them. */
-enum { SETTINGS, NORM, TENSORS };
+enum { SETTINGS, NORM, BATCH_COUNT, TENSORS };
 enum {
     INPUT,
     WEIGHT,
@@ -90,7 +90,8 @@ PyObject *fal_torch_norm(PyObject *module, PyObject *const *args, Py_ssize_t cou
     fal_options options = FAL_OPTIONS_INIT;
     Workspace workspace;
     fal_context *context = fal_torch_prepare(args[SETTINGS], device, &workspace, &options);
-    if (!context || !read_norm(args[NORM], &norm, &options))
+    if (!context || !read_norm(args[NORM], &norm, &options) ||
+        !fal_torch_view_count(device, args[BATCH_COUNT], &norm.batch_count))
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     const fal_status status = compute(context, backward, given, norm, options);

@@ -86,12 +86,29 @@ bool fal_torch_view(PyObject *object, fal_tensor *tensor, DLDevice *device)
     return true;
 }
 
+static bool is_on(DLDevice device, DLDevice own)
+{
+    return (own.device_type == device.device_type && own.device_id == device.device_id) ||
+           fal_torch_refuse("the operands are on different devices");
+}
+
 bool fal_torch_view_on(DLDevice device, PyObject *object, fal_tensor *tensor)
 {
     DLDevice own = {0};
-    return fal_torch_view(object, tensor, &own) &&
-           ((own.device_type == device.device_type && own.device_id == device.device_id) ||
-            fal_torch_refuse("the operands are on different devices"));
+    return fal_torch_view(object, tensor, &own) && is_on(device, own);
+}
+
+bool fal_torch_view_count(DLDevice device, PyObject *object, int64_t **count)
+{
+    if (object == Py_None)
+        return true;
+    DLTensor source;
+    if ((PyObject *)Py_TYPE(object) != tensor_class ||
+        exchange->dltensor_from_py_object_no_sync(object, &source) != 0 || !source.data ||
+        source.ndim != 0 || source.dtype.code != kDLInt || source.dtype.bits != 64)
+        return fal_torch_refuse("the count of batches is not a plain int64 scalar");
+    *count = (int64_t *)((char *)source.data + source.byte_offset);
+    return is_on(device, source.device);
 }
 
 /* The object is the only argument, or NULL for none. */

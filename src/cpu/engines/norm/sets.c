@@ -182,4 +182,6 @@ void fal_norm_publish(const Task *task, Region region)
         update_running(run, RUNNING_MEAN, sets, task->sets.mean, 1);
         update_running(run, RUNNING_VARIANCE, sets, task->sets.variance, count / (count - 1));
     }
+    if (has_role(run->problem, BATCH_COUNT) && sets.first == 0)
+        ++*(int64_t *)run->operands->data[BATCH_COUNT];
 }

@@ -146,6 +146,7 @@ static NormParams bind(const Problem *problem, const Schedule *schedule, const O
     params.statistics.data = operands->data[problem->pass == FAL_MOMENTS ? MOMENTS : STATISTICS];
     params.statistics.running_mean = channel_vector(problem, operands, RUNNING_MEAN);
     params.statistics.running_variance = channel_vector(problem, operands, RUNNING_VARIANCE);
+    params.statistics.batch_count = operands->data[BATCH_COUNT];
     params.statistics.momentum = operands->momentum;
     params.epsilon = operands->epsilon;
     params.inverse_epsilon = 1 / operands->epsilon;
