@@ -74,7 +74,9 @@ static bool is_known(const Job *job)
 static void build(const Job *job)
 {
     fal_plan *plan = NULL;
-    if (fal_plan_build(job->device, &job->call, &(Tuning){0}, &plan) != FAL_OK)
+    begin_batch(job->device);
+    const fal_status status = fal_plan_build(job->device, &job->call, &(Tuning){0}, &plan);
+    if (end_batch(job->device, NEEDED_LATER, status) != FAL_OK)
         fal_log("prefetch: %s", fal_last_error());
     fal_plan_drop(plan);
 }

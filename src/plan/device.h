@@ -4,6 +4,13 @@
 
 #include "plan/engine.h"
 
+/* How soon the kernels of a batch are needed. */
+typedef enum {
+    NEEDED_NOW,   /* they are compiled side by side, and all are ready at the end */
+    NEEDED_LATER, /* this thread compiles, one by one, those that no other has begun */
+    NOT_NEEDED,
+} Need;
+
 typedef struct {
     void (*close)(Device *device);
 
@@ -16,6 +23,13 @@ typedef struct {
     /* The host threads that a run may use. `set_threads` may be NULL. */
     fal_status (*set_threads)(Device *device, int count);
     int (*threads)(const Device *device);
+
+    /* For a device that compiles; all three or none. In a thread's batch, `prepare` only notes its
+     * kernels. Batches nest, and the end of the outermost compiles them. `new_kernels` counts those
+     * for which this thread has ever been the first of the process to ask. */
+    void (*begin_batch)(void);
+    fal_status (*end_batch)(Device *device, Need need);
+    unsigned (*new_kernels)(void);
 
     /* Whether the device can reach this memory. NULL where that cannot be told. */
     bool (*reaches)(Device *device, const void *pointer);
@@ -65,6 +79,15 @@ struct Device {
     bool synchronous;           /* FALTUNG_SYNC: wait after each run */
     fal_plan *_Atomic captured; /* a list of the plans that graphs may still use */
 };
+
+/* The place of one of the device's engines in its table. */
+static inline int engine_row(const Device *device, const Engine *engine)
+{
+    int row = 0;
+    while (device->engines[row] != engine)
+        row++;
+    return row;
+}
 
 /* Opens a device by the name that fal_context_create takes. `options` is complete and checked. */
 fal_status fal_device_open(const char *name, const fal_context_options *options, Device **device);

@@ -17,6 +17,27 @@ static inline fal_status leave_device(Device *device, fal_status status)
     return status;
 }
 
+static inline void begin_batch(const Device *device)
+{
+    if (device->ops->begin_batch)
+        device->ops->begin_batch();
+}
+
+/* Gives `status`, that of the work since begin_batch, unless a kernel then fails to compile. */
+static inline fal_status end_batch(Device *device, Need need, fal_status status)
+{
+    if (!device->ops->end_batch)
+        return status;
+    const fal_status compiled =
+        device->ops->end_batch(device, status == FAL_OK ? need : NOT_NEEDED);
+    return status == FAL_OK ? compiled : status;
+}
+
+static inline unsigned count_new_kernels(const Device *device)
+{
+    return device->ops->new_kernels ? device->ops->new_kernels() : 0;
+}
+
 /* The status of one operation: ON_DEVICE(device, stream_synchronize, stream). */
 #define ON_DEVICE(device, operation, ...)                                                          \
     ({                                                                                             \

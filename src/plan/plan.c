@@ -132,8 +132,9 @@ static fal_status add_steps(fal_plan *plan)
 fal_status fal_plan_make(Device *device, const Call *call, const Choice *choice, fal_plan **plan)
 {
     fal_plan *made = NULL;
-    TRY(make_without_steps(device, call, choice, &made));
-    const fal_status status = add_steps(made);
+    begin_batch(device);
+    fal_status status = make_without_steps(device, call, choice, &made);
+    status = end_batch(device, NEEDED_NOW, status == FAL_OK ? add_steps(made) : status);
     if (status == FAL_OK)
         *plan = made;
     else

@@ -32,7 +32,8 @@ struct fal_plan {
     atomic_int patience;  /* calls that want tuning and still put up with it */
 };
 
-/* Opens the engine and prepares. No lock may be held, and the device must not have been entered. */
+/* Opens the engine and prepares. No lock may be held, and the device must not have been entered.
+ * A plan that is made inside a batch may run only after that has ended with NEEDED_NOW. */
 fal_status fal_plan_make(Device *device, const Call *call, const Choice *choice, fal_plan **plan);
 
 /* Accepts NULL. */

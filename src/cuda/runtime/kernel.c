@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "base/workers.h"
 #include "cuda/runtime/compiler.h"
+#include "plan/device_calls.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -35,6 +36,16 @@ struct KernelCache {
     Kernel *first;
     int count;
 };
+
+/* The kernels that a thread has asked for and that were not ready. It has a reference to each. */
+typedef struct {
+    int depth; /* of the nested batches */
+    int count;
+    Kernel **kernels;
+} Batch;
+
+static _Thread_local Batch batch;
+static _Thread_local unsigned new_kernels;
 
 static fal_status load(Gpu *gpu, Kernel *kernel, const void *image)
 {
@@ -117,6 +128,7 @@ static Kernel *reference(KernelCache *cache, const Source *source)
             return NULL;
         *kernel = (Kernel){.hash = hash, .state = EMPTY, .source = *source};
         cache->count++;
+        new_kernels++;
     }
     kernel->next = cache->first;
     cache->first = kernel;
@@ -124,26 +136,42 @@ static Kernel *reference(KernelCache *cache, const Source *source)
     return kernel;
 }
 
+/* With the cache's lock held. False if there is no memory. */
+static bool add_to_batch(Kernel *kernel)
+{
+    for (int i = 0; i < batch.count; i++)
+        if (batch.kernels[i] == kernel)
+            return true;
+    Kernel **grown = (Kernel **)realloc((void *)batch.kernels, (batch.count + 1U) * sizeof *grown);
+    if (!grown)
+        return false;
+    batch.kernels = grown;
+    batch.kernels[batch.count++] = kernel;
+    kernel->references++;
+    return true;
+}
+
 typedef struct {
     Gpu *gpu;
     Kernel **kernels;
-} Batch;
+    bool waits; /* for a kernel that another thread is building */
+} Builds;
 
-/* Builds a kernel, or waits for the thread that does. If that one fails, this one tries too. */
+/* Builds a kernel, unless another thread does. If that one fails, one that has waited tries too. */
 static fal_status make_ready(void *argument, size_t index)
 {
-    const Batch *batch = argument;
-    KernelCache *cache = batch->gpu->kernels;
-    Kernel *kernel = batch->kernels[index];
+    const Builds *builds = argument;
+    KernelCache *cache = builds->gpu->kernels;
+    Kernel *kernel = builds->kernels[index];
     fal_status status = FAL_OK;
 
     pthread_mutex_lock(&cache->lock);
-    while (kernel->state == BUILDING)
+    while (builds->waits && kernel->state == BUILDING)
         pthread_cond_wait(&cache->built, &cache->lock);
     if (kernel->state == EMPTY) {
         kernel->state = BUILDING;
         pthread_mutex_unlock(&cache->lock);
-        status = build(batch->gpu, kernel);
+        status = build(builds->gpu, kernel);
         pthread_mutex_lock(&cache->lock);
         kernel->state = status == FAL_OK ? READY : EMPTY;
         pthread_cond_broadcast(&cache->built);
@@ -152,22 +180,53 @@ static fal_status make_ready(void *argument, size_t index)
     return status;
 }
 
+void fal_kernels_begin_batch(void)
+{
+    batch.depth++;
+}
+
+fal_status fal_kernels_end_batch(Device *device, Need need)
+{
+    if (--batch.depth > 0 || batch.count == 0)
+        return FAL_OK;
+    const Batch ended = batch;
+    batch = (Batch){0};
+    Builds builds = {(Gpu *)device, ended.kernels, .waits = need == NEEDED_NOW};
+    fal_status status = FAL_OK;
+    if (need == NEEDED_NOW)
+        status = fal_workers_run((size_t)ended.count, make_ready, &builds);
+    for (int i = 0; need == NEEDED_LATER && status == FAL_OK && i < ended.count; i++)
+        status = make_ready(&builds, (size_t)i);
+    fal_kernels_release(device, ended.count, ended.kernels);
+    free((void *)ended.kernels);
+    return status;
+}
+
+unsigned fal_kernels_count_new(void)
+{
+    return new_kernels;
+}
+
+static fal_status acquire(Gpu *gpu, const Source *source, Kernel **kernel)
+{
+    KernelCache *cache = gpu->kernels;
+    pthread_mutex_lock(&cache->lock);
+    *kernel = reference(cache, source);
+    const bool noted = *kernel && ((*kernel)->state == READY || add_to_batch(*kernel));
+    Kernel *evicted = evict(cache);
+    pthread_mutex_unlock(&cache->lock);
+    discard(gpu, evicted);
+    return noted ? FAL_OK
+                 : FAIL(FAL_OUT_OF_MEMORY, "no host memory for the kernel %s", source->name);
+}
+
 fal_status fal_kernels_acquire(Device *device, int count, const Source *sources, Kernel **kernels)
 {
-    Gpu *gpu = (Gpu *)device;
-    KernelCache *cache = gpu->kernels;
-    bool ready = true;
-    for (int i = 0; i < count; i++) {
-        pthread_mutex_lock(&cache->lock);
-        kernels[i] = reference(cache, &sources[i]);
-        ready = ready && kernels[i] && kernels[i]->state == READY;
-        Kernel *evicted = evict(cache);
-        pthread_mutex_unlock(&cache->lock);
-        discard(gpu, evicted);
-        if (!kernels[i])
-            return FAIL(FAL_OUT_OF_MEMORY, "no host memory for the kernel %s", sources[i].name);
-    }
-    return ready ? FAL_OK : fal_workers_run((size_t)count, make_ready, &(Batch){gpu, kernels});
+    fal_status status = FAL_OK;
+    begin_batch(device);
+    for (int i = 0; i < count && status == FAL_OK; i++)
+        status = acquire((Gpu *)device, &sources[i], &kernels[i]);
+    return end_batch(device, NEEDED_NOW, status);
 }
 
 void fal_kernels_release(Device *device, int count, Kernel *const *kernels)

@@ -10,9 +10,14 @@ typedef struct Kernel Kernel;
 fal_status fal_kernel_cache_create(KernelCache **cache);
 void fal_kernel_cache_destroy(Gpu *gpu);
 
-/* Gives a reference to the kernel of each source, compiling in parallel those that are new. Threads
- * that ask for the same source compile it once. `kernels` must hold NULLs, and after a failure too
- * the caller releases what it holds. */
+/* As their namesakes in DeviceOps. */
+void fal_kernels_begin_batch(void);
+fal_status fal_kernels_end_batch(Device *device, Need need);
+unsigned fal_kernels_count_new(void);
+
+/* Gives a reference to the kernel of each source. Those that are new are compiled in parallel, at
+ * once or else at the end of the thread's batch. Threads that ask for the same source compile it
+ * once. `kernels` must hold NULLs, and after a failure too the caller releases what it holds. */
 fal_status fal_kernels_acquire(Device *device, int count, const Source *sources, Kernel **kernels);
 void fal_kernels_release(Device *device, int count, Kernel *const *kernels);
 

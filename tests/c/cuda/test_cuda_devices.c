@@ -2,6 +2,7 @@
 #include "api/context.h"
 #include "base/error.h"
 #include "cuda/runtime/kernel.h"
+#include "plan/device_calls.h"
 #include "stand_in/stand_in.h"
 #include "support/blank_compiler.h"
 #include "support/testing.h"
@@ -314,6 +315,40 @@ TEST(the_kernel_cache_is_bounded_and_spares_what_is_held)
     assert_clean();
 }
 
+/* Asks for two kernels, one of them twice, and keeps neither. */
+static void load_in_batch(Device *device, Need need)
+{
+    const int loads = stand_in.loads[0];
+    begin_batch(device);
+    for (int i = 0; i < 3; i++) {
+        Source source = {.name = "stall"};
+        Kernel *kernel = NULL;
+        fal_source_define(&source, "BLANK", 2 * need + i % 2);
+        assert_ok(fal_kernels_acquire(device, 1, &source, &kernel));
+        fal_kernels_release(device, 1, &kernel);
+    }
+    assert_int_equal(stand_in.loads[0], loads);
+    assert_ok(end_batch(device, need, FAL_OK));
+}
+
+TEST(a_batch_builds_its_kernels_at_its_end)
+{
+    fal_context *context = NULL;
+    assert_ok(fal_context_create("cuda", NULL, &context));
+    compile_blanks(context);
+    const unsigned known = count_new_kernels(context->device);
+    load_in_batch(context->device, NOT_NEEDED);
+    assert_int_equal(stand_in.loads[0], 0);
+    load_in_batch(context->device, NEEDED_NOW);
+    assert_int_equal(stand_in.loads[0], 2);
+    load_in_batch(context->device, NEEDED_LATER);
+    load_in_batch(context->device, NEEDED_LATER);
+    assert_int_equal(stand_in.loads[0], 4);
+    assert_int_equal(count_new_kernels(context->device) - known, 6);
+    fal_context_destroy(context);
+    assert_clean();
+}
+
 int main(void)
 {
     if (!device_opens("sm_90"))
@@ -328,6 +363,7 @@ int main(void)
         cmocka_unit_test_setup(any_failure_of_the_driver_leaks_nothing_and_passes, reset),
         cmocka_unit_test_setup(threads_that_ask_for_one_kernel_load_it_once, reset),
         cmocka_unit_test_setup(the_kernel_cache_is_bounded_and_spares_what_is_held, reset),
+        cmocka_unit_test_setup(a_batch_builds_its_kernels_at_its_end, reset),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
