@@ -2,7 +2,7 @@
 
 Each experiment runs in a process of its own, on a cache that starts empty. This one needs no GPU:
 
-    python bench/planning_cost.py volumes
+    python bench/planning_cost.py volumes [SEED]
 """
 
 import dataclasses
@@ -65,28 +65,41 @@ def repeated_call(tune: bool) -> str:
     return f"{min(rounds) * 1e6:.1f} us"
 
 
-def at_random_sizes(name: str, count: int) -> list[layers.Layer]:
+def at_random_sizes(name: str, count: int, seed: int) -> list[layers.Layer]:
     (layer,) = layers.select(layers.read(), [], [name])
-    generator = random.Random(0)
+    generator = random.Random(seed)
     sizes = [tuple(generator.randint(64, 192) for _ in layer.size) for _ in range(count)]
     return [dataclasses.replace(layer, n=1, size=size) for size in sizes]
 
 
-def count_compiling(layout: str, compute: str) -> str:
+def estimated_loss(plan: faltung.Explanation) -> float:
+    estimates = {(each.algorithm, each.config): each.estimate for each in plan.candidates}
+    return estimates[plan.algorithm, plan.config] / min(estimates.values()) - 1
+
+
+def count_compiling(layout: str, compute: str, seed: int) -> str:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FALTUNG_CACHE_DIR"] = cache
-        totals = set()
-        for layer in at_random_sizes("nnunet.enc1", 25):
-            cell = Cell(layer, "bfloat16", layout, compute)
-            faltung.prepare([plans.sketch(cell, Settings("sm_90", tune=False))])
+        totals, losses = set(), []
+        for layer in at_random_sizes("nnunet.enc1", 25, seed):
+            call = plans.sketch(
+                Cell(layer, "bfloat16", layout, compute), Settings("sm_90", tune=False)
+            )
+            faltung.prepare([call])
             totals.add(len(list(Path(cache).glob("kernels/*"))))
-    return f"25 volumes, {compute}, channels {layout}: {len(totals)} compile anything"
+            losses.append(estimated_loss(plans.explain(call)))
+    return (
+        f"25 volumes, {compute}, channels {layout}: {len(totals)} compile anything, "
+        f"{max(totals)} kernels in all; the estimates lose {statistics.mean(losses):.1%}, "
+        f"and at most {max(losses):.1%}"
+    )
 
 
-def volumes() -> None:
+def volumes(seed: int = 0) -> None:
     """Each count needs a new process, since a process keeps its kernels."""
+    counts = itertools.product(LAYOUTS, PASSES, [seed])
     with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-        lines = pool.starmap(count_compiling, itertools.product(LAYOUTS, PASSES), chunksize=1)
+        lines = pool.starmap(count_compiling, counts, chunksize=1)
     print(*lines, sep="\n")
 
 
@@ -121,9 +134,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
+    if sys.argv[1:2] == ["volumes"]:
+        volumes(*map(int, sys.argv[2:]))
+    elif len(sys.argv) == 3:
         print(EXPERIMENTS[sys.argv[1]](sys.argv[2] == "tuned"))
-    elif sys.argv[1:] == ["volumes"]:
-        volumes()
     else:
         main()

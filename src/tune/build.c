@@ -4,6 +4,8 @@
 #include "base/log.h"
 #include "base/workers.h"
 #include "plan/registry.h"
+#include "tune/choose.h"
+#include "tune/class_misses.h"
 
 #include <stdio.h>
 
@@ -55,7 +57,10 @@ static fal_status take_choice(void *argument, const Choice *choice)
 /* Where no engine is left, as when one was named, the caller learns of the failure. */
 static fal_status choose_by_model(const Lookup *lookup, Attempt *attempt)
 {
+    const unsigned known = count_new_kernels(attempt->device);
     const fal_status status = fal_choose_by_model(lookup, take_choice, attempt);
+    if (status == FAL_OK && count_new_kernels(attempt->device) != known)
+        fal_note_class_miss(attempt->device, lookup);
     return status == FAL_UNSUPPORTED && attempt->failures > 0
                ? FAIL(attempt->last_failure, "%s", attempt->message)
                : status;

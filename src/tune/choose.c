@@ -1,6 +1,7 @@
 #include "tune/choose.h"
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "plan/config.h"
 
 #include <stdlib.h>
@@ -19,6 +20,14 @@ void fal_look_up(const Device *device, const Goal *goal, bool afresh, Lookup *lo
     lookup->record.text[0] = '\0';
     if (!names_config(goal) && !goal->deterministic && !is_norm_problem(&goal->problem))
         fal_results_find(&lookup->key, afresh, &lookup->record);
+}
+
+uint64_t fal_goal_hash(const Lookup *lookup, const Goal *goal)
+{
+    const size_t machine_bytes = (size_t)(key_problem(&lookup->key) - lookup->key.text);
+    const uint64_t seed =
+        fal_hash(2 * goal->limit + goal->fast_transforms, lookup->key.text, machine_bytes);
+    return fal_hash(seed, &goal->problem, sizeof goal->problem);
 }
 
 /* Offers the config if its engine proposes it for this problem, or without one the engine's best.
@@ -74,6 +83,7 @@ fal_status fal_choose_by_model(const Lookup *lookup, Taker *take, void *user)
 
     Ranking *ranking = NULL;
     TRY(fal_planner_rank(lookup->device, lookup->goal, &ranking));
+    fal_prefer_shared_config(lookup, ranking);
     for (int i = 0; i < ranking->count && status == FAL_UNSUPPORTED; i++)
         status = take(user, &ranking->choices[i]);
     free(ranking);

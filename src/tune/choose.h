@@ -18,6 +18,9 @@ typedef struct {
  * that of fal_results_find. */
 void fal_look_up(const Device *device, const Goal *goal, bool afresh, Lookup *lookup);
 
+/* For the memo: the hash of a goal that differs from the lookup's own in its sizes. */
+uint64_t fal_goal_hash(const Lookup *lookup, const Goal *goal);
+
 /* Takes a candidate, or passes it over with FAL_UNSUPPORTED. */
 typedef fal_status Taker(void *user, const Choice *choice);
 
@@ -29,6 +32,10 @@ fal_status fal_choose_by_model(const Lookup *lookup, Taker *take, void *user);
  * goal has no bucket, or if there is no choice. They depend only on the goal and the device, and
  * need not suit the goal's own size. */
 const Engine *fal_typical_choice(const Lookup *lookup, Config *config);
+
+/* If the goal has a size class, puts the first of the class's configs that is nearly as fast as the
+ * ranking's best in front of that. This too depends only on the goal and the device. */
+void fal_prefer_shared_config(const Lookup *lookup, Ranking *ranking);
 
 typedef void Visitor(void *user, const fal_candidate *candidate);
 

@@ -5,10 +5,7 @@
 
 #include <stdlib.h>
 
-enum {
-    EXACT_END = 32, /* up to here every size counts, for its fit with vectors and microtiles */
-    GAP = 64,       /* elements that stand for any gap in a tensor */
-};
+enum { GAP = 64 }; /* elements that stand for any gap in a tensor */
 
 /* Of a tensor's span and of a padded axis. Rounding leaves them far below a problem's limit. */
 static const double LARGEST = 0x1p48;
@@ -40,8 +37,6 @@ static void round_axis(Axis *axis, int64_t repeats)
         axis->input = round_up(axis->input, axis->stride);
 }
 
-/* Gives the tensor strides for its rounded shape. Its dimensions keep their order and direction,
- * and those that followed each other without a gap still do. False if it is too large. */
 static bool restride(const Problem *problem, Problem *rounded, Role role)
 {
     const Role like = role == ADDEND ? result_role(problem) : role;
@@ -72,6 +67,12 @@ static bool restride(const Problem *problem, Problem *rounded, Role role)
     return true;
 }
 
+bool fal_restride(const Problem *problem, Problem *resized)
+{
+    return restride(problem, resized, INPUT) && restride(problem, resized, OUTPUT) &&
+           restride(problem, resized, ADDEND);
+}
+
 Problem fal_rounded_problem(const Problem *problem)
 {
     if (fal_problem_bytes(problem) > LARGEST)
@@ -80,7 +81,5 @@ Problem fal_rounded_problem(const Problem *problem)
     rounded.batch = round_size(problem->batch);
     for (int a = 0; a < AXES; a++)
         round_axis(&rounded.axes[a], upsampled_size(problem, a) / problem->axes[a].input);
-    const bool fits = restride(problem, &rounded, INPUT) && restride(problem, &rounded, OUTPUT) &&
-                      restride(problem, &rounded, ADDEND);
-    return fits ? rounded : *problem;
+    return fal_restride(problem, &rounded) ? rounded : *problem;
 }

@@ -1,7 +1,6 @@
 /* Audio brings a new length with every call. If the cost models judged each afresh, their choice
  * would waver, and on a GPU every change would compile a kernel. So there they judge one typical
  * length for each bucket of long signals. On the CPU they judge every problem's rounded sizes. */
-#include "base/hash.h"
 #include "base/integers.h"
 #include "plan/registry.h"
 #include "tune/choose.h"
@@ -96,9 +95,7 @@ static bool choose_afresh(const Device *device, const Goal *goal, Pick *pick)
     while (best < ranking->choices + ranking->count - 1 &&
            fal_registry_open(device, best->engine, NULL) == FAL_UNSUPPORTED)
         best++;
-    *pick = (Pick){0, best->candidate.config};
-    while (device->engines[pick->engine] != best->engine)
-        pick->engine++;
+    *pick = (Pick){engine_row(device, best->engine), best->candidate.config};
     free(ranking);
     return true;
 }
@@ -117,10 +114,7 @@ const Engine *fal_typical_choice(const Lookup *lookup, Config *config)
     if (typical.default_limit)
         typical.limit = fal_default_limit(&typical.problem);
 
-    const size_t machine_bytes = (size_t)(key_problem(&lookup->key) - lookup->key.text);
-    const uint64_t seed =
-        fal_hash(2 * typical.limit + typical.fast_transforms, lookup->key.text, machine_bytes);
-    const uint64_t hash = fal_hash(seed, &typical.problem, sizeof typical.problem);
+    const uint64_t hash = fal_goal_hash(lookup, &typical);
     Pick pick;
     if (!fal_memo_recall(hash, &pick, sizeof pick)) {
         if (!choose_afresh(device, &typical, &pick))

@@ -1,0 +1,85 @@
+"""Untuned images and volumes of changing sizes share their configs and kernels on a GPU."""
+
+import functools
+import random
+import statistics
+import subprocess
+import sys
+
+import pytest
+
+import faltung
+from faltung._frameworks.sketch import Sketch
+from faltung.bench.cells import strides
+
+pytestmark = pytest.mark.usefixtures("nvrtc")
+
+
+def call(size, layout="first", channels=48, stride=1, arch="sm_90"):
+    shapes = (1, channels, *size), (64, channels, *[3] * len(size))
+    x, w = (Sketch(arch, "float16", shape, strides(shape, layout)) for shape in shapes)
+    return functools.partial(faltung.conv, x, w, padding=1, stride=stride)
+
+
+def explain(*args, **kwargs):
+    each = call(*args, **kwargs)
+    return faltung.explain(each.func, *each.args, **each.keywords)
+
+
+def loss(plan):
+    estimates = {(each.algorithm, each.config): each.estimate for each in plan.candidates}
+    return estimates[plan.algorithm, plan.config] / min(estimates.values()) - 1
+
+
+def sizes(axes, low, high, count=40):
+    generator = random.Random(5)
+    return [tuple(generator.randint(low, high) for _ in range(axes)) for _ in range(count)]
+
+
+def in_new_process(script):
+    command = [
+        sys.executable,
+        "-c",
+        f"import runpy\nglobals().update(runpy.run_path({__file__!r}))\n{script}",
+    ]
+    return subprocess.check_output(command, text=True).splitlines()
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("layout", ["first", "last"])
+@pytest.mark.parametrize(
+    ("axes", "low", "high", "stride"), [(3, 40, 250, 1), (3, 70, 250, 2), (2, 300, 2000, 1)]
+)
+def test_sizes_share_configs_at_a_small_loss(arch, layout, axes, low, high, stride):
+    plans = [explain(size, layout, stride=stride, arch=arch) for size in sizes(axes, low, high)]
+    lowest = {plan.candidates[0].config for plan in plans}
+    assert len({plan.config for plan in plans}) < max(len(lowest), 3)
+    assert statistics.mean(map(loss, plans)) <= 0.03
+    assert max(map(loss, plans)) < 0.1
+
+
+def test_round_and_small_sizes_get_the_lowest_estimate():
+    round_sizes = [(5, 8 * a, 8 * b) for a, b in sizes(2, 5, 30)]
+    squares = [(side, side) for side in range(33, 250, 7)]
+    for size in *round_sizes, *squares, *sizes(3, 2, 32):
+        assert loss(explain(size, "last")) == 0
+
+
+def test_plans_do_not_depend_on_the_order_of_sizes():
+    script = (
+        "for s in sizes(3, 70, 250)[::{}]: print(s, explain(s, stride=2).config, explain(s).config)"
+    )
+    one, other = (in_new_process(script.format(step)) for step in (1, -1))
+    assert len(one) == 40
+    assert one == other[::-1]
+
+
+def test_few_volumes_compile_anything(own_cache):
+    totals = in_new_process(f"""
+import os
+for size in sizes(3, 64, 192, 25):
+    faltung.prepare([call(size, channels=16)])
+    print(len(os.listdir({str(own_cache / "kernels")!r})))
+""")
+    assert int(totals[0]) <= 3  # one size alone compiles nothing for others
+    assert len(set(totals)) <= 4
