@@ -5,6 +5,7 @@ import pytest
 from .case import PASSES, TYPES, Case
 from .families import REPEATING_MODES, fused, grouped, in_passes, in_turn, repadded, small, varied
 from .harness import check
+from .trial import Trial
 
 WIDE = [
     Case.parse(f"forward {line}")
@@ -33,6 +34,32 @@ def test_any_padding(device, compute):
 
 def test_any_padding_of_depthwise_layers(device):
     check(repadded(fused(in_turn(grouped(12, seed=22)))), device, configs=2, cpu_products=4e6)
+
+
+BORDERED = [
+    Case.parse(f"input_grad {line}")
+    for line in [
+        "n=2 cin=3 cout=3 groups=3 size=300 taps=7 padding=6:0",
+        "n=2 cin=8 cout=8 groups=8 size=40x56 taps=3 padding=1 x=last y=last",
+        "cin=4 cout=8 groups=4 size=37x45 taps=5x4 stride=2x1 dilation=1x2 padding=3:1x2:4",
+        "cin=8 cout=8 groups=2 size=18x4x26 taps=3x3x3 padding=1:1x2:2x1:1 x=last y=last",
+    ]
+]
+
+
+@pytest.mark.in_full("depthwise")
+@pytest.mark.parametrize("mode", REPEATING_MODES)
+def test_borders_are_mended_after_a_pass_with_zeros(device, mode):
+    if device == "cpu":
+        pytest.skip("only the GPU's engine has such configs")
+
+    def mending(case):
+        found = Trial(case, device).candidates(["depthwise"])
+        return next(f"depthwise:{config}" for _, config in found if config.endswith("mends=1"))
+
+    cases = [case.but(dtype=dtype) for case, dtype in zip(BORDERED, TYPES, strict=True)]
+    cases = varied(cases, padding_mode=mode, data="integers")
+    check(cases, device, named={case: mending(case) for case in cases}, engines=["depthwise"])
 
 
 @pytest.mark.parametrize("mode", REPEATING_MODES)

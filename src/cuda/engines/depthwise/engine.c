@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "cuda/device/views.h"
-#include "cuda/engines/depthwise/tiling.h"
+#include "cuda/engines/depthwise/borders.h"
 #include "cuda/stages/pack.h"
 #include "cuda/stages/sum_partials.h"
 
@@ -20,12 +20,24 @@ enum {
 /* How far ahead of the running blocks the source is prefetched into L2: a microsecond of memory. */
 enum { PREFETCH_BYTES = 3 << 20 };
 
+/* A plan that mends its borders packs nothing. */
+enum { BORDER_KERNEL = PACK_KERNEL };
+
+/* A launch of that kernel. Without blocks there is none. */
+typedef struct {
+    Grid grid;
+    unsigned tiles;
+    Divisor digits[DIGITS];
+    Border border;
+} Mending;
+
 typedef struct {
     Launches launches;
     DepthwisePass pass;
     int64_t first_weight;
     DepthwiseParams params;
     DepthwisePackLayout layout;
+    Mending mendings[AXES];
 } State;
 
 static const char *check_limits(const Problem *problem, const Device *device)
@@ -53,8 +65,16 @@ static void propose(const Problem *problem, const Device *device, Shortlist *sho
     fal_depthwise_search(&pass, shortlist);
 }
 
-CONFIG_NAMES("groups", "targets", "sources", "depth", "height", "width", "looped", "row", "warps",
-             "blocks", "packed")
+static const char *const *config_names(const Problem *problem)
+{
+#define FIELDS                                                                                     \
+    "groups", "targets", "sources", "depth", "height", "width", "looped", "row", "warps",          \
+        "blocks", "packed"
+    static const char *const plain[] = {FIELDS, NULL};
+    static const char *const with_borders[] = {FIELDS, "mends", NULL};
+#undef FIELDS
+    return may_mend_borders(problem) ? with_borders : plain;
+}
 
 /* The weights' strides for group, target, source and the taps as AxisMap counts them. Returns
  * the offset of the first. */
@@ -110,7 +130,7 @@ static void print_geometry(const Tiling *tiling, Source *source)
 }
 
 static void write_source(const DepthwisePass *pass, const Tiling *tiling, const Estimate *estimate,
-                         Source *source)
+                         bool borders_only, Source *source)
 {
     const Problem *problem = &pass->problem;
     const int32_t *config = tiling->config.values;
@@ -144,6 +164,7 @@ static void write_source(const DepthwisePass *pass, const Tiling *tiling, const 
         {"PADDING", problem->padding_mode},
         {"SKIPS_ZERO_TAPS", problem->skips_zero_taps},
         {"PACKED", config[FIELD_PACKED]},
+        {"BORDERS_ONLY", borders_only},
     };
     fal_source_define_all(source, own, COUNT_OF(own));
     fal_source_define_epilogue(source, problem);
@@ -203,12 +224,37 @@ static void plan_prefetch(State *state)
     state->params.prefetch_lead = (unsigned)(PREFETCH_BYTES / share);
 }
 
+/* Leaves the first step as the state's pass. */
+static void plan_mending(const Config *config, State *state, Source *source)
+{
+    const DepthwisePass *pass = &state->pass;
+    const Tiling whole = fal_depthwise_border_tiling(pass, config);
+    const Estimate estimate = fal_depthwise_estimate(pass, &whole);
+    write_source(pass, &whole, &estimate, true, source);
+    for (int a = 0; a < AXES; a++) {
+        if (!fal_depthwise_accumulates_borders(pass, a))
+            continue;
+        Tiling part = whole;
+        Mending *mending = &state->mendings[a];
+        mending->border = fal_depthwise_narrow(pass, a, &part);
+        mending->tiles = (unsigned)(part.tiles * part.c_tiles);
+        mending->grid = (Grid){ceil_div(mending->tiles, part.threads), part.threads};
+        for (int digit = 0; digit < DIGITS; digit++)
+            mending->digits[digit] = fal_divisor(part.digits[digit]);
+    }
+    state->pass = fal_depthwise_interior(pass);
+}
+
 static fal_status prepare(const Prepared *plan)
 {
     State *state = plan->state;
     const DepthwisePass *pass = &state->pass;
     fal_depthwise_pass(plan->problem, chip_of(plan->device), &state->pass);
-    const Tiling tiling = fal_depthwise_tiling(pass, &plan->candidate->config);
+    const Config *config = &plan->candidate->config;
+    Source sources[2];
+    if (config->values[FIELD_MENDS])
+        plan_mending(config, state, &sources[BORDER_KERNEL]);
+    const Tiling tiling = fal_depthwise_tiling(pass, config);
     const Estimate estimate = fal_depthwise_estimate(pass, &tiling);
 
     DepthwiseParams *params = &state->params;
@@ -221,8 +267,7 @@ static fal_status prepare(const Prepared *plan)
         params->target_size[a] = pass->target_size[a];
     }
 
-    Source sources[2];
-    write_source(pass, &tiling, &estimate, &sources[MAIN_KERNEL]);
+    write_source(pass, &tiling, &estimate, false, &sources[MAIN_KERNEL]);
     if (pass->weight_grad) {
         /* The threads of a reducer then write neighbours. */
         state->launches.partials = fal_dense_partials(
@@ -238,9 +283,27 @@ static fal_status prepare(const Prepared *plan)
     plan_packing(&tiling, state);
     plan_prefetch(state);
     TRY(fal_input_terms_prepare(plan));
-    sources[PACK_KERNEL] = fal_pack_source("depthwise_pack", plan->problem);
-    const int count = PACK_KERNEL + (plan->candidate->packed > 0);
+    if (config->values[FIELD_PACKED])
+        sources[PACK_KERNEL] = fal_pack_source("depthwise_pack", plan->problem);
+    const int count = 1 + config->values[FIELD_PACKED] + config->values[FIELD_MENDS];
     return fal_kernels_acquire(plan->device, count, sources, state->launches.kernels);
+}
+
+static fal_status mend_borders(const State *state, DepthwiseParams *params, fal_stream stream)
+{
+    params->prefetch_end = 0;
+    for (int a = 0; a < AXES; a++) {
+        const Mending *mending = &state->mendings[a];
+        if (mending->grid.blocks == 0)
+            continue;
+        params->tiles = mending->tiles;
+        memcpy(params->digits, mending->digits, sizeof params->digits);
+        params->borders[a] = mending->border;
+        TRY(fal_kernel_launch(state->launches.kernels[BORDER_KERNEL], mending->grid,
+                              (void *[]){params}, stream));
+        params->borders[a] = (Border){0};
+    }
+    return FAL_OK;
 }
 
 static fal_status run(const Prepared *plan, const Operands *operands)
@@ -258,7 +321,8 @@ static fal_status run(const Prepared *plan, const Operands *operands)
         params.weights = plan->candidate->packed
                              ? operands->packed
                              : (const char *)operands->data[WEIGHT] + state->first_weight;
-    return fal_launch_with_sum(plan, &pass->problem, (void *[]){&params}, operands);
+    TRY(fal_launch_with_sum(plan, &pass->problem, (void *[]){&params}, operands));
+    return mend_borders(state, &params, operands->stream);
 }
 
 static const Implementation implementation = {

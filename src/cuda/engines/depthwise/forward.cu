@@ -175,6 +175,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     if (number >= p.tiles)
         return;
     Tile tile = Tile::numbered<true>(p, number);
+    UNROLL
+    for (int axis = 0; axis < 3 * BORDERS_ONLY; axis++) {
+        const Border &border = p.borders[axis];
+        tile.first[axis] += border.inset + (tile.first[axis] < border.low ? 0 : border.gap);
+    }
     const Image out(p.epilogue.out, p.target_size, tile.sample, tile.c_tile * TILE_C);
     if constexpr (SHIFTED) {
         const Segment<ROW_TARGET> row(out, tile.first[0], tile.first[1], 0);

@@ -38,6 +38,12 @@ enum { ROW_SOURCE, ROW_TARGET, ROW_ADDEND, ROW_FORMS };
  * apart, next to the batch. */
 enum { DIGIT_NEAR_X, DIGIT_BOX_Z, DIGIT_BOX_Y, DIGIT_X, DIGIT_Y, DIGIT_Z, DIGITS };
 
+/* The positions along an axis that the padding repeats: `low` of them from `inset` on, and the
+ * others after a gap. All zeros stand for the whole axis. */
+typedef struct {
+    i64 inset, low, gap;
+} Border;
+
 typedef struct {
     EpilogueParams epilogue;
     View source;
@@ -48,6 +54,7 @@ typedef struct {
     unsigned tiles; /* of all channel tiles, or in the weight gradient of one */
     unsigned prefetch_lead, prefetch_bytes;
     i64 prefetch_end;
+    Border borders[3]; /* with BORDERS_ONLY */
 
     void *partials;
     i64 partial_strides[5], split_stride;

@@ -1,7 +1,7 @@
 /* Lists the depthwise engine's tilings: every combination of the options for each axis and for
  * the channels, as far as it fits a thread. */
 #include "base/integers.h"
-#include "cuda/engines/depthwise/tiling.h"
+#include "cuda/engines/depthwise/borders.h"
 
 #include <math.h>
 
@@ -92,7 +92,9 @@ static Candidate candidate_of(const DepthwisePass *pass, const Tiling *tiling)
 
     Candidate candidate = {
         .config = tiling->config,
-        .seconds = estimate.blocks <= MAX_TILES / tiling->threads ? estimate.seconds : INFINITY,
+        .seconds = estimate.blocks <= MAX_TILES / tiling->threads
+                       ? estimate.seconds + tiling->mending_seconds
+                       : INFINITY,
         .packed = tiling->config.values[FIELD_PACKED] ? packed_bytes(pass, tiling) : 0,
         .workspace = (size_t)(estimate.splits * weights * pass->sum_bytes),
     };
@@ -112,6 +114,7 @@ static void try_tiling(const DepthwisePass *pass, Tiling *tiling, Shortlist *sho
     if (tiling->tiles > MAX_TILES / 2)
         return;
     const Registers registers = fal_depthwise_registers(pass, tiling);
+    const bool may_pack = !pass->weight_grad && !config[FIELD_MENDS];
     Candidate best = {.seconds = INFINITY};
     for (int i = 0; i < COUNT_OF(shapes); i++) {
         config[FIELD_WARPS] = shapes[i].warps;
@@ -119,7 +122,7 @@ static void try_tiling(const DepthwisePass *pass, Tiling *tiling, Shortlist *sho
         tiling->threads = shapes[i].warps * WARP;
         const int spare = register_limit(tiling->threads * shapes[i].blocks) - registers.fixed;
         for (int packed = has_wide_weights(&pass->problem);
-             packed <= !pass->weight_grad && spare >= registers.per_row; packed++) {
+             packed <= may_pack && spare >= registers.per_row; packed++) {
             config[FIELD_PACKED] = packed;
             const Candidate next = candidate_of(pass, tiling);
             if (next.seconds < best.seconds &&
@@ -171,7 +174,9 @@ static int greatest_part(int64_t whole, int limit)
     return limit;
 }
 
-void fal_depthwise_search(const DepthwisePass *pass, Shortlist *shortlist)
+/* `mended` is the whole pass if `pass` is only its first step, and else NULL. */
+static void try_channels(const DepthwisePass *pass, const DepthwisePass *mended,
+                         Shortlist *shortlist)
 {
     AxisOptions options[AXES];
     for (int a = 0; a < AXES; a++)
@@ -180,7 +185,7 @@ void fal_depthwise_search(const DepthwisePass *pass, Shortlist *shortlist)
     /* A channel tile is whole groups or part of one. Only channels in vectors gain from several
      * groups, or from several sources at once. */
     const bool vectors = pass->widths[ROW_SOURCE].across > 1 || pass->channels_inner;
-    Tiling tiling = {.tile_c = 0};
+    Tiling tiling = {.config.values[FIELD_MENDS] = mended != NULL};
     int32_t *config = tiling.config.values;
     /* Beside an input norm, loads of single channels took 1.4 times as long as those of pairs. */
     const int fewest =
@@ -201,6 +206,17 @@ void fal_depthwise_search(const DepthwisePass *pass, Shortlist *shortlist)
         config[FIELD_SOURCES] = groups > 1 ? (int)pass->sources
                                 : vectors  ? greatest_part(pass->sources, 4)
                                            : 1;
+        if (mended)
+            tiling.mending_seconds = fal_depthwise_border_seconds(mended, &tiling.config);
         try_options(pass, options, &tiling, shortlist);
+    }
+}
+
+void fal_depthwise_search(const DepthwisePass *pass, Shortlist *shortlist)
+{
+    try_channels(pass, NULL, shortlist);
+    if (may_mend_borders(&pass->problem)) {
+        const DepthwisePass interior = fal_depthwise_interior(pass);
+        try_channels(&interior, pass, shortlist);
     }
 }

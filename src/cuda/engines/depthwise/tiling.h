@@ -17,6 +17,7 @@ enum {
     FIELD_WARPS,
     FIELD_BLOCKS, /* on a multiprocessor, which limits the registers */
     FIELD_PACKED,
+    FIELD_MENDS, /* see borders.h */
 };
 
 /* A tile's positions along the row are neighbours, or a dilation apart. Or they are neighbours, and
@@ -61,6 +62,7 @@ typedef struct {
     int64_t windows;
     int window_weights;
     int64_t digits[DIGITS];
+    double mending_seconds;
 } Tiling;
 
 void fal_depthwise_pass(const Problem *problem, const Chip *chip, DepthwisePass *pass);
