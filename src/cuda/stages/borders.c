@@ -6,6 +6,8 @@
 #include "cuda/stages/arrange.h"
 #include "cuda/stages/borders_params.h"
 
+enum { PLANES = 8 }; /* that a thread takes a pixel of, with channels first */
+
 static bool accumulates_borders(const Problem *problem)
 {
     return problem->pass == FAL_INPUT_GRAD && problem->padding_mode != FAL_PAD_ZEROS;
@@ -26,12 +28,44 @@ size_t fal_extend_to_borders(Problem *problem)
     return fal_make_dense(problem, INPUT, sum_type(problem), channels_inner);
 }
 
+/* Whether the result's channels are whole, aligned vectors of up to 16 bytes. */
+static bool has_vectors(const Problem *problem, int length)
+{
+    const Layout *layout = &problem->layouts[INPUT];
+    return layout->type == problem->type && fal_dense_vector(layout, CHANNEL) >= length &&
+           problem->groups * problem->in_channels % length == 0;
+}
+
+/* The channels of a thread, which share the search for a pixel's copies. */
+static int run_of(const Problem *problem)
+{
+    const int vector = MAX_ALIGNMENT / (int)fal_type_size(problem->type);
+    if (!fal_channels_inner(&problem->layouts[INPUT]))
+        return PLANES;
+    return has_vectors(problem, vector) ? vector : 1;
+}
+
+static Source border_source(const Problem *problem)
+{
+    const int run = run_of(problem);
+    const Constant constants[] = {
+        {"TYPE", problem->type},
+        {"PADDING", problem->padding_mode},
+        {"RUN", run},
+        {"VECTORS", run > 1 && fal_channels_inner(&problem->layouts[INPUT])},
+    };
+    Source source = {.name = "borders"};
+    fal_source_define_all(&source, constants, COUNT_OF(constants));
+    fal_source_define_epilogue(&source, problem);
+    return source;
+}
+
 fal_status fal_acquire_with_borders(const Prepared *plan, const Source *main_source,
                                     const Source *pack_source)
 {
     Launches *launches = plan->state;
-    Source sources[] = {*main_source, *pack_source, {.name = "borders"}};
-    fal_source_define(&sources[LAST_KERNEL], "TYPE", plan->problem->type);
+    const Problem arranged = fal_arrange(plan->problem);
+    const Source sources[] = {*main_source, *pack_source, border_source(&arranged)};
     const int count = LAST_KERNEL + accumulates_borders(plan->problem);
     return fal_kernels_acquire(plan->device, count, sources, launches->kernels);
 }
@@ -43,11 +77,12 @@ static fal_status accumulate_borders(const Kernel *kernel, const Problem *proble
         .epilogue = fal_epilogue_params(problem, operands),
         .padded = fal_view(padded, &(Operands){.data[INPUT] = operands->workspace}, INPUT),
         .count = 1,
-        .padding_mode = problem->padding_mode,
         .channels_inner = fal_channels_inner(&problem->layouts[INPUT]),
     };
     int64_t shape[DIMS];
     fal_problem_shape(problem, INPUT, shape);
+    params.channels = shape[CHANNEL];
+    shape[CHANNEL] = ceil_div(shape[CHANNEL], run_of(problem));
     for (int dim = 0; dim < DIMS; dim++) {
         params.sizes[dim] = shape[dim];
         params.count *= shape[dim];

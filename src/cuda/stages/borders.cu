@@ -1,42 +1,75 @@
 // Border accumulation: turns the gradient of the padded input into that of the input. A thread adds
-// up the copies of one element in a fixed order, and applies the epilogue.
+// up the copies of RUN channels of one pixel in a fixed order, and applies the epilogue. With
+// VECTORS, those channels are one aligned vector of both tensors.
 #include "cuda/device/epilogue.cuh"
 #include "cuda/device/padding.cuh"
+#include "cuda/device/vector.cuh"
 #include "cuda/stages/borders_params.h"
 
+struct alignas(VECTORS ? 16 : sizeof(Real)) Run {
+    Real values[RUN];
+};
+
+// Only the first `channels` of the run exist.
 template <int AXIS>
-INLINE Real collect(const BorderParams &p, const i64 (&index)[5], const Real *from)
+INLINE void collect(const BorderParams &p, const i64 (&index)[5], const Real *from, int channels,
+                    Run &sums)
 {
     if constexpr (AXIS == 3) {
-        return *from;
+        Run terms = {};
+        if constexpr (VECTORS)
+            terms = *reinterpret_cast<const Run *>(from);
+        UNROLL
+        for (int i = 0; i < RUN * !VECTORS; i++)
+            if (i < channels)
+                terms.values[i] = from[i * p.padded.strides[1]];
+        UNROLL
+        for (int i = 0; i < RUN; i++)
+            sums.values[i] += terms.values[i];
     } else {
         const i64 position = index[2 + AXIS], size = p.sizes[2 + AXIS];
         const Span<i64> padded = {-p.before[AXIS], p.last[AXIS]};
         // Most positions are too far from both ends to have a copy.
         const i64 border = max(p.before[AXIS], p.last[AXIS] + 1 - size);
-        const int sides = position <= border || position >= size - 1 - border;
-        Real sum = 0;
+        const int sides = border > 0 && (position <= border || position >= size - 1 - border);
         NO_UNROLL
         for (int side = -sides; side <= sides; side++) {
-            const Span<i64> copies = copies_of(position, size, p.padding_mode, side, padded);
+            const Span<i64> copies = copies_of(position, size, PADDING, side, padded);
             NO_UNROLL
             for (i64 at = copies.first; at <= copies.last; at++)
-                sum += collect<AXIS + 1>(p, index,
-                                         from + (at - padded.first) * p.padded.strides[2 + AXIS]);
+                collect<AXIS + 1>(p, index, from + (at - padded.first) * p.padded.strides[2 + AXIS],
+                                  channels, sums);
         }
-        return sum;
     }
 }
 
 extern "C" __global__ void __launch_bounds__(BORDER_THREADS)
     fal_borders(const __grid_constant__ BorderParams p)
 {
+    const Epilogue epilogue(p.epilogue);
+    const View &out = p.epilogue.out, &addend = p.epilogue.addend;
     for (i64 item = i64(blockIdx.x) * BORDER_THREADS + threadIdx.x; item < p.count;
          item += i64(gridDim.x) * BORDER_THREADS) {
         i64 index[5];
         unravel(item, p.sizes, p.channels_inner, index);
+        index[1] *= RUN;
+        const int channels = VECTORS ? RUN : min(p.channels - index[1], i64(RUN));
         const Real *plane = static_cast<const Real *>(p.padded.data) +
                             offset(p.padded.strides, {index[0], index[1]});
-        Epilogue(p.epilogue).write(index, collect<0>(p, index, plane));
+        Run run = {};
+        collect<0>(p, index, plane, channels, run);
+
+        const i64 to = offset(out.strides, index), added = offset(addend.strides, index);
+        UNROLL
+        for (int i = 0; i < RUN; i++) {
+            if (i >= channels)
+                break;
+            run.values[i] = epilogue.apply(run.values[i], epilogue.terms(index[1] + i),
+                                           epilogue.addend_at(added + i * addend.strides[1]));
+            if constexpr (!VECTORS)
+                epilogue.store_at(to + i * out.strides[1], run.values[i]);
+        }
+        if constexpr (VECTORS)
+            Vector<RUN>(run.values).store(static_cast<Element *>(out.data) + to, true);
     }
 }

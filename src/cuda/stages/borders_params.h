@@ -6,11 +6,12 @@
 
 typedef struct {
     EpilogueParams epilogue;
-    View padded; /* in the accumulators' type */
-    i64 sizes[5];
+    View padded;  /* in the accumulators' type */
+    i64 sizes[5]; /* with the channels counted in runs */
+    i64 channels;
     i64 before[3], last[3]; /* the padded input runs from -before to last */
     i64 count;
-    int padding_mode, channels_inner;
+    int channels_inner;
 } BorderParams;
 
 enum { BORDER_THREADS = 256 };
