@@ -12,10 +12,12 @@
 
 #ifdef __CUDACC__
 #define PORTABLE __device__ __forceinline__
+#define ROLLED NO_UNROLL
 typedef Choose<WIDE, i64, int>::Type Position;
 #else
 #include <stdbool.h>
 #define PORTABLE static inline
+#define ROLLED
 typedef i64 Position;
 #endif
 
@@ -52,6 +54,7 @@ typedef struct {
 PORTABLE Coords coords_of(const Side *side, unsigned number)
 {
     Coords coords = side->origin;
+    ROLLED
     for (int i = 0; i < side->count; i++) {
         const unsigned digit = number % side->sizes[i];
         number /= side->sizes[i];

@@ -17,6 +17,9 @@ FITTED(COL2IM_CYCLES, 1.5);   /* for a term, and for each axis of a result */
 FITTED(MISALIGNED_RATE, 0.15);
 FITTED(MISALIGNED_BANDWIDTH, 0.35);
 
+/* Hopper's tensor cores take TF32 only with K innermost. Each other operand leaves this share. */
+FITTED(TRANSPOSED_TF32_RATE, 0.72);
+
 enum {
     LEAST_TILE = 32, /* cuBLAS's tiles of a result are between these two on a side */
     TILE = 128,
@@ -65,6 +68,8 @@ static double gemm_seconds(const Schedule *schedule, const Chip *chip)
     const Role result = result_role(&schedule->problem);
     const Batching batching = fal_slice_batching(schedule);
     double rate = flops_per_cycle(&schedule->problem, chip) * chip->clock * chip->multiprocessors;
+    const bool hopper_tf32 = chip->arch == 90 && schedule->problem.type == FAL_FLOAT32 &&
+                             on_tensor_cores(&schedule->problem);
     double bytes = 0;
     bool aligned = true;
     for (Role role = 0; role <= OUTPUT; role++) {
@@ -72,6 +77,8 @@ static double gemm_seconds(const Schedule *schedule, const Chip *chip)
         bytes +=
             fal_slice_elements(schedule, role) * element_bytes(schedule, role) * (double)passes;
         aligned = aligned && is_aligned(schedule, role);
+        if (hopper_tf32 && role != result && schedule->storage[role].inner != (Index)result)
+            rate *= TRANSPOSED_TF32_RATE;
     }
     if (!aligned && on_tensor_cores(&schedule->problem)) {
         rate *= MISALIGNED_RATE;

@@ -10,6 +10,9 @@
 using Staged = Choose<ROUNDED, Element, Real>::Type;
 constexpr int RESULT_RUN = VECTOR_BYTES / sizeof(Staged);
 
+// Several rows' loads are in flight before the first store waits for one.
+constexpr int AHEAD = COL2IM ? 1 : 4;
+
 template <int AXIS>
 INLINE Real col2im(const Move &move, const Staged *sums, const Position (&positions)[3])
 {
@@ -47,24 +50,39 @@ template <int RUN = RESULT_RUN>
 INLINE void write_runs(const GemmEpilogueParams &p, const Tile &tile, const Coords &inner,
                        const Coords *rows)
 {
+    if constexpr (RUN > 1)
+        if (p.run < RUN)
+            return write_runs<RUN / 2>(p, tile, inner, rows);
+    struct alignas(RUN * sizeof(Staged)) Run {
+        Staged sums[RUN];
+    };
     const Epilogue epilogue(p.epilogue);
-    const i64 next_channel = p.move.inner.steps[0].at[AT_CHANNEL] / RESULT_RUN;
+    const i64 next_channel = p.move.inner.steps[0].at[AT_CHANNEL] / RUN;
     const Staged *matrix = static_cast<const Staged *>(p.matrix) + inner.at[AT_MATRIX];
     Element *out = static_cast<Element *>(p.epilogue.out.data) + inner.at[AT_TENSOR];
-#pragma unroll 4
-    for (u32 row = tile.first_row; row < tile.rows; row += tile.row_step) {
-        const Coords &outer = rows[row];
-        const float4 sums = __ldg(reinterpret_cast<const float4 *>(matrix + outer.at[AT_MATRIX]));
-        if constexpr (ROUNDED) {
-            *reinterpret_cast<float4 *>(out + outer.at[AT_TENSOR]) = sums;
-        } else {
-            Real values[RUN] = {sums.x, sums.y, sums.z, sums.w};
-            const i64 channel = inner.at[AT_CHANNEL] + outer.at[AT_CHANNEL];
-            UNROLL
-            for (int i = 0; i < RUN; i++)
-                values[i] =
-                    epilogue.scale_and_bias(values[i], epilogue.terms(channel + i * next_channel));
-            Vector<RUN>(values).store(out + outer.at[AT_TENSOR], true);
+    for (u32 first = tile.first_row; first < tile.rows; first += AHEAD * tile.row_step) {
+        Run runs[AHEAD];
+        UNROLL
+        for (int i = 0; i < AHEAD; i++)
+            if (const u32 row = first + i * tile.row_step; row < tile.rows)
+                runs[i] = *reinterpret_cast<const Run *>(matrix + rows[row].at[AT_MATRIX]);
+        UNROLL
+        for (int i = 0; i < AHEAD; i++) {
+            const u32 row = first + i * tile.row_step;
+            if (row >= tile.rows)
+                break;
+            const Coords &outer = rows[row];
+            if constexpr (ROUNDED) {
+                *reinterpret_cast<Run *>(out + outer.at[AT_TENSOR]) = runs[i];
+            } else {
+                const i64 channel = inner.at[AT_CHANNEL] + outer.at[AT_CHANNEL];
+                Real values[RUN];
+                UNROLL
+                for (int e = 0; e < RUN; e++)
+                    values[e] = epilogue.scale_and_bias(runs[i].sums[e],
+                                                        epilogue.terms(channel + e * next_channel));
+                Vector<RUN>(values).store(out + outer.at[AT_TENSOR], true);
+            }
         }
     }
 }
@@ -81,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(MOVE_THREADS, WIDE     ? 2
         return;
     const Coords inner = coords_of(&p.move.inner, tile.inner);
     if constexpr (IS_16_BIT && !COL2IM)
-        if (p.runs)
+        if (p.run)
             return write_runs(p, tile, inner, rows);
 
     const auto sum_of = [&](const Coords &outer) {
@@ -95,8 +113,6 @@ extern "C" __global__ void __launch_bounds__(MOVE_THREADS, WIDE     ? 2
             return add_partials(p.move, sums);
     };
 
-    // Several rows' loads are in flight before the first store waits for one.
-    constexpr int AHEAD = COL2IM ? 1 : 4;
     for (u32 first = tile.first_row; first < tile.rows; first += AHEAD * tile.row_step) {
         Real sums[AHEAD];
         UNROLL

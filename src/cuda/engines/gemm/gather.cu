@@ -1,6 +1,6 @@
 // im2col: copies windows of a tensor into dense matrices; tiles.cuh has the tiling. Neighbouring
 // threads write neighbouring runs of a matrix's row. A run is one vector of the tensor, or else
-// elements read one by one.
+// several narrower units.
 #include "cuda/engines/gemm/tiles.cuh"
 
 struct Origin {
@@ -20,7 +20,7 @@ INLINE Origin origin_of(const Coords &coords)
              Position(coords.at[AT_AXIS + 2])}};
 }
 
-template <class Unit, bool ZEROS>
+template <class Unit>
 INLINE Unit fetch(const GemmGatherParams &p, const Origin &inner, const Origin &outer, bool inside)
 {
     using Unsigned = Choose<WIDE, u64, u32>::Type;
@@ -38,9 +38,11 @@ INLINE Unit fetch(const GemmGatherParams &p, const Origin &inner, const Origin &
 }
 
 // A row's padding gets zeros.
-template <class Unit, int RUN, bool ZEROS>
+template <class Unit>
 INLINE void copy_rows(const GemmGatherParams &p, const Tile &tile, const Row *rows)
 {
+    constexpr int FITTING = VECTOR_BYTES / sizeof(Unit);
+    constexpr int RUN = FITTING < GATHER_RUN ? FITTING : GATHER_RUN;
     struct alignas(RUN * sizeof(Unit)) Run {
         Unit units[RUN];
     };
@@ -58,20 +60,10 @@ INLINE void copy_rows(const GemmGatherParams &p, const Tile &tile, const Row *ro
         Run run;
         UNROLL
         for (int i = 0; i < RUN; i++)
-            run.units[i] = fetch<Unit, ZEROS>(p, inner[i], outer.origin,
-                                              tile.inner * RUN + i < p.move.inner.total);
+            run.units[i] =
+                fetch<Unit>(p, inner[i], outer.origin, tile.inner * RUN + i < p.move.inner.total);
         reinterpret_cast<Run *>(static_cast<Element *>(p.matrix) + outer.matrix)[tile.inner] = run;
     }
-}
-
-template <bool ZEROS>
-INLINE void copy_tile(const GemmGatherParams &p, const Tile &tile, const Row *rows)
-{
-    constexpr int FITTING = VECTOR_BYTES / sizeof(Element);
-    if (p.vectors)
-        copy_rows<uint4, 1, ZEROS>(p, tile, rows);
-    else
-        copy_rows<Element, (FITTING < GATHER_RUN ? FITTING : GATHER_RUN), ZEROS>(p, tile, rows);
 }
 
 extern "C" __global__ void __launch_bounds__(MOVE_THREADS)
@@ -81,8 +73,12 @@ extern "C" __global__ void __launch_bounds__(MOVE_THREADS)
     const Tile tile = open_tile(p.move, p.tiling, [&](u32 row, const Coords &coords) {
         rows[row] = {origin_of(coords), coords.at[AT_MATRIX]};
     });
-    if (p.move.padding_mode == PAD_ZEROS)
-        copy_tile<true>(p, tile, rows);
-    else
-        copy_tile<false>(p, tile, rows);
+    if (p.unit_bytes == 16)
+        copy_rows<uint4>(p, tile, rows);
+    else if (p.unit_bytes == 8)
+        copy_rows<uint2>(p, tile, rows);
+    else if (ELEMENT_BYTES <= 4 && p.unit_bytes == 4)
+        copy_rows<u32>(p, tile, rows);
+    else if (IS_16_BIT)
+        copy_rows<u16>(p, tile, rows);
 }

@@ -6,7 +6,9 @@
 
 enum {
     MOST_STEPS = 32,    /* rows for one thread, which share the cost of its inner Coords */
+    FEW_STEPS = 8,      /* below which those take longer than its copies */
     BLOCKS_TO_FILL = 8, /* a multiprocessor */
+    FEWEST_BLOCKS = 2,  /* that keep one busy */
     IDLE_SHARE = 8,     /* one in this many lanes may be past the end of a row */
 };
 
@@ -36,6 +38,7 @@ fal_status fal_gemm_acquire_kernels(const Prepared *plan)
     fal_source_define(&sources[GATHER], "TYPE",
                       problem->type == FAL_BFLOAT16 ? FAL_FLOAT16 : problem->type);
     fal_source_define(&sources[GATHER], "WIDE", is_wide(problem));
+    fal_source_define(&sources[GATHER], "ZEROS", problem->padding_mode == FAL_PAD_ZEROS);
     fal_source_define(&sources[EPILOGUE], "TYPE", problem->type);
     fal_source_define(&sources[EPILOGUE], "WIDE", schedule->col2im && is_wide(problem));
     fal_source_define(&sources[EPILOGUE], "COL2IM", schedule->col2im);
@@ -57,58 +60,79 @@ static Grid choose_tiling(const Runner *runner, int64_t runs, int64_t rows, Move
         lanes /= 2;
     const int64_t thread_rows = MOVE_THREADS / lanes;
     const int64_t inner_tiles = ceil_div(runs, lanes);
-    const int64_t wanted = (int64_t)chip_of(runner->plan->device)->multiprocessors * BLOCKS_TO_FILL;
-    const int64_t steps = max64(
-        1, min64(inner_tiles * ceil_div(rows, thread_rows) / wanted, min64(MOST_STEPS, lanes)));
+    const int64_t rounds =
+        inner_tiles * ceil_div(rows, thread_rows) / chip_of(runner->plan->device)->multiprocessors;
+    const int64_t wanted = max64(rounds / BLOCKS_TO_FILL, min64(rounds / FEWEST_BLOCKS, FEW_STEPS));
+    const int64_t steps = max64(1, min64(wanted, min64(MOST_STEPS, lanes)));
     *tiling = (MoveTiling){(unsigned)lanes, (unsigned)(thread_rows * steps), (unsigned)inner_tiles};
     return (Grid){inner_tiles * ceil_div(rows, tiling->rows), MOVE_THREADS};
 }
 
-/* Whether the innermost digit goes through whole, aligned vectors of `length` at this coordinate.
- */
-static bool has_vectors(const Move *move, int coord, int64_t length)
+/* The longest vectors, of up to `most` elements, that are whole and aligned at this coordinate
+ * while the innermost digit goes through them. */
+static int64_t vector_at(const Move *move, int coord, int64_t most)
 {
     const Side *inner = &move->inner;
     if (inner->count == 0 || inner->steps[0].at[coord] != 1)
-        return false;
-    i64 bits = inner->sizes[0] | move->outer.origin.at[coord];
+        return 1;
+    i64 bits = most | inner->sizes[0] | move->outer.origin.at[coord];
     for (int i = 1; i < inner->count; i++)
         bits |= inner->steps[i].at[coord];
     for (int i = 0; i < move->outer.count; i++)
         bits |= move->outer.steps[i].at[coord];
-    return bits % length == 0;
+    return bits & -bits;
 }
 
-/* Makes the inner side count vectors of `length` elements, if the tensor has those. */
-static bool use_vectors(Move *move, const void *tensor, int64_t length)
+/* The same for the tensor, in which a vector must also be all padding or none. */
+static int64_t tensor_vector(const Move *move, int64_t most)
 {
-    Side *inner = &move->inner;
-    if (!has_vectors(move, AT_TENSOR, length) || (uintptr_t)tensor % VECTOR_BYTES != 0)
-        return false;
-    i64 bits = 0;
+    i64 bits = vector_at(move, AT_TENSOR, most);
     for (int a = 0; a < AXES; a++) {
-        if (inner->steps[0].at[AT_AXIS + a] != 0)
-            return false;
+        bits |= move->inner.steps[0].at[AT_AXIS + a] != 0;
         bits |= move->padding_mode == PAD_ZEROS ? 0 : move->axes[a].tensor_step;
     }
-    if (bits % length != 0)
-        return false;
+    return bits & -bits;
+}
+
+int64_t fal_gemm_gather_vector(const Schedule *schedule, const Move *move, int64_t alignment)
+{
+    const int64_t element = (int64_t)fal_type_size(schedule->operand_type);
+    return tensor_vector(move, min64(alignment, VECTOR_BYTES) / element);
+}
+
+int64_t fal_gemm_epilogue_run(const Schedule *schedule, const Move *move)
+{
+    const Problem *problem = &schedule->problem;
+    const Role role = result_role(problem);
+    if (fal_type_size(problem->layouts[role].type) != 2 || problem->layouts[ADDEND].type ||
+        problem->activation || schedule->col2im || move->splits > 1)
+        return 0;
+    const int64_t most =
+        min64(problem->layouts[role].alignment / 2, VECTOR_BYTES / staged_result_bytes(schedule));
+    return tensor_vector(move, vector_at(move, AT_MATRIX, most));
+}
+
+/* Makes the inner side count vectors of `length` elements. */
+static void count_vectors(Side *inner, int64_t length)
+{
     inner->total /= (unsigned)length;
     inner->sizes[0] /= (unsigned)length;
     for (int coord = 0; coord < COORDS; coord++)
         inner->steps[0].at[coord] *= length;
-    return true;
 }
 
 fal_status fal_gemm_launch_gather(const Runner *runner, const Move *move, const void *tensor,
                                   void *matrix)
 {
     const GemmState *state = runner->plan->state;
-    const int64_t length = VECTOR_BYTES / (int64_t)fal_type_size(runner->schedule->operand_type);
-    GemmGatherParams params = {.move = *move, .tensor = tensor, .matrix = matrix};
-    params.vectors = use_vectors(&params.move, tensor, length);
+    const int64_t element = (int64_t)fal_type_size(runner->schedule->operand_type);
+    const int64_t alignment = gcd64((int64_t)((uintptr_t)tensor % VECTOR_BYTES), VECTOR_BYTES);
+    const int64_t length = fal_gemm_gather_vector(runner->schedule, move, alignment);
+    GemmGatherParams params = {
+        .move = *move, .tensor = tensor, .matrix = matrix, .unit_bytes = (int)(length * element)};
+    count_vectors(&params.move.inner, length);
     params.runs = (unsigned)(round_up(move->inner.total, ROW_MULTIPLE) /
-                             (params.vectors ? length : min64(length, GATHER_RUN)));
+                             min64(VECTOR_BYTES / element, GATHER_RUN * length));
     const Grid grid = choose_tiling(runner, params.runs, move->outer.total, &params.tiling);
     return fal_kernel_launch(state->kernels[GATHER], grid, (void *[]){&params},
                              runner->operands->stream);
@@ -121,13 +145,9 @@ fal_status fal_gemm_launch_epilogue(const Runner *runner, const Move *move, cons
         .move = *move,
         .epilogue = fal_epilogue_params(runner->plan->problem, runner->operands),
         .matrix = matrix,
+        .run = (int)fal_gemm_epilogue_run(runner->schedule, move),
     };
-    const EpilogueChain *chain = &params.epilogue.chain;
-    const int64_t run = VECTOR_BYTES / staged_result_bytes(runner->schedule);
-    params.runs = fal_type_size((fal_type)chain->result_type) == 2 && !chain->has_addend &&
-                  !chain->activation && !runner->schedule->col2im && move->splits == 1 &&
-                  has_vectors(move, AT_MATRIX, run) &&
-                  use_vectors(&params.move, params.epilogue.out.data, run);
+    count_vectors(&params.move.inner, max64(params.run, 1));
     const Grid grid =
         choose_tiling(runner, params.move.inner.total, move->outer.total, &params.tiling);
     return fal_kernel_launch(state->kernels[EPILOGUE], grid, (void *[]){&params},

@@ -18,8 +18,8 @@ typedef struct {
     MoveTiling tiling;
     const void *tensor;
     void *matrix;
-    unsigned runs; /* of a row, its padding included */
-    int vectors;   /* the inner numbers count VECTOR_BYTES of both, and not elements */
+    unsigned runs;  /* of a row, its padding included */
+    int unit_bytes; /* that an inner number counts: an element, or a vector of both */
 } GemmGatherParams;
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     MoveTiling tiling;
     EpilogueParams epilogue;
     const void *matrix;
-    int runs; /* the inner numbers count VECTOR_BYTES of the matrix, which give 16-bit results */
+    int run; /* the 16-bit results that an inner number counts, or 0 for any epilogue of one */
 } GemmEpilogueParams;
 
 #endif
