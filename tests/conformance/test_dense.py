@@ -21,6 +21,17 @@ def test_layers(device, compute, part):
     check([*varied(cases, data="integers"), *varied(cases, via="plan")], device, configs=2)
 
 
+@pytest.mark.in_full("tiled")
+def test_weights_that_are_packed_a_step_at_a_time(device):
+    lines = [
+        "forward cin=131 cout=150 size=4x5 taps=3 padding=1",
+        "input_grad cin=136 cout=150 size=6x6 taps=3 stride=2 padding=1 x=last w=last",
+        "forward cin=96 cout=96 groups=2 size=40 taps=32 flip=True",
+    ]
+    cases = varied([Case.parse(line) for line in lines], dtype="float16", data="integers")
+    check(cases, device, configs=2, engines=["tiled"])
+
+
 def test_small_integers_are_exact_under_strict(device):
     check(varied(in_turn(LAYERS[:18]), data="integers", precision="strict"), device)
 
