@@ -39,6 +39,18 @@ def test_layers(device):
     check(varied(LAYERS, data="integers", precision="strict"), device, configs=3)
 
 
+TF32 = varied(LAYERS, dtype="float32", precision="tf32")
+
+
+@pytest.mark.parametrize("data", ["integers", "unrounded", "inf"])
+def test_tf32(device, data):
+    check(varied(TF32, data=data), device, engines=["implicit"], configs=3)
+
+
+def test_tf32_with_an_epilogue(device):
+    check(fused(TF32, "integers"), device, engines=["implicit"])
+
+
 @pytest.mark.parametrize("wide", [False, True])
 def test_results_written_without_a_workspace(device, wide):
     cases = varied(LAYERS[wide * 4 : 7 + wide * 4], wide=wide, workspace_limit=0)

@@ -3,7 +3,7 @@
 import pytest
 
 from .case import Case
-from .families import in_turn, small, varied, viewed
+from .families import fused, in_turn, small, varied, viewed
 from .harness import check
 from .memory import VIEWS
 
@@ -26,3 +26,22 @@ def test_views_of_the_bias_and_addend(device):
         for view in VIEWS
     ]
     check(cases + gradients, device)
+
+
+ODD_ROWS = [
+    Case.parse(f"{line} x=first y=first")
+    for line in [
+        "forward n=2 cin=16 cout=40 size=1001 taps=3 padding=1",
+        "forward n=3 cin=24 cout=19 size=13x23 taps=3 padding=1",
+        "input_grad n=2 cin=24 cout=16 size=701 taps=3 stride=2",
+        "forward n=2 cin=16 cout=20 size=5x45 taps=2x4 stride=1x3 transposed=True",
+        "forward n=2 cin=16 cout=16 size=151 taps=8 stride=4 padding=1 transposed=True",
+    ]
+]
+
+
+@pytest.mark.in_full("implicit", "tiled")
+@pytest.mark.parametrize("kind", [{"dtype": "bfloat16"}, {"precision": "tf32"}], ids=str)
+def test_rows_that_start_anywhere_in_a_sector(device, kind):
+    cases = varied(ODD_ROWS, data="integers", **kind)
+    check([*cases, *fused(cases, "integers")], device, configs=2, engines=["implicit", "tiled"])

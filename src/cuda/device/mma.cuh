@@ -65,6 +65,7 @@ LOAD_QUAD(load_shared_quad, "ld.shared.v4.b32")
 LOAD_QUAD(load_cluster_quad, "ld.shared::cluster.v4.b32") // from sm_90 on
 LOAD_QUAD(ldmatrix_x4, "ldmatrix.sync.aligned.m8n8.x4.shared.b16")
 LOAD_QUAD(ldmatrix_x4_trans, "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16")
+LOAD_DUO(load_shared_duo, "ld.shared.v2.b32")
 LOAD_DUO(ldmatrix_x2, "ldmatrix.sync.aligned.m8n8.x2.shared.b16")
 LOAD_DUO(ldmatrix_x2_trans, "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16")
 STORE_QUAD(store_shared_quad, "st.shared.v4.b32")

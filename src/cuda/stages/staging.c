@@ -24,12 +24,36 @@ static int64_t count_pixels(const int64_t shape[DIMS])
     return shape[BATCH] * shape[SPATIAL + DEPTH] * shape[SPATIAL + HEIGHT] * shape[SPATIAL + WIDTH];
 }
 
+/* wgmma cannot transpose TF32, so there the pixels of B must be neighbours. */
+static bool copies_planes(const Problem *problem, Role role)
+{
+    return problem->pass == FAL_WEIGHT_GRAD && problem->type == FAL_FLOAT32 && role == OUTPUT;
+}
+
 static double copy_bytes(const Problem *problem, Role role)
 {
     int64_t shape[DIMS];
     fal_problem_shape(problem, role, shape);
-    return (double)count_pixels(shape) * (double)round_up(shape[CHANNEL], vector_of(problem)) *
-           element_bytes(problem);
+    const bool planes = copies_planes(problem, role);
+    const int64_t line = planes ? count_pixels(shape) : shape[CHANNEL];
+    const int64_t lines = planes ? shape[CHANNEL] : count_pixels(shape);
+    return (double)lines * (double)round_up(line, vector_of(problem)) * element_bytes(problem);
+}
+
+/* A channel's planes follow each other through all samples. */
+static Layout planes_of(const Problem *problem, Role role)
+{
+    static const int inner_first[] = {SPATIAL + WIDTH, SPATIAL + HEIGHT, SPATIAL + DEPTH, BATCH};
+    int64_t shape[DIMS];
+    fal_problem_shape(problem, role, shape);
+    Layout layout = {.type = problem->type, .alignment = MAX_ALIGNMENT};
+    int64_t pixels = 1;
+    for (int i = 0; i < COUNT_OF(inner_first); i++) {
+        layout.strides[inner_first[i]] = shape[inner_first[i]] > 1 ? pixels : 0;
+        pixels *= shape[inner_first[i]];
+    }
+    layout.strides[CHANNEL] = round_up(pixels, vector_of(problem));
+    return layout;
 }
 
 /* The tensors that the pass reads, and that a copy would change. */
@@ -43,7 +67,7 @@ static int copyable(const Problem *problem)
         if (role != result_role(problem) && shape[CHANNEL] > 1 &&
             count_pixels(shape) <= MAX_PIXELS &&
             copy_bytes(problem, role) <= (double)INT32_MAX * STAGE_PIXELS &&
-            fal_load_order(problem, role) != ORDER_LAST)
+            (copies_planes(problem, role) || fal_load_order(problem, role) != ORDER_LAST))
             roles |= 1 << role;
     }
     return roles;
@@ -74,7 +98,8 @@ static Problem with_copies(const Problem *problem, int roles)
     for (Role role = INPUT; role <= OUTPUT; role++) {
         if (roles >> role & 1) {
             fal_make_dense(&padded, role, problem->type, true);
-            staged.layouts[role] = padded.layouts[role];
+            staged.layouts[role] =
+                copies_planes(problem, role) ? planes_of(problem, role) : padded.layouts[role];
         }
     }
     return staged;
@@ -126,8 +151,8 @@ void fal_staged_propose(const Implementation *inner, const Problem *problem, con
     }
 }
 
-/* Merges the axes that continue each other, and returns how many pixels one load takes. Widths
- * between one and a vector would gain little, and compile anew for changing lengths. */
+/* Merges the axes that continue each other, and returns how many elements one load takes.
+ * Widths between one and a vector would gain little, and compile anew for changing lengths. */
 static int describe_source(const Problem *problem, Role role, StageParams *params)
 {
     const Layout *layout = &problem->layouts[role];
@@ -152,6 +177,11 @@ static int describe_source(const Problem *problem, Role role, StageParams *param
     for (int a = 0; a < AXES; a++)
         params->sizes[a] = fal_divisor(sizes[a]);
 
+    if (copies_planes(problem, role))
+        return fal_dense_vector(layout, CHANNEL) == vector_of(problem) &&
+                       shape[CHANNEL] % vector_of(problem) == 0
+                   ? vector_of(problem)
+                   : 1;
     int64_t width = gcd64(layout->alignment / element_bytes(problem), sizes[WIDTH]);
     for (int dim = 0; dim < SPATIAL + WIDTH; dim++)
         width = gcd64(width, llabs(params->source.strides[dim]));
@@ -163,7 +193,10 @@ static fal_status prepare_copy(const Prepared *plan, Role role, Staged *staged)
 {
     const Problem fewer = subsampled(plan->problem, 1 << role);
     Copy *copy = &staged->copies[role];
-    Source source = {.name = "staging", .awaits = true, .prepares = true, .reads_early = true};
+    Source source = {.name = copies_planes(plan->problem, role) ? "staging_planes" : "staging",
+                     .awaits = true,
+                     .prepares = true,
+                     .reads_early = true};
     /* It only moves elements, so both 16-bit types share a kernel. */
     fal_source_define(&source, "TYPE",
                       plan->problem->type == FAL_FLOAT32 ? FAL_FLOAT32 : FAL_BFLOAT16);

@@ -1,34 +1,24 @@
 // Copies any view to a dense channels-last tensor, with each pixel padded to whole vectors of 16
 // bytes. A warp owns 32 channels of 64 pixels. A thread loads one vector's channels, WIDTH
 // neighbouring pixels at a time, and transposes them in registers.
-#include "cuda/device/vector.cuh"
-#include "cuda/stages/staging_params.h"
+#include "cuda/stages/staging.cuh"
 
-constexpr int VECTOR = 16 / ELEMENT_BYTES;
 constexpr int LANES_ACROSS = STAGE_CHANNELS / VECTOR;
 constexpr int RUN = WARP / LANES_ACROSS * WIDTH; // pixels that a warp loads at once
 
-INLINE void copy(const StageParams &p)
+INLINE void copy(const StageParams &p, u32 first_channel, u32 first_pixel)
 {
     const u32 lane = threadIdx.x % WARP;
-    u32 warp = blockIdx.x * STAGE_WARPS + threadIdx.x / WARP;
-    const u32 channel = take(warp, p.blocks) * STAGE_CHANNELS + lane % LANES_ACROSS * VECTOR;
-    const u32 first = warp * STAGE_PIXELS + lane / LANES_ACROSS * WIDTH;
+    const u32 channel = first_channel + lane % LANES_ACROSS * VECTOR;
+    const u32 first = first_pixel + lane / LANES_ACROSS * WIDTH;
     if (channel >= p.channels)
         return;
 
     Word words[STAGE_PIXELS / RUN][WIDTH][VECTOR];
     UNROLL
     for (int run = 0; run < STAGE_PIXELS / RUN; run++) {
-        u32 rest = first + run * RUN;
-        const bool exists = rest < p.pixels;
-        i64 index[5] = {0, channel};
-        UNROLL
-        for (int axis = 2; axis >= 0; axis--)
-            index[2 + axis] = take(rest, p.sizes[axis]);
-        index[0] = rest;
-        const Element *from =
-            static_cast<const Element *>(p.source.data) + offset(p.source.strides, index);
+        const bool exists = first + run * RUN < p.pixels;
+        const Element *from = source_at(p, channel, first + run * RUN);
         UNROLL
         for (int c = 0; c < VECTOR; c++, from += p.source.strides[1]) {
             const Vector<WIDTH> vector(from, exists && channel + c < p.channels);
@@ -59,9 +49,5 @@ INLINE void copy(const StageParams &p)
 extern "C" __global__ void __launch_bounds__(STAGE_WARPS *WARP)
     fal_staging(const __grid_constant__ StageParams p)
 {
-    launch_dependents();
-    copy(p);
-    // The main kernel waits only for this one, which so must outlast those that it overlaps.
-    if (blockIdx.x == gridDim.x - 1)
-        grid_dependency_wait();
+    stage(p, copy);
 }

@@ -1,5 +1,6 @@
 /* Lets an engine that reads only some layouts take any: it may work on channels-last copies of the
- * input and the output's gradient, which are made in the workspace and added to its costs.
+ * input and the output's gradient, which are made in the workspace and added to its costs. In a
+ * float32 weight gradient, the copy of the output's gradient has dense planes instead.
  *
  * The engine's first config field is "staged", a bit for each Role that is copied. Its own
  * functions form the `inner` engine, which leaves that field 0 and sees the copies as ordinary

@@ -1,4 +1,4 @@
-/* The parameters of staging.cu. */
+/* The parameters of staging.cu and staging_planes.cu. */
 #ifndef FAL_CUDA_STAGES_STAGING_PARAMS_H
 #define FAL_CUDA_STAGES_STAGING_PARAMS_H
 

@@ -10,13 +10,11 @@ static const Implementation *in_place(const Problem *problem)
     return problem->pass == FAL_WEIGHT_GRAD ? &fal_implicit_weight_grad : &fal_implicit_forward;
 }
 
-/* A copy of the source pays only if several windows read each element. And only `portable`
- * writes the phases of a row together. */
+/* A copy of the source pays only if several windows read each element. */
 static bool suits_tf32(const Problem *problem)
 {
-    if (problem->pass == FAL_INPUT_GRAD && problem->axes[WIDTH].stride > 1 &&
-        !fal_channels_inner(&problem->layouts[INPUT]))
-        return false;
+    if (problem->pass == FAL_WEIGHT_GRAD)
+        return true;
     bool overlap = false;
     for (const Axis *axis = problem->axes; axis < problem->axes + AXES; axis++)
         overlap = overlap || axis->taps > axis->stride;
@@ -38,10 +36,9 @@ STAGED_IMPLEMENTATION(forward, fal_implicit_forward, check_limits,
                           CAN_EPILOGUE | CAN_MOMENTS | CAN_WIDE_WEIGHTS,
                       HOPPER, HOPPER);
 
-/* wgmma cannot transpose TF32 operands. */
 STAGED_IMPLEMENTATION(weight_grad, fal_implicit_weight_grad, check_limits,
-                      CAN_16_BIT | CAN_STRICT | CAN_STRIDE | CAN_DILATION | CAN_EPILOGUE, HOPPER,
-                      HOPPER);
+                      CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_STRIDE | CAN_DILATION | CAN_EPILOGUE,
+                      HOPPER, HOPPER);
 
 const Engine fal_gpu_implicit = {
     .name = "implicit",

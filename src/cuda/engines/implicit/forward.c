@@ -33,6 +33,7 @@ static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config
     const Constant constants[] = {
         {"TYPE", problem->type},
         {"BACKWARD", pass->backward},
+        {"HAS_SCRATCH", has_scratch(pass)},
         {"OUTPUT_FIRST", pass->output_first},
         {"OUTPUT_VECTOR", pass->output_vector},
         {"ADDEND_LAST", problem->layouts[ADDEND].strides[CHANNEL] == 1},

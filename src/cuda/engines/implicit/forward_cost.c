@@ -104,13 +104,12 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
     const double mainloop = mainloop_cycles(pass, config, tiling) / config->split_k;
     const bool scattered = pass->output_first && pass->tile_phases > 1 &&
                            (pass->output_vector == 1 || pass->element > HALF_BYTES);
-    const double storing = (double)config->subtiles * WGMMA_M * pass->phases_in_n *
-                           config->block_n *
-                           (RESULT_CYCLES +
-                            (pass->element == HALF_BYTES
-                                 ? STORE_CYCLES / pass->output_vector
-                                 : FLOAT_CYCLES * (pass->output_first ? pass->phases_in_n : 1)) +
-                            PHASE_CYCLES * scattered * pass->tile_phases);
+    const double storing =
+        (double)config->subtiles * WGMMA_M * pass->phases_in_n * config->block_n *
+        (RESULT_CYCLES +
+         (has_scratch(pass) ? STORE_CYCLES / pass->output_vector
+                            : FLOAT_CYCLES * (pass->output_first ? pass->phases_in_n : 1)) +
+         PHASE_CYCLES * scattered * pass->tile_phases);
     const double waves = (double)implicit_waves(chip, config, tiling);
     double cycles = waves * (mainloop + storing + TILE_CYCLES);
     if (config->pingpong)

@@ -6,6 +6,7 @@
 #include "cuda/engines/implicit/forward_params.h"
 
 enum { MAX_M = INT32_MAX - 4096 }; /* tiles overhang */
+enum { MAX_FLOAT_PHASES = 4 };     /* of which 8 channels fit the scratch */
 
 typedef struct {
     const Problem *problem;
@@ -36,6 +37,15 @@ static inline int64_t inner_channels(const ImplicitPass *pass)
 static inline int64_t outer_channels(const ImplicitPass *pass)
 {
     return pass->k_major ? pass->problem->in_channels : pass->problem->out_channels;
+}
+
+/* Whether results go through shared memory. In float32 they need to only where the accumulators,
+ * which are runs of 8 pixels of one phase, would not fill whole sectors. */
+static inline bool has_scratch(const ImplicitPass *pass)
+{
+    return pass->element == HALF_BYTES ||
+           (pass->output_first && pass->phases_in_n <= MAX_FLOAT_PHASES &&
+            (pass->phases_in_n > 1 || pass->output_vector < vector_of(pass->problem)));
 }
 
 /* Whether B is N-major in shared memory. */

@@ -38,7 +38,7 @@ static bool fill_shared(const ImplicitPass *pass, const Chip *chip, const Implic
     if (resident > chip->shared_bytes)
         return false;
     const int stage_bytes = config->resident ? 0 : tiling->group * tiling->weight_bytes;
-    tiling->inputs_at = pass->element == HALF_BYTES ? config->consumers * CONSUMER_SCRATCH : 0;
+    tiling->inputs_at = has_scratch(pass) ? config->consumers * CONSUMER_SCRATCH : 0;
     for (tiling->stages = MAX_STAGES; tiling->stages >= MIN_STAGES; tiling->stages--) {
         tiling->inputs = (tiling->stages + parts - 2) / parts + 1;
         tiling->weights_at = tiling->inputs_at + tiling->inputs * tiling->input_pitch;

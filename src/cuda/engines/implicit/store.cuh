@@ -1,22 +1,25 @@
 // The epilogue of forward.cu: a warpgroup stores one subtile of accumulators.
 //
 // A thread's accumulators are pairs of neighbouring channels of single pixels, which would not
-// coalesce. So 16-bit results go through a scratch in shared memory, a part at a time. They leave
+// coalesce. So results go through a scratch in shared memory, a part at a time. They leave
 // it as vectors of OUTPUT_VECTOR elements, along the pixels if OUTPUT_FIRST and otherwise along the
-// channels. The moments are taken from the same scratch.
+// channels. The moments are taken from the same scratch. float32 needs none where the accumulators
+// fill whole sectors.
 #pragma once
 #include "cuda/device/float_store.cuh"
 #include "cuda/device/vector.cuh"
 #include "cuda/engines/implicit/moments.cuh"
 
+constexpr int VECTOR_BYTES = OUTPUT_VECTOR * ELEMENT_BYTES;
+
 // The address of a pixel's first channel in a tensor, and how many of its phases exist.
 struct Place {
-    u16 *data;
+    Element *data;
     int phases;
 
     INLINE Place shuffled(int lane) const
     {
-        u16 *other = reinterpret_cast<u16 *>(__shfl_sync(ALL_LANES, u64(data), lane));
+        Element *other = reinterpret_cast<Element *>(__shfl_sync(ALL_LANES, u64(data), lane));
         return {other, PHASES_IN_N == 1 ? other != nullptr : __shfl_sync(ALL_LANES, phases, lane)};
     }
 };
@@ -41,15 +44,15 @@ INLINE Place place_of(const Params &p, const WorkTile &work, const View &view, i
 {
     i64 index[5];
     const bool exists = locate(p, work, row, index);
-    u16 *data = static_cast<u16 *>(view.data) + offset(view.strides, index);
+    Element *data = static_cast<Element *>(view.data) + offset(view.strides, index);
     return {exists ? data : nullptr, exists ? p.axes[2].result - int(index[4]) : 0};
 }
 
-INLINE void move_vector(u16 *to, u32 from, bool exists)
+INLINE void move_vector(Element *to, u32 from, bool exists)
 {
     using Bits = Choose<
-        OUTPUT_VECTOR == 8, uint4,
-        Choose<OUTPUT_VECTOR == 4, uint2, Choose<OUTPUT_VECTOR == 2, u32, u16>::Type>::Type>::Type;
+        VECTOR_BYTES == 16, uint4,
+        Choose<VECTOR_BYTES == 8, uint2, Choose<VECTOR_BYTES == 4, u32, u16>::Type>::Type>::Type;
     const Bits bits = *static_cast<const Bits *>(__cvta_shared_to_generic(from));
     __builtin_assume(__isGlobal(to));
     if (exists)
@@ -85,11 +88,10 @@ class Writer
         float added = 0;
         if constexpr (HAS_ADDEND) {
             const i64 *strides = p.epilogue.addend.strides;
-            const u16 *from =
+            const Element *from =
                 addends[half].data + phase * strides[4] + channel * (ADDEND_LAST ? 1 : strides[1]);
-            const Vector<1> addend(reinterpret_cast<const Element *>(from),
-                                   phase < addends[half].phases && channel < channels);
-            added = widen(u16(addend.parts[0]));
+            const Vector<1> addend(from, phase < addends[half].phases && channel < channels);
+            added = element_of(addend.word(0), false);
         }
         return epilogue.apply(acc[phase][first / 2 + half * 2 + e], terms, added);
     }
@@ -148,25 +150,29 @@ class Writer
     // Along the pixels, a line of the scratch is one channel of the whole subtile, phases
     // interleaved.
     static constexpr int PIXELS = PHASES_IN_N * WGMMA_M;
-    static constexpr int PIXEL_PITCH = PIXELS * 2 + 16;
+    static constexpr int PIXEL_PITCH = PIXELS * ELEMENT_BYTES + 16;
+    static constexpr bool BY_MATRICES = IS_16_BIT && PHASES_IN_N == 1;
 
-    // Fills 8 lines, or 16 without phases, from channel `first` on.
+    // Fills 8 lines, or 16 BY_MATRICES, from channel `first` on.
     INLINE void fill_lines(u32 lines, int first) const
     {
-        if constexpr (PHASES_IN_N == 1) {
+        if constexpr (BY_MATRICES) {
             stmatrix_x4_trans(lines + (lane / 16 * 8 + lane % 8) * PIXEL_PITCH +
                                   (warp_row + (lane & 8)) * 2,
                               quad(0, first));
         } else {
-            lines += lane % 4 * 2 * PIXEL_PITCH + (warp_row + lane / 4) * PHASES_IN_N * 2;
+            lines +=
+                lane % 4 * 2 * PIXEL_PITCH + (warp_row + lane / 4) * PHASES_IN_N * ELEMENT_BYTES;
             UNROLL
             for (int i = 0; i < 4; i++) {
                 UNROLL
-                for (int phase = 0; phase < PHASES_IN_N; phase += 2 - PHASES_IN_N % 2) {
-                    const u32 to =
-                        lines + i % 2 * PIXEL_PITCH + (i / 2 * 8 * PHASES_IN_N + phase) * 2;
+                for (int phase = 0; phase < PHASES_IN_N; phase += PHASES_IN_N % 2 ? 1 : PER_WORD) {
+                    const u32 to = lines + i % 2 * PIXEL_PITCH +
+                                   (i / 2 * 8 * PHASES_IN_N + phase) * ELEMENT_BYTES;
                     const float value = result(phase, first, i / 2, i % 2);
-                    if constexpr (PHASES_IN_N % 2)
+                    if constexpr (!IS_16_BIT)
+                        store_shared_word(to, __float_as_uint(value));
+                    else if constexpr (PHASES_IN_N % 2)
                         store_shared_half(to, narrow(value));
                     else
                         store_shared_word(
@@ -176,21 +182,28 @@ class Writer
         }
     }
 
+    // L2 is several times slower with a part of a sector than with a whole one. So where a warp
+    // takes a line in PAIRED stores, the first starts on a sector, and the second has both ends.
     INLINE void write_along_pixels() const
     {
-        constexpr int LINES = PHASES_IN_N > 4 ? 8 : 64 / PHASES_IN_N / 8 * 8;
+        constexpr int LINES = PHASES_IN_N > 4 ? 8 : 128 / ELEMENT_BYTES / PHASES_IN_N / 8 * 8;
         constexpr int PER_LINE = PIXELS / OUTPUT_VECTOR;
-        constexpr int ACROSS = PER_LINE % WARPGROUP ? PER_LINE & -PER_LINE : WARPGROUP; // threads
+        constexpr bool PAIRED = PER_LINE % (2 * WARP) == 0 && 2 * WARPGROUP % PER_LINE == 0;
+        constexpr int ACROSS = PAIRED                 ? PER_LINE / 2
+                               : PER_LINE % WARPGROUP ? PER_LINE & -PER_LINE
+                                                      : WARPGROUP; // threads
         constexpr int DOWN = WARPGROUP / ACROSS;
         constexpr int PLACES = PER_LINE / ACROSS;
+        constexpr int APART = PAIRED ? WARP : ACROSS; // a thread's vectors
         const i64 *strides = p.epilogue.out.strides;
         const int down = thread / ACROSS;
-        const u32 from = scratch + down * PIXEL_PITCH + thread % ACROSS * OUTPUT_VECTOR * 2;
+        const u32 own = thread % ACROSS + PAIRED * (thread % ACROSS - lane);
+        const u32 from = scratch + down * PIXEL_PITCH + own * VECTOR_BYTES;
 
         Place places[PLACES];
         UNROLL
         for (int i = 0; i < PLACES; i++) {
-            const u32 pixel = (i * ACROSS + thread % ACROSS) * OUTPUT_VECTOR;
+            const u32 pixel = (own + i * APART) * OUTPUT_VECTOR;
             places[i] = place_of(p, work, p.epilogue.out, pixel / PHASES_IN_N);
             places[i].data += pixel % PHASES_IN_N * strides[4] + down * strides[1];
             places[i].phases -= pixel % PHASES_IN_N;
@@ -200,18 +213,23 @@ class Writer
             const int count = BLOCK_N - first < LINES ? BLOCK_N - first : LINES;
             sync_consumer(consumer);
             UNROLL
-            for (int line = 0; line < count; line += PHASES_IN_N == 1 ? 16 : 8)
+            for (int line = 0; line < count; line += BY_MATRICES ? 16 : 8)
                 fill_lines(scratch + line * PIXEL_PITCH, first + line);
             sync_consumer(consumer);
             const int end = min(count, channels - first) - down;
-#pragma unroll 8
+#pragma unroll(PAIRED ? 4 : 8)
             for (int line = 0; line < count; line += DOWN) {
+                const i64 channel = (first + line) * strides[1];
+                const u32 in_sector = u64(places[0].data + channel) % 32 / VECTOR_BYTES;
+                const bool swaps = PAIRED && in_sector > lane;
                 UNROLL
-                for (int i = 0; i < PLACES; i++)
-                    move_vector(places[i].data + (first + line) * strides[1],
+                for (int i = 0; i < PLACES; i++) {
+                    const Place place = swaps ? places[PLACES - 1 - i] : places[i];
+                    move_vector(place.data + channel,
                                 from + (DOWN > 8 && line >= end ? -down : line) * PIXEL_PITCH +
-                                    i * ACROSS * OUTPUT_VECTOR * 2,
-                                places[i].phases > 0 && line < end);
+                                    (i ^ swaps) * APART * VECTOR_BYTES,
+                                place.phases > 0 && line < end);
+                }
             }
             if constexpr (HAS_MOMENTS)
                 add_moments(moments, first, scratch + warp_row * 2, PIXEL_PITCH, present);
@@ -249,7 +267,7 @@ class Writer
 INLINE void write_subtile(const Params &p, const WorkTile &work, const float (*acc)[BLOCK_N / 2],
                           int consumer, TileMoments &moments)
 {
-    if constexpr (IS_16_BIT) {
+    if constexpr (HAS_SCRATCH) {
         Writer(p, work, acc, consumer, moments).write();
     } else {
         const int row = opaque(threadIdx.x % WARPGROUP / WARP * 16 + lane_index() / 4);

@@ -8,6 +8,9 @@
 // float32 partials for stages/sum_partials.cu.
 //
 // A cluster is MULTICAST tiles that load B once.
+//
+// wgmma cannot transpose TF32. There B is channels first, and a channels-last A goes through
+// registers.
 #include "cuda/device/epilogue.cuh"
 #include "cuda/device/wgmma.cuh"
 #include "cuda/engines/implicit/weight_grad_params.h"
@@ -16,7 +19,9 @@ constexpr int BLOCK_M = CONSUMERS * SUBTILES * WGMMA_M;
 constexpr int A_BOXES = BLOCK_M / A_BOX;
 constexpr int MMAS_N = BLOCK_N / WGMMA_N; // of a subtile
 constexpr int B_BOXES = (BLOCK_N + B_BOX - 1) / B_BOX;
-constexpr int CHANNEL_BYTES = BLOCK_K * 2; // in a stage
+constexpr int CHANNEL_BYTES = BLOCK_K * ELEMENT_BYTES; // in a stage
+constexpr int MMA_K = 32 / ELEMENT_BYTES;
+constexpr bool A_IN_REGISTERS = TYPE == TYPE_FLOAT32 && A_FETCH != FETCH_FIRST;
 
 using Params = ImplicitWeightGradParams;
 using ConsumerAcc = WgmmaAcc[SUBTILES * MMAS_N];
@@ -144,7 +149,7 @@ INLINE void produce(const Params &p, const TensorMap &a, const TensorMap &b, Sta
 template <int FETCH, int BOX>
 struct Operand {
     static constexpr bool TRANSPOSED = FETCH != FETCH_FIRST;
-    static constexpr int LINE = 2 * (TRANSPOSED ? BOX : BLOCK_K); // bytes
+    static constexpr int LINE = ELEMENT_BYTES * (TRANSPOSED ? BOX : BLOCK_K); // bytes
 
     Descriptor descriptor;
 
@@ -155,33 +160,83 @@ struct Operand {
 
     INLINE u64 at(int channel, int pixel) const
     {
-        return descriptor.at(channel * CHANNEL_BYTES + pixel * (TRANSPOSED ? LINE : 2));
+        return descriptor.at(channel * CHANNEL_BYTES + pixel * (TRANSPOSED ? LINE : ELEMENT_BYTES));
     }
 };
 
-INLINE void mainloop(const Params &p, const WorkTile &work, Stages stages, int consumer,
+using B = Operand<B_FETCH, B_BOX>;
+
+// The row of a subtile that a thread has in the upper or the lower half of its warp's accumulators.
+// From registers, those two are neighbours, and a half warp's loads meet all banks of a swizzled
+// box.
+INLINE int subtile_row(int warp, int half)
+{
+    const int quad = lane_index() / 4;
+    if constexpr (A_IN_REGISTERS)
+        return warp / 2 % 2 * 32 + quad / 2 % 2 * 16 + warp % 2 * 8 + quad / 4 * 4 + quad % 2 * 2 +
+               half;
+    return warp % 4 * 16 + half * 8 + quad;
+}
+
+// Starts a stage's MMAs. `boxes` are those of the warpgroup's subtiles.
+template <bool IN_REGISTERS = A_IN_REGISTERS>
+INLINE void multiply(ConsumerAcc &acc, u32 boxes, const B &b, int warp)
+{
+    constexpr int STEPS = BLOCK_K / MMA_K;
+    const auto each_mma = [&](auto visit) {
+        wgmma_issue(acc, [&] {
+            UNROLL
+            for (int step = 0; step < STEPS; step++) {
+                UNROLL
+                for (int i = 0; i < SUBTILES * MMAS_N; i++)
+                    visit(acc[i], i / MMAS_N, step, b.at(i % MMAS_N * WGMMA_N, step * MMA_K));
+            }
+        });
+    };
+    if constexpr (IN_REGISTERS) {
+        constexpr int LINE = A_BOX * ELEMENT_BYTES;
+        static_assert(!IN_REGISTERS || LINE == 128);
+        const u32 row = subtile_row(warp, 0), pixel = lane_index() % 4;
+        const u32 first = boxes + row / A_BOX * A_BOX * CHANNEL_BYTES + pixel * LINE +
+                          (row % A_BOX * ELEMENT_BYTES ^ pixel * 16);
+        Quad a[SUBTILES * STEPS];
+        UNROLL
+        for (int i = 0; i < SUBTILES * STEPS; i++) {
+            const u32 step = i / STEPS * WGMMA_M * CHANNEL_BYTES + i % STEPS * MMA_K * LINE;
+            const Duo left = load_shared_duo(first + step);
+            const Duo right = load_shared_duo((first ^ 4 * 16) + 4 * LINE + step);
+            a[i] = {{left.pairs[0], left.pairs[1], right.pairs[0], right.pairs[1]}};
+        }
+        pin(a);
+        each_mma([&](WgmmaAcc &sums, int subtile, int step, auto columns) {
+            wgmma<IN_REGISTERS && B::TRANSPOSED>(sums, a[subtile * STEPS + step], columns);
+        });
+    } else {
+        using A = Operand<A_FETCH, A_BOX>;
+        const A a(boxes);
+        each_mma([&](WgmmaAcc &sums, int subtile, int step, auto columns) {
+            wgmma<!IN_REGISTERS && A::TRANSPOSED, B::TRANSPOSED>(
+                sums, a.at(subtile * WGMMA_M, step * MMA_K), columns);
+        });
+    }
+}
+
+// A stage is released once the next one's MMAs have started. Where those need the same registers,
+// the other consumers keep the tensor cores busy.
+INLINE void mainloop(const Params &p, const WorkTile &work, Stages stages, int warp,
                      ConsumerAcc &acc)
 {
-    using A = Operand<A_FETCH, A_BOX>;
-    using B = Operand<B_FETCH, B_BOX>;
     Barrier previous = {};
     int step = work.split;
     NO_UNROLL
     do { // if the loop could be skipped, ptxas would serialise the MMAs
         const u32 stage = stages.wait_full();
-        const A a(stage + consumer * SUBTILES * WGMMA_M * CHANNEL_BYTES);
-        const B b(stage + BLOCK_M * CHANNEL_BYTES);
-        wgmma_issue(acc, [&] {
-            UNROLL
-            for (int pixel = 0; pixel < BLOCK_K; pixel += 16) {
-                UNROLL
-                for (int i = 0; i < SUBTILES * MMAS_N; i++)
-                    wgmma<A::TRANSPOSED, B::TRANSPOSED>(acc[i], a.at(i / MMAS_N * WGMMA_M, pixel),
-                                                        b.at(i % MMAS_N * WGMMA_N, pixel));
-            }
-        });
-        wgmma_wait<1>(acc);
-        if (previous.address)
+        multiply(acc, stage + warp / 4 * SUBTILES * WGMMA_M * CHANNEL_BYTES,
+                 B(stage + BLOCK_M * CHANNEL_BYTES), warp);
+        wgmma_wait<A_IN_REGISTERS ? 0 : 1>(acc);
+        if constexpr (A_IN_REGISTERS)
+            previous = stages.empty();
+        if (A_IN_REGISTERS || previous.address)
             previous.arrive_in_cluster<MULTICAST>();
         previous = stages.empty();
         stages.advance();
@@ -206,8 +261,7 @@ INLINE void stage_accumulators(const ConsumerAcc &acc, int warp)
     const int lane = lane_index();
     UNROLL
     for (int i = 0; i < 2 * SUBTILES; i++) {
-        const int row =
-            (warp / 4 * SUBTILES + i / 2) * WGMMA_M + warp % 4 * 16 + i % 2 * 8 + lane / 4;
+        const int row = (warp / 4 * SUBTILES + i / 2) * WGMMA_M + subtile_row(warp, i % 2);
         const u32 first = row_address(row) + lane % 4 * 2 * COLUMN_BYTES;
         UNROLL
         for (int j = 0; j < BLOCK_N / 4; j++) {
@@ -287,7 +341,7 @@ INLINE void consume(const Params &p, Stages stages, int warp)
 {
     const WorkTile work(p);
     ConsumerAcc acc = {};
-    mainloop(p, work, stages, warp / 4, acc);
+    mainloop(p, work, stages, warp, acc);
 
     sync_threads<CONSUMERS * WARPGROUP>();
     stage_accumulators(acc, warp);

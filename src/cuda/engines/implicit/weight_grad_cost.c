@@ -29,15 +29,16 @@ static double step_cycles(const Problem *problem, const GradConfig *config,
     const double subtile =
         fmax(wgmma_cycles(config->block_n),
              operand_bytes(parts * WGMMA_M + config->block_n) / OPERAND_BYTES_PER_CYCLE);
+    const int element = element_bytes(problem);
     const double multiplying =
-        subtile * config->consumers * config->subtiles * config->block_k / 16;
+        subtile * config->consumers * config->subtiles * config->block_k * element / WGMMA_K_BYTES;
 
     const double a_boxes = fmin((double)tiling->block_m / config->a_box, (double)tiling->a_boxes);
     const double b_boxes = (double)tiling->b_boxes / config->multicast;
-    const double bytes = (a_boxes * config->a_box + b_boxes * tiling->b_box) * HALF_BYTES;
+    const double bytes = (a_boxes * config->a_box + b_boxes * tiling->b_box) * element;
     const double lines =
-        a_boxes * line_cycles(round_up(problem->in_channels, VECTOR) * HALF_BYTES) +
-        b_boxes * line_cycles(round_up(problem->out_channels, VECTOR) * HALF_BYTES);
+        a_boxes * line_cycles(round_up(problem->in_channels * element, MAX_ALIGNMENT)) +
+        b_boxes * line_cycles(round_up(problem->out_channels * element, MAX_ALIGNMENT));
     const double rate = fmin(MOST_BYTES_PER_CYCLE, BUSY_BYTES_PER_CYCLE / busy);
     const double fetching =
         fmax(bytes / rate, lines) * config->block_k / (tiling->stages > 3 ? 1 : THREE_STAGE_RATE);

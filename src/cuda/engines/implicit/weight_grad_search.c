@@ -2,7 +2,7 @@
 #include "base/integers.h"
 #include "cuda/engines/implicit/weight_grad_tiling.h"
 
-enum { MAX_CONSUMERS = 3, MAX_SUBTILES = 5, MAX_WAVES = 4, MIN_A_BOX = 16, MAX_A_BOX = 64 };
+enum { MAX_CONSUMERS = 3, MAX_SUBTILES = 5, MAX_WAVES = 4, MIN_A_BOX = 16 };
 
 typedef struct {
     const Problem *problem;
@@ -60,11 +60,13 @@ static void propose_splits(const Search *search, GradConfig config)
 
 static void propose_clusters(const Search *search, GradConfig config)
 {
-    /* A swizzled line has at most 64 elements, and channels first those are pixels. */
+    /* Channels first, a stage's pixels are one swizzled line. */
+    const int line = LINE_BYTES / element_bytes(search->problem);
     const bool first =
         search->sources.a_fetch == FETCH_FIRST || search->sources.b_fetch == FETCH_FIRST;
     for (config.multicast = 1; config.multicast <= 2; config.multicast++)
-        for (config.block_k = 32; config.block_k <= (first ? 64 : 128); config.block_k *= 2)
+        for (config.block_k = line / 2; config.block_k <= (first ? line : 2 * line);
+             config.block_k *= 2)
             propose_splits(search, config);
 }
 
@@ -85,9 +87,10 @@ static void propose_consumers(const Search *search, GradConfig config, int64_t s
 static void propose_a_box(const Search *search, GradConfig config)
 {
     const int64_t channels = search->problem->in_channels;
-    for (config.a_box = MAX_A_BOX; config.a_box >= MIN_A_BOX; config.a_box /= 2) {
+    const int widest = LINE_BYTES / element_bytes(search->problem);
+    for (config.a_box = widest; config.a_box >= MIN_A_BOX; config.a_box /= 2) {
         const int64_t padded = round_up(channels, config.a_box);
-        if (config.a_box == MAX_A_BOX || padded < round_up(channels, 2L * config.a_box))
+        if (config.a_box == widest || padded < round_up(channels, 2L * config.a_box))
             propose_consumers(search, config,
                               ceil_div(padded * fal_problem_taps(search->problem), WGMMA_M));
     }

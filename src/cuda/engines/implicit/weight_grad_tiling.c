@@ -34,10 +34,10 @@ static bool is_shifted(const Problem *problem, Role role)
     return false;
 }
 
-/* Whether each channel of a sample is one dense line that starts on 16 bytes. */
-static bool has_dense_planes(const Problem *problem, Role role)
+/* Whether each channel of a run is one dense line that starts on 16 bytes. */
+static bool has_dense_planes(const Problem *problem, Role role, bool by_sample)
 {
-    if (is_shifted(problem, role) || pixel_stride(problem, role, AXES) != 1)
+    if (is_shifted(problem, role) || pixel_stride(problem, role, AXES + !by_sample) != 1)
         return false;
     Problem flat = *problem;
     for (int i = 0; i < AXES; i++) {
@@ -45,22 +45,33 @@ static bool has_dense_planes(const Problem *problem, Role role)
         if (i != WIDTH)
             flat.axes[i].input = flat.axes[i].output = 1;
     }
+    if (!by_sample) {
+        flat.layouts[role].strides[BATCH] = 0;
+        flat.batch = 1;
+    }
     return fal_load_order(&flat, role) == ORDER_FIRST;
 }
 
 static int fetch_of(const Problem *problem, Role role, bool by_sample)
 {
     if (fal_load_order(problem, role) != ORDER_LAST)
-        return has_dense_planes(problem, role) ? FETCH_FIRST : NO_FETCH;
+        return has_dense_planes(problem, role, by_sample) ? FETCH_FIRST : NO_FETCH;
+    if (role == OUTPUT && problem->type == FAL_FLOAT32)
+        return NO_FETCH;
     if (!is_shifted(problem, role) && pixel_stride(problem, role, AXES + !by_sample) >= 0)
         return FETCH_LAST;
     return role == OUTPUT || fal_im2col_axes(problem->axes) ? FETCH_IM2COL : NO_FETCH;
 }
 
+static bool runs_through_batch(const Problem *problem, Role role)
+{
+    return fal_load_order(problem, role) == ORDER_LAST || has_dense_planes(problem, role, false);
+}
+
 GradSources fal_implicit_grad_sources(const Problem *problem)
 {
-    const bool by_sample = fal_load_order(problem, INPUT) != ORDER_LAST ||
-                           fal_load_order(problem, OUTPUT) != ORDER_LAST;
+    const bool by_sample =
+        !runs_through_batch(problem, INPUT) || !runs_through_batch(problem, OUTPUT);
     GradSources sources = {
         .a_fetch = fetch_of(problem, INPUT, by_sample),
         .b_fetch = fetch_of(problem, OUTPUT, by_sample),
@@ -77,7 +88,7 @@ Tiles fal_implicit_grad_run(const Problem *problem, const GradSources *sources, 
 {
     const Layout *layout = &problem->layouts[role];
     const int along = (role == INPUT ? sources->a_fetch : sources->b_fetch) != FETCH_FIRST;
-    Tiles tiles = {.rank = 3, .swizzled = true};
+    Tiles tiles = {.rank = 3, .swizzled = true, .floats = problem->type == FAL_FLOAT32};
     tiles.sizes[along] = sources->run_pixels;
     tiles.strides[along] = pixel_stride(problem, role, AXES + (sources->runs == 1));
     tiles.box[along] = pixels;
@@ -85,7 +96,7 @@ Tiles fal_implicit_grad_run(const Problem *problem, const GradSources *sources, 
     tiles.strides[!along] = layout->strides[CHANNEL];
     tiles.box[!along] = channels;
     tiles.sizes[2] = sources->runs;
-    tiles.strides[2] = layout->strides[BATCH];
+    tiles.strides[2] = sources->runs > 1 ? layout->strides[BATCH] : 0;
     tiles.box[2] = 1;
     return tiles;
 }
@@ -98,16 +109,20 @@ bool fal_implicit_grad_tile(const Problem *problem, const Chip *chip, const Grad
     tiling->b_boxes = (int)ceil_div(config->block_n, tiling->b_box);
 
     tiling->registers = split_registers(config->consumers);
-    if (!consumer_holds(tiling->registers, config->subtiles * config->block_n / 2))
+    tiling->a_in_registers = problem->type == FAL_FLOAT32 && sources->a_fetch != FETCH_FIRST;
+    const int fragments = tiling->a_in_registers * config->block_k / 2;
+    if (!consumer_holds(tiling->registers, config->subtiles * (config->block_n / 2 + fragments)) ||
+        (tiling->a_in_registers && (config->consumers == 1 || config->a_box != LINE_FLOATS)))
         return false;
 
-    const bool whole = wgmma_fits(config->consumers, config->block_n / 2);
+    const bool whole =
+        wgmma_fits(config->consumers, config->block_n / 2 + tiling->a_in_registers * 4);
     tiling->n = whole ? config->block_n : config->block_n / 2;
     if (!whole && tiling->n % tiling->b_box != 0)
         return false;
 
-    const int stage_bytes =
-        (tiling->block_m + tiling->b_boxes * tiling->b_box) * config->block_k * HALF_BYTES;
+    const int stage_bytes = (tiling->block_m + tiling->b_boxes * tiling->b_box) * config->block_k *
+                            element_bytes(problem);
     const int acc_bytes = (tiling->block_m + GROUP) * config->block_n * (int)sizeof(float);
     tiling->stages = (int)min64(chip->shared_bytes / (stage_bytes + BARRIER_BYTES), MAX_STAGES);
     tiling->barriers_at = (int)max64((int64_t)tiling->stages * stage_bytes, acc_bytes);

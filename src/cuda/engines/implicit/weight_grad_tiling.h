@@ -8,6 +8,8 @@
 enum {
     GROUP = 4, /* channels that a thread writes at once, where it can */
     NO_FETCH = -1,
+    LINE_BYTES = 128, /* the most of a swizzled line */
+    LINE_FLOATS = LINE_BYTES / 4,
 };
 
 typedef union {
@@ -32,6 +34,7 @@ typedef struct {
 typedef struct {
     int block_m, n, b_box, b_boxes;
     Registers registers;
+    bool a_in_registers;
     int stages, barriers_at, shared_bytes;
     int64_t a_boxes; /* of all tiles */
     int64_t m_tiles, n_tiles;
