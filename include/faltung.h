@@ -548,7 +548,14 @@ FAL_API fal_status fal_plan_create(fal_context *context, const fal_request *requ
 FAL_API fal_status fal_plan_create_many(fal_context *context, size_t count,
                                         const fal_request *const *requests, fal_plan **plans);
 
-/* Waits for the compiling that the option `prefetch` has started, in any context. */
+/* Queues the kernels of a call that may never come, for cores that the option `prefetch` leaves
+ * idle. The request is read as for a plan, and nothing is tuned. */
+FAL_API fal_status fal_prefetch_guess(fal_context *context, const fal_request *request);
+
+/* Gives up the context's guesses that have not begun, and waits for nothing. Accepts NULL. */
+FAL_API void fal_prefetch_drop_guesses(fal_context *context);
+
+/* Waits for the compiling that guesses and the option `prefetch` have started, in any context. */
 FAL_API void fal_prefetch_wait(void);
 
 /* Gives up what has not begun of that, and waits for the rest. Destroying a context does the same

@@ -145,6 +145,11 @@ def prepare(calls: Iterable[functools.partial[Any]]) -> None:
             _C.prepare(context, tuple(group))
 
 
+def guess(call: functools.partial[Any]) -> None:
+    """Starts to compile the kernels of a call on sketches, once nothing more certain is queued."""
+    _C.guess(*_bind(call))
+
+
 @contextlib.contextmanager
 def _beside(calls: Sequence[_Call]) -> Iterator[None]:
     """For calls on one device."""

@@ -84,7 +84,7 @@ static fal_status compute(fal_context *context, const fal_request *request)
         return fal_planner_find_engine(context->device, call->goal.algorithm, &named);
     }
     if (options.prefetch)
-        return fal_prefetch(context->device, call);
+        return fal_prefetch(context->device, call, CERTAIN);
 
     fal_plan *plan = NULL;
     TRY(find_plan(context, call, order.tuning, &operands, &plan));

@@ -1,11 +1,13 @@
 #include "api/prefetch.h"
 
+#include "api/order.h"
 #include "base/error.h"
 #include "base/gate.h"
 #include "base/host.h"
 #include "base/integers.h"
 #include "base/log.h"
 #include "base/workers.h"
+#include "problem/arguments.h"
 #include "tune/build.h"
 
 #include <stdlib.h>
@@ -16,31 +18,44 @@ typedef struct Job Job;
 struct Job {
     TAILQ_ENTRY(Job) next;
     Device *device;
+    Certainty certainty;
     Call call; /* its algorithm is the text below */
     char algorithm[];
 };
 
-/* A worker ends when it finds the queue empty. Its thread is joined before the next one starts. */
+/* A worker ends when it finds the queues empty. Its thread is joined before the next one starts. */
 typedef struct {
     pthread_t thread;
     bool joinable, working;
     const Job *job;
 } Worker;
 
+typedef struct {
+    TAILQ_HEAD(, Job) jobs;
+    int count;
+} Queue;
+
 /* The process's lock guards all of these. */
-static TAILQ_HEAD(, Job) queue = TAILQ_HEAD_INITIALIZER(queue);
+static Queue queues[] = {
+    [CERTAIN] = {TAILQ_HEAD_INITIALIZER(queues[CERTAIN].jobs)},
+    [GUESSED] = {TAILQ_HEAD_INITIALIZER(queues[GUESSED].jobs)},
+};
 static Worker workers[MAX_WORKERS];
-static int queued;
 static int forks; /* that are under way; meanwhile no job starts */
 
 static Ranks ranks; /* set before the first job */
 
 /* ---- With the process's lock held ------------------------------------------------------------ */
 
+static int count_queued(void)
+{
+    return queues[CERTAIN].count + queues[GUESSED].count;
+}
+
 static Job *take_out(Job *job)
 {
-    TAILQ_REMOVE(&queue, job, next);
-    queued--;
+    TAILQ_REMOVE(&queues[job->certainty].jobs, job, next);
+    queues[job->certainty].count--;
     return job;
 }
 
@@ -48,8 +63,9 @@ static Job *take_out(Job *job)
  * on disk. */
 static Job *take_job(void)
 {
-    Job *job = forks > 0 ? NULL : TAILQ_FIRST(&queue);
-    for (int64_t i = (int64_t)queued * ranks.own / ranks.count; job && i > 0; i--)
+    const Queue *queue = &queues[queues[CERTAIN].count > 0 ? CERTAIN : GUESSED];
+    Job *job = forks > 0 ? NULL : TAILQ_FIRST(&queue->jobs);
+    for (int64_t i = (int64_t)queue->count * ranks.own / ranks.count; job && i > 0; i--)
         job = TAILQ_NEXT(job, next);
     return job ? take_out(job) : NULL;
 }
@@ -59,11 +75,16 @@ static bool is_same(const Job *job, const Job *other)
     return job->device == other->device && is_same_goal(&job->call.goal, &other->call.goal);
 }
 
-static bool is_known(const Job *job)
+static Job *find_queued(const Job *job, Certainty certainty)
 {
-    for (const Job *other = TAILQ_FIRST(&queue); other; other = TAILQ_NEXT(other, next))
-        if (is_same(job, other))
-            return true;
+    Job *other = TAILQ_FIRST(&queues[certainty].jobs);
+    while (other && !is_same(job, other))
+        other = TAILQ_NEXT(other, next);
+    return other;
+}
+
+static bool is_running(const Job *job)
+{
     for (const Worker *worker = workers; worker < workers + MAX_WORKERS; worker++)
         if (worker->job && is_same(job, worker->job))
             return true;
@@ -132,14 +153,20 @@ static void join_all(void)
     }
 }
 
-static void drop_jobs(const Device *device)
+static void drop_queued(const Device *device, Certainty certainty)
 {
     Job *next = NULL;
-    for (Job *job = TAILQ_FIRST(&queue); job; job = next) {
+    for (Job *job = TAILQ_FIRST(&queues[certainty].jobs); job; job = next) {
         next = TAILQ_NEXT(job, next);
         if (!device || job->device == device)
             free(take_out(job));
     }
+}
+
+static void drop_jobs(const Device *device)
+{
+    drop_queued(device, CERTAIN);
+    drop_queued(device, GUESSED);
 }
 
 /* ---- Forks ----------------------------------------------------------------------------------- */
@@ -163,7 +190,7 @@ static void resume_in_parent(void)
     const int most = most_workers();
     fal_lock_process();
     forks--;
-    for (int i = 0; i < min64(queued, most); i++)
+    for (int i = 0; i < min64(count_queued(), most); i++)
         start_worker(most);
     fal_announce_change();
     fal_unlock_process();
@@ -186,7 +213,7 @@ static void set_up(void)
 
 /* ---- The interface --------------------------------------------------------------------------- */
 
-fal_status fal_prefetch(Device *device, const Call *call)
+fal_status fal_prefetch(Device *device, const Call *call, Certainty certainty)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!device->compiles)
@@ -196,21 +223,45 @@ fal_status fal_prefetch(Device *device, const Call *call)
     if (!job)
         return FAIL(FAL_OUT_OF_MEMORY, "no host memory for a prefetch");
     job->device = device;
+    job->certainty = certainty;
     job->call = *call;
     job->call.goal.algorithm = memcpy(job->algorithm, call->goal.algorithm, text_bytes);
 
     pthread_once(&once, set_up);
     const int most = most_workers();
     fal_lock_process();
-    if (is_known(job)) {
+    Job *guess = find_queued(job, GUESSED);
+    if (is_running(job) || find_queued(job, CERTAIN) || (guess && certainty == GUESSED)) {
         free(job);
     } else {
-        TAILQ_INSERT_TAIL(&queue, job, next);
-        queued++;
+        if (guess)
+            free(take_out(guess));
+        TAILQ_INSERT_TAIL(&queues[certainty].jobs, job, next);
+        queues[certainty].count++;
         start_worker(most);
     }
     fal_unlock_process();
     return FAL_OK;
+}
+
+fal_status fal_prefetch_guess(fal_context *context, const fal_request *request)
+{
+    REQUIRE(context);
+    Order order;
+    const Engine *named = NULL;
+    TRY(fal_order_read(context, request, &order));
+    TRY(fal_planner_find_engine(context->device, order.call.goal.algorithm, &named));
+    return call_is_empty(&order.call) ? FAL_OK
+                                      : fal_prefetch(context->device, &order.call, GUESSED);
+}
+
+void fal_prefetch_drop_guesses(fal_context *context)
+{
+    if (!context)
+        return;
+    fal_lock_process();
+    drop_queued(context->device, GUESSED);
+    fal_unlock_process();
 }
 
 void fal_prefetch_withdraw(const Device *device)
@@ -220,7 +271,7 @@ void fal_prefetch_withdraw(const Device *device)
     for (const Worker *worker = workers; worker < workers + MAX_WORKERS; worker++)
         while (worker->job && (!device || worker->job->device == device))
             fal_await_change();
-    if (queued == 0)
+    if (count_queued() == 0)
         join_all();
     fal_unlock_process();
 }

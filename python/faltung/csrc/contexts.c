@@ -134,6 +134,18 @@ static PyObject *prefetch_cancel(PyObject *module, PyObject *unused)
     return without_gil(fal_prefetch_cancel);
 }
 
+static PyObject *drop_guesses(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    fal_context *context = fal_py_context(capsule);
+    if (!context)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    fal_prefetch_drop_guesses(context);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
 PyMethodDef fal_py_context_functions[] = {
     {"open", open_context, METH_VARARGS, NULL},
     {"open_on_torch_threads", open_on_torch_threads, METH_VARARGS, NULL},
@@ -145,5 +157,6 @@ PyMethodDef fal_py_context_functions[] = {
     {"threads", threads, METH_O, NULL},
     {"prefetch_wait", prefetch_wait, METH_NOARGS, NULL},
     {"prefetch_cancel", prefetch_cancel, METH_NOARGS, NULL},
+    {"drop_guesses", drop_guesses, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

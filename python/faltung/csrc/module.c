@@ -94,6 +94,27 @@ static PyObject *explain(PyObject *module, PyObject *args)
     return candidates;
 }
 
+static PyObject *guess(PyObject *module, PyObject *args)
+{
+    (void)module;
+    PyObject *capsule = NULL;
+    PyObject *tuple = NULL;
+    fal_context *context = NULL;
+    if (!PyArg_ParseTuple(args, "OO!", &capsule, &PyTuple_Type, &tuple) ||
+        !(context = fal_py_context(capsule)))
+        return NULL;
+    Call call = {0};
+    bool queued = open_tuple(&call, context, tuple);
+    if (queued) {
+        PyThreadState *thread = PyEval_SaveThread();
+        const fal_status status = fal_prefetch_guess(context, &call.request);
+        PyEval_RestoreThread(thread);
+        queued = fal_py_workspace_close(&call.workspace) && fal_py_check(status);
+    }
+    fal_py_call_close(&call);
+    return queued ? Py_NewRef(Py_None) : NULL;
+}
+
 /* The plans are dropped at once; their kernels and tuning results stay. */
 static bool compile_plans(fal_context *context, Call *calls, size_t count)
 {
@@ -147,6 +168,7 @@ static PyObject *prepare(PyObject *module, PyObject *args)
 static PyMethodDef functions[] = {
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL, NULL},
     {"explain", explain, METH_VARARGS, NULL},
+    {"guess", guess, METH_VARARGS, NULL},
     {"prepare", prepare, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -57,6 +57,40 @@ TEST(bad_arguments_are_refused_at_once)
     s.options.prefetch = 1;
     s.conv.groups = 3;
     assert_refused(call_pass(&s, FAL_FORWARD), "groups");
+    const fal_request request = request_for(&s, FAL_FORWARD);
+    assert_refused(fal_prefetch_guess(fake.context, &request), "groups");
+    assert_refused(fal_prefetch_guess(fake.context, NULL), "request");
+    assert_refused(fal_prefetch_guess(NULL, &request), "context");
+}
+
+static void guess(int first, int end)
+{
+    for (int i = first; i < end; i++) {
+        Sample s = make_sample();
+        s.options.workspace_limit = FAKE_TOTAL + (size_t)i;
+        const fal_request request = request_for(&s, FAL_FORWARD);
+        assert_ok(fal_prefetch_guess(fake.context, &request));
+    }
+}
+
+/* The workers are held in the first certain jobs, so no guess can have begun. */
+TEST(guesses_come_last_and_can_be_dropped_unless_they_came_true)
+{
+    held = true;
+    prefetch(JOBS / 2);
+    guess(0, 2 * JOBS);
+    prefetch(JOBS);
+    fal_prefetch_drop_guesses(fake.context);
+    fal_prefetch_drop_guesses(NULL);
+    held = false;
+    fal_prefetch_wait();
+    assert_int_equal(fake.prepares, JOBS);
+
+    guess(0, JOBS);
+    fal_prefetch_wait();
+    assert_int_equal(fake.prepares, 2 * JOBS);
+    assert_int_equal(fake.releases, 2 * JOBS);
+    assert_int_equal(fake.runs + fake.packs + fake.allocations, 0);
 }
 
 TEST(cancelling_leaves_nothing_at_work)
@@ -97,6 +131,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         FAKE_TEST(each_plan_is_made_once_and_nothing_runs),
         FAKE_TEST(bad_arguments_are_refused_at_once),
+        FAKE_TEST(guesses_come_last_and_can_be_dropped_unless_they_came_true),
         FAKE_TEST(cancelling_leaves_nothing_at_work),
         FAKE_TEST(a_context_may_end_meanwhile),
         FAKE_TEST(a_fork_leaves_the_jobs_to_the_parent),
