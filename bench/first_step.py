@@ -50,6 +50,7 @@ def main() -> None:
         for way, is_warm in WAYS.items():
             caches += not is_warm
             environment = os.environ | {"FALTUNG_CACHE_DIR": f"{root}/{caches}"}
+            environment["CUDA_CACHE_PATH"] = f"{root}/cuda{caches}"  # NVRTC has a cache of its own
             command = [sys.executable, __file__, options.job, "--only", way]
             subprocess.run(command, env=environment, check=True)
 

@@ -134,6 +134,12 @@ if os.fork() == 0: os._exit(0)
 mark()
 y.float().square().sum().backward()
 """,
+    "first_layer": """
+with cast: model[0](x)
+mark()
+with cast: y = model(x)
+y.float().square().sum().backward()
+""",
     "compiled": """
 with cast: y = torch.compile(model)(x)
 mark()

@@ -7,6 +7,7 @@ gets a `_call_impl` that looks for the mark, and that does nothing else for unma
 
 import inspect
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -22,6 +23,7 @@ from ._fusion.children import MARK, may_fuse
 from ._intercept import intercepting
 from ._layers import FaltungLayer
 from ._norm import stock as norms
+from ._outlook import look_out
 from ._record import names_in
 from ._stock import only_calls_forward, only_convolves, shortcut
 from ._watchers import defeats_dynamo, has_handler
@@ -54,6 +56,7 @@ def convert(model: Model, *, fast_transforms: bool = False) -> Model:
             is_stock = type(module).forward in norms.FORWARDS
             base = next(base for base in norms.BASES if isinstance(module, base))
             _mark(module, bool(fast_transforms), base if is_stock else None)
+    look_out(model)
     return model
 
 
@@ -76,6 +79,8 @@ def is_covered(module: nn.Module) -> bool:
 
 class Mark:
     """Pickled models name this class. Making one prepares the class that is to look for it."""
+
+    on_call: Callable[[Any], None] | None = None  # gets a convolution's input; copies have none
 
     def __init__(
         self, owner: type[nn.Module], fast_transforms: bool | None, convolves: bool = True
@@ -153,11 +158,14 @@ def _look_for_marks(owner: Any) -> None:
             if fuses and sequence.is_fusable(self):
                 return sequence.forward(self, args[0])
             return call(*args, **kwargs)
-        elif simple and skip_forward and only_calls_forward(self, call):
-            result = skip_forward(self, args[0], mark.fast_transforms)
-            if result is not None:
-                return result
-            call = self.forward
+        elif skip_forward:
+            if mark.on_call and args:
+                mark.on_call(args[0])
+            if simple and only_calls_forward(self, call):
+                result = skip_forward(self, args[0], mark.fast_transforms)
+                if result is not None:
+                    return result
+                call = self.forward
         return intercepting(mark.fast_transforms, call, args, kwargs)
 
     _call_impl.looks_for_marks = True  # type: ignore[attr-defined]

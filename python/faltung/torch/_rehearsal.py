@@ -53,12 +53,16 @@ def is_new(result: Tensor, *facts: Any) -> bool:
     if len(_known) >= _MOST_KNOWN:
         _known.clear()
     _known.add(key)
+    return may_compile_ahead(result)
+
+
+def may_compile_ahead(tensor: Tensor) -> bool:
     return not (
         threads
         or torch.backends.cudnn.benchmark  # compiling would disturb the tuner's clock
         or forward_ad._current_level >= 0
         or not nobody_watches()
-        or _is_kept(result)
+        or _is_kept(tensor)
     )
 
 

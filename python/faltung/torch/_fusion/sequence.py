@@ -50,7 +50,7 @@ def forward(sequence: nn.Module, x: Any) -> Any:
 
 def _run(children: list[Any], index: int, x: Tensor) -> _Step | None:
     """None if the child at `index` starts no run."""
-    if not nobody_watches() or _is_small(children[index], x):
+    if not nobody_watches() or is_small(children[index], x.numel()):
         return None
     if forward_ad._current_level >= 0 or _stock.has_global_hooks() or not signature(x, x):
         return None
@@ -60,22 +60,22 @@ def _run(children: list[Any], index: int, x: Tensor) -> _Step | None:
         call = norms.describe(children[index], x.ndim, x.shape[1])
         if call is None:
             return None
-        return _normalise(children, index, call, *_activation_at(children, index + 1, x.ndim), x)
+        return _normalise(children, index, call, *activation_at(children, index + 1, x.ndim), x)
     upsample = child.doubles(children[index], x.ndim - 2)
     if child.is_convolution(children[index + bool(upsample)]):
         return _convolve(children, index, upsample, x)
     return None
 
 
-def _is_small(module: nn.Module, x: Tensor) -> bool:
+def is_small(module: nn.Module, elements: int) -> bool:
     """Whether it is a convolution whose fusion would cost the host more than it saves."""
     own = module.__dict__
     if own.get("transposed", True):
         return False
-    return bool(x.numel() * own["out_channels"] < FEWEST_TO_FUSE * own["in_channels"])
+    return bool(elements * own["out_channels"] < FEWEST_TO_FUSE * own["in_channels"])
 
 
-def _activation_at(children: list[Any], index: int, rank: int) -> tuple[Activation | None, int]:
+def activation_at(children: list[Any], index: int, rank: int) -> tuple[Activation | None, int]:
     """The activation that comes next, if one does, and the place after it."""
     place = child.next_at_work(children, index, rank)
     found = child.activation(children[place]) if place < len(children) else None
@@ -116,7 +116,10 @@ def _convolve(
 ) -> _Step | None:
     place = index + bool(upsample)
     module = children[place]
-    call = _stock.describe(module, module.__dict__[child.MARK].fast_transforms)
+    mark = module.__dict__[child.MARK]
+    if mark.on_call and not upsample:
+        mark.on_call(x)
+    call = _stock.describe(module, mark.fast_transforms)
     if call is None:
         return None
     axes, w, bias, layer = call  # a parametrisation has now run, and must not run again
@@ -132,7 +135,7 @@ def _convolve(
     norm = None
     if at_norm < len(children) and child.is_norm(children[at_norm]):
         norm = norms.describe(children[at_norm], rank, layer.channels(w))
-    activation, end = _activation_at(children, at_norm + 1 if norm else place + 1, rank)
+    activation, end = activation_at(children, at_norm + 1 if norm else place + 1, rank)
     fused = Fused(upsample, norm, activation, not (differentiated or _learns(norm, activation)))
     y = _record.as_call_of(module, _route.convolve_plain, plain, x, w, bias, layer, fused)
 
@@ -143,7 +146,7 @@ def _convolve(
             y = y.clone(memory_format=torch.contiguous_format)  # as they restride axes of size 1
         return y, end
     step = norm and _normalise(children, at_norm, norm, activation, end, y, fused, names)
-    if norm and step and differentiated and _cancels_bias(norm, y):
+    if norm and step and differentiated and cancels_bias(norm, y.shape[1]):
         y.grad_fn.cancels_bias = True
     if upsample and not step:
         _record.note_fusion(names)
@@ -167,7 +170,7 @@ def _upsamples_well(x: Tensor, layer: Any) -> bool:
     return simple and x.shape[1] > 1
 
 
-def _cancels_bias(norm: norms.Call, x: Tensor) -> bool:
+def cancels_bias(norm: norms.Call, channels: int) -> bool:
     """Whether each channel loses its own mean, so that the bias before has a gradient of zero."""
     request = norm.request
-    return not request.frozen and (request.kind != "group" or request.groups == x.shape[1])
+    return not request.frozen and (request.kind != "group" or request.groups == channels)
