@@ -15,6 +15,16 @@
 
 static const char language[] = "-std=c++17";
 
+/* NVRTC parses under a lock of the whole process, which bounds what compiling side by side gains.
+ * From 12.4 on it can leave out the declarations of textures and of the runtime API, which are a
+ * fifth of that time. The image is the same. */
+static const char minimal[] = "-minimal";
+
+static bool knows_minimal(const Nvrtc *nvrtc)
+{
+    return nvrtc->major > 12 || (nvrtc->major == 12 && nvrtc->minor >= 4);
+}
+
 /* One compilation. Its text opens with a comment on all else that the image depends on, so that the
  * text is also the key of the cache. */
 typedef struct {
@@ -94,13 +104,14 @@ static fal_status translate(const Nvrtc *nvrtc, const Unit *unit, void **output,
     if (!fal_host_has_room(TASK_BYTES)) /* NVRTC would abort */
         return report(nvrtc, unit, NULL, NVRTC_ERROR_OUT_OF_MEMORY);
 
-    const char *const flags[] = {unit->target, language};
+    const char *const flags[] = {unit->target, language, minimal};
     nvrtcProgram program = NULL;
     char *image = NULL;
     nvrtcResult result = nvrtc->nvrtcCreateProgram(&program, unit->text, "prelude", unit->files,
                                                    unit->file_texts, unit->file_names);
     if (result == NVRTC_SUCCESS)
-        result = nvrtc->nvrtcCompileProgram(program, COUNT_OF(flags), flags);
+        result =
+            nvrtc->nvrtcCompileProgram(program, COUNT_OF(flags) - !knows_minimal(nvrtc), flags);
     if (result == NVRTC_SUCCESS)
         result =
             (nvrtc->via_ptx ? nvrtc->nvrtcGetPTXSize : nvrtc->nvrtcGetCUBINSize)(program, bytes);
