@@ -160,6 +160,19 @@ def test_the_guesses_are_the_calls_of_the_step(network, trains, autocasts, log):
     assert log.drops == 0
 
 
+def test_forward_calls_come_first_and_side_outputs_last(log, monkeypatch):
+    model, queued = UNet(), []
+    del model.head
+    model.heads = nn.ModuleList([nn.Conv2d(16, 3, 1), nn.Conv2d(8, 3, 1)])
+    monkeypatch.setattr(_plans, "guess", queued.append)
+    convert(model).encoder[0](torch.randn(2, 4, 24, 20))
+    *others, side, _, _, _ = queued
+    assert (side.func, side.args[1].shape) == (faltung.conv, (3, 16, 1, 1))
+    is_gradient = [call.func.__name__.endswith("_grad") for call in others]
+    assert is_gradient == sorted(is_gradient)
+    assert sum(is_gradient) > 10
+
+
 def test_a_surprise_replaces_the_guesses_and_no_code_runs_twice(log, monkeypatch):
     model, x = Interpolating(), torch.randn(2, 4, 16, 16)
     expected = step(convert(copy.deepcopy(model)), x)

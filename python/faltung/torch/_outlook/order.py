@@ -69,3 +69,17 @@ def _resamples(module: nn.Module) -> bool:
         isinstance(each, nn.Upsample) or (isinstance(each, _ConvNd) and math.prod(each.stride) > 1)
         for each in module.modules()
     )
+
+
+def side_outputs(modules: Iterable[nn.Module]) -> set[int]:
+    """The ids of the heads before the last, as for deep supervision. Models often skip them."""
+    *layers, last = (each for each in modules if isinstance(each, _ConvNd))
+    found = set()
+    for layer in reversed(layers):
+        if layer.in_channels == last.out_channels:
+            break
+        if layer.out_channels == last.out_channels != last.in_channels and {*layer.kernel_size} == {
+            1
+        }:
+            found.add(id(layer))
+    return found

@@ -19,7 +19,7 @@ from .._rehearsal import may_compile_ahead
 from .._watchers import nobody_watches, only_idle_modes
 from . import calls
 from .inputs import Image, image_of, likely_inputs
-from .order import likely_order
+from .order import likely_order, side_outputs
 
 _native: Any = torch._C
 
@@ -112,7 +112,8 @@ class Outlook:
             self._guess(module, _mode_of(x, device), x.dim())
 
     def _guess(self, present: nn.Module, mode: calls.Mode, rank: int) -> None:
-        """The forward calls from this layer on go first, and then the backward pass."""
+        """The forward calls from this layer on go first, then the backward pass, and then what
+        may not be called at all."""
         modules = likely_order(self._living())
         seen = {
             place: self._seen[id(each)]
@@ -125,14 +126,15 @@ class Outlook:
         self._guessed, self._device = {id(module): x for module, x in inputs}, mode.device
 
         start = next((i for i, (module, _) in enumerate(inputs) if module is present), 0)
-        backward = []
-        for forward, gradients in calls.of_step(
-            inputs[start:], calls.followers_in(modules, rank), mode
-        ):
-            _queue(forward)
-            backward.append(gradients)
-        for gradients in reversed(backward):
-            _queue(gradients)
+        followers, doubtful = calls.followers_in(modules, rank), side_outputs(modules)
+        for is_doubtful in False, True:
+            some = [each for each in inputs[start:] if (id(each[0]) in doubtful) == is_doubtful]
+            backward = []
+            for forward, gradients in calls.of_step(some, followers, mode):
+                _queue(forward)
+                backward.append(gradients)
+            for gradients in reversed(backward):
+                _queue(gradients)
 
 
 def _mode_of(x: Tensor, device: str) -> calls.Mode:
