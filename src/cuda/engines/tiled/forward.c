@@ -117,7 +117,6 @@ static Source main_source(const Design *design)
         {"CHANNELS_INNER", box->channels_inner},
         {"FLAT", box->flat},
         {"STAGE_MATRICES", box->matrices},
-        {"ROTATES", box->rotates},
         {"VECTOR", box->vector},
         {"REPEATS", box->repeats},
         {"REPEATED", box->repeated},

@@ -94,8 +94,7 @@ static double write_cycles(const TiledPass *pass, const TiledTiling *tiling)
     }
     /* A warp's store ends within a sector unless the runs and lines are whole sectors. */
     const double unit = (double)gcd64(gcd64(run, line) * size, SECTOR_BYTES);
-    const double piece =
-        (double)((box->rotates ? run : min64(run, (int64_t)WARP * box->vector)) * size);
+    const double piece = (double)(min64(run, (int64_t)WARP * box->vector) * size);
     const double partial = fmin(2 * (1 - unit / SECTOR_BYTES), piece / unit);
     double bytes = (double)size * (double)channels * (double)pass->problem.batch;
     for (int i = 0; i < AXES; i++)

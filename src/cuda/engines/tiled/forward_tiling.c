@@ -135,9 +135,6 @@ static bool lay_out_box(const TiledPass *pass, const PassAxis axes[AXES], const 
         box->sizes[0] = bundles * bundle;
     }
     choose_repeats(tiling->threads, box);
-    box->rotates = !box->channels_inner && dense_rows &&
-                   box->sizes[1 + WIDTH] > WARP * box->vector &&
-                   box->vector * pass->result_bytes < CELL_BYTES;
 
     const int element = box->element_bytes;
     const int64_t pixel = (int64_t)box->sizes[0] * element;

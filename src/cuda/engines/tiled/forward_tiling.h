@@ -33,7 +33,6 @@ typedef struct {
     bool flat;         /* channels and width are one dense dimension */
     bool matrices;     /* it is filled by stmatrix */
     bool addend_alike; /* the addend is read by vectors too */
-    bool rotates;      /* a row's stores start at its first whole sector */
     int vector, repeats, repeated;
     int element_bytes;
     int64_t bytes;

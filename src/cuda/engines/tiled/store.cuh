@@ -210,14 +210,6 @@ INLINE void copy_vector_out(const EpilogueParams &result, u32 from, char *to, co
     }
 }
 
-// L2 is several times slower with a part of a sector than with a whole one. So in a long row that
-// may start anywhere, the threads begin at its first whole sector, and wrap around.
-INLINE u32 rotated(u32 column, const char *row)
-{
-    column += -u32(u64(row)) % 32 / (VECTOR * RESULT_BYTES) * VECTOR;
-    return column < BOX_W ? column : column - BOX_W;
-}
-
 // `index` is that of the box's first element, and `counts` says how much of it is in the result.
 // To spare index arithmetic, a thread moves REPEATS vectors at a time, spread along REPEATED.
 INLINE void copy_box_out(const EpilogueParams &result, u32 box, const i64 (&index)[5],
@@ -237,17 +229,12 @@ INLINE void copy_box_out(const EpilogueParams &result, u32 box, const i64 (&inde
         const char *added = addend.start;
         bool inside = true;
         int left = 0;
-        u32 column = 0;
         VectorChannels channels = {index[1]};
         UNROLL
         for (int i = 0; i < 4; i++) {
             const int dim = INNER == 0 ? (4 - i) % 4 : 3 - i;
             const int unit = dim == INNER ? VECTOR : 1;
             const u32 at = take_small(rest, (dim == REPEATED ? APART : SIZES[dim]) / unit) * unit;
-            if (ROTATES && dim == 3) {
-                column = at;
-                continue;
-            }
             from += at * PITCHES[dim];
             to += at * out.pitches[dim];
             added += at * addend.pitches[dim];
@@ -262,10 +249,8 @@ INLINE void copy_box_out(const EpilogueParams &result, u32 box, const i64 (&inde
             left = 0;
         UNROLL
         for (int i = 0; i < REPEATS; i++) {
-            const u32 x = ROTATES ? rotated(column, to) : 0;
-            if (i * APART < left && (!ROTATES || int(x) < limits[3]))
-                copy_vector_out(result, from + i * APART * PITCHES[REPEATED] + x * PITCH_W,
-                                to + x * out.pitches[3], added + x * addend.pitches[3],
+            if (i * APART < left)
+                copy_vector_out(result, from + i * APART * PITCHES[REPEATED], to, added,
                                 addend.pitches[INNER], channels);
             channels.at += REPEATED == CHANNEL_DIM ? APART : 0;
             to += APART * out.pitches[REPEATED];
