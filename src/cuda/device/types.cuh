@@ -131,8 +131,8 @@ INLINE u32 take(u32 &index, const Divisor &size)
 }
 
 // The element that comes `flat`-th in a dense tensor with channels first or last.
-template <class Index>
-INLINE void unravel(Index flat, const Index (&sizes)[5], bool channels_inner, i64 (&index)[5])
+template <class Index, class Size>
+INLINE void unravel(Index flat, const Size (&sizes)[5], bool channels_inner, i64 (&index)[5])
 {
     if (channels_inner)
         index[1] = take(flat, sizes[1]);

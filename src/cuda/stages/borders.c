@@ -6,6 +6,8 @@
 #include "cuda/stages/arrange.h"
 #include "cuda/stages/borders_params.h"
 
+#include <stdlib.h>
+
 enum { PLANES = 8 }; /* that a thread takes a pixel of, with channels first */
 
 static bool accumulates_borders(const Problem *problem)
@@ -45,14 +47,32 @@ static int run_of(const Problem *problem)
     return has_vectors(problem, vector) ? vector : 1;
 }
 
+/* Whether the number of an element, or a position in the padding, may outgrow an int. */
+static bool is_wide(const Problem *problem)
+{
+    double elements = (double)problem->batch * (double)(problem->groups * problem->in_channels);
+    for (const Axis *axis = problem->axes; axis < problem->axes + AXES; axis++)
+        elements *= (double)max64(axis->input, axis_span(axis)) + (double)llabs(axis->before);
+    return elements > INT32_MAX / 2;
+}
+
 static Source border_source(const Problem *problem)
 {
     const int run = run_of(problem);
+    const bool channels_inner = fal_channels_inner(&problem->layouts[INPUT]);
+    int padded_axes = 0;
+    for (int i = 0; i < AXES; i++) {
+        const Axis *axis = &problem->axes[i];
+        padded_axes |= (axis->before != 0 || axis_span(axis) != axis->input) << i;
+    }
     const Constant constants[] = {
         {"TYPE", problem->type},
         {"PADDING", problem->padding_mode},
         {"RUN", run},
-        {"VECTORS", run > 1 && fal_channels_inner(&problem->layouts[INPUT])},
+        {"VECTORS", run > 1 && channels_inner},
+        {"CHANNELS_INNER", channels_inner},
+        {"PADDED_AXES", padded_axes},
+        {"WIDE", is_wide(problem)},
     };
     Source source = {.name = "borders"};
     fal_source_define_all(&source, constants, COUNT_OF(constants));
@@ -77,7 +97,6 @@ static fal_status accumulate_borders(const Kernel *kernel, const Problem *proble
         .epilogue = fal_epilogue_params(problem, operands),
         .padded = fal_view(padded, &(Operands){.data[INPUT] = operands->workspace}, INPUT),
         .count = 1,
-        .channels_inner = fal_channels_inner(&problem->layouts[INPUT]),
     };
     int64_t shape[DIMS];
     fal_problem_shape(problem, INPUT, shape);
@@ -85,6 +104,7 @@ static fal_status accumulate_borders(const Kernel *kernel, const Problem *proble
     shape[CHANNEL] = ceil_div(shape[CHANNEL], run_of(problem));
     for (int dim = 0; dim < DIMS; dim++) {
         params.sizes[dim] = shape[dim];
+        params.divisors[dim] = fal_divisor(min64(shape[dim], INT32_MAX));
         params.count *= shape[dim];
     }
     for (int i = 0; i < AXES; i++) {

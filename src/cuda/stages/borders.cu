@@ -6,6 +6,8 @@
 #include "cuda/device/vector.cuh"
 #include "cuda/stages/borders_params.h"
 
+using Index = Choose<WIDE, i64, int>::Type;
+
 struct alignas(VECTORS ? 16 : sizeof(Real)) Run {
     Real values[RUN];
 };
@@ -26,17 +28,20 @@ INLINE void collect(const BorderParams &p, const i64 (&index)[5], const Real *fr
         UNROLL
         for (int i = 0; i < RUN; i++)
             sums.values[i] += terms.values[i];
+    } else if constexpr (!(PADDED_AXES >> AXIS & 1)) {
+        from += index[2 + AXIS] * p.padded.strides[2 + AXIS];
+        collect<AXIS + 1>(p, index, from, channels, sums);
     } else {
-        const i64 position = index[2 + AXIS], size = p.sizes[2 + AXIS];
-        const Span<i64> padded = {-p.before[AXIS], p.last[AXIS]};
+        const Index position = index[2 + AXIS], size = p.sizes[2 + AXIS];
+        const Span<Index> padded = {Index(-p.before[AXIS]), Index(p.last[AXIS])};
         // Most positions are too far from both ends to have a copy.
-        const i64 border = max(p.before[AXIS], p.last[AXIS] + 1 - size);
-        const int sides = border > 0 && (position <= border || position >= size - 1 - border);
+        const Index border = max(-padded.first, padded.last + 1 - size);
+        const int sides = position <= border || position >= size - 1 - border;
         NO_UNROLL
         for (int side = -sides; side <= sides; side++) {
-            const Span<i64> copies = copies_of(position, size, PADDING, side, padded);
+            const Span<Index> copies = copies_of(position, size, PADDING, side, padded);
             NO_UNROLL
-            for (i64 at = copies.first; at <= copies.last; at++)
+            for (Index at = copies.first; at <= copies.last; at++)
                 collect<AXIS + 1>(p, index, from + (at - padded.first) * p.padded.strides[2 + AXIS],
                                   channels, sums);
         }
@@ -51,7 +56,10 @@ extern "C" __global__ void __launch_bounds__(BORDER_THREADS)
     for (i64 item = i64(blockIdx.x) * BORDER_THREADS + threadIdx.x; item < p.count;
          item += i64(gridDim.x) * BORDER_THREADS) {
         i64 index[5];
-        unravel(item, p.sizes, p.channels_inner, index);
+        if constexpr (WIDE)
+            unravel(item, p.sizes, CHANNELS_INNER, index);
+        else
+            unravel(u32(item), p.divisors, CHANNELS_INNER, index);
         index[1] *= RUN;
         const int channels = VECTORS ? RUN : min(p.channels - index[1], i64(RUN));
         const Real *plane = static_cast<const Real *>(p.padded.data) +

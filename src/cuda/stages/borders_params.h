@@ -6,12 +6,12 @@
 
 typedef struct {
     EpilogueParams epilogue;
-    View padded;  /* in the accumulators' type */
-    i64 sizes[5]; /* with the channels counted in runs */
+    View padded;         /* in the accumulators' type */
+    i64 sizes[5];        /* with the channels counted in runs */
+    Divisor divisors[5]; /* the same, unless WIDE */
     i64 channels;
     i64 before[3], last[3]; /* the padded input runs from -before to last */
     i64 count;
-    int channels_inner;
 } BorderParams;
 
 enum { BORDER_THREADS = 256 };

@@ -8,6 +8,9 @@
  * the border. */
 FITTED(COLUMN_SLOWDOWN, 2);
 
+/* Of an unrolled window, whose loads overlap. */
+enum { MAX_TAPS = 32, MAX_WEIGHTS = 100 };
+
 DepthwisePass fal_depthwise_interior(const DepthwisePass *pass)
 {
     DepthwisePass interior = *pass;
@@ -20,11 +23,19 @@ Tiling fal_depthwise_border_tiling(const DepthwisePass *pass, const Config *firs
     Config config = {.values = {[FIELD_TILE + DEPTH] = 1,
                                 [FIELD_TILE + HEIGHT] = 1,
                                 [FIELD_TILE + WIDTH] = 1,
-                                [FIELD_LOOPED] = (1 << AXES) - 1,
                                 [FIELD_WARPS] = 4,
                                 [FIELD_BLOCKS] = 4}};
     for (int field = FIELD_GROUPS; field <= FIELD_SOURCES; field++)
         config.values[field] = first->values[field];
+    int64_t weights = (int64_t)config.values[FIELD_GROUPS] * config.values[FIELD_TARGETS] *
+                      config.values[FIELD_SOURCES];
+    for (int a = WIDTH; a >= DEPTH; a--) {
+        const Axis *axis = &pass->problem.axes[a];
+        if (axis->stride > 1 || axis->taps > MAX_TAPS || weights * axis->taps > MAX_WEIGHTS)
+            config.values[FIELD_LOOPED] |= 1 << a;
+        else
+            weights *= axis->taps;
+    }
     return fal_depthwise_tiling(pass, &config);
 }
 

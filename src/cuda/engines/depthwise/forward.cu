@@ -73,7 +73,7 @@ INLINE void each_window(const DepthwiseParams &p, Index position, Visit visit)
             visit(tap, origin);
     };
 
-    if constexpr (A::DYNAMIC) {
+    if constexpr (A::DYNAMIC || A::ACCUMULATES_BORDERS) {
         const Span<Index> covered = {-A::START - (A::TAPS - 1) * A::DILATION,
                                      (sources - 1) * A::DIVISOR - A::START};
         NO_UNROLL
@@ -82,11 +82,14 @@ INLINE void each_window(const DepthwiseParams &p, Index position, Visit visit)
             if (A::ACCUMULATES_BORDERS)
                 copies = copies_of(position, Index(p.target_size[AXIS]), PADDING, side, covered);
             NO_UNROLL
-            for (Index sum = copies.first + A::START; sum <= copies.last + A::START; sum++) {
+            for (Index copy = copies.first; copy <= copies.last; copy++) {
+                if constexpr (!A::DYNAMIC)
+                    visit(0, copy);
                 NO_UNROLL
-                for (int tap = 0; tap < A::TAPS; tap++)
-                    if ((sum + tap * A::DILATION) % A::DIVISOR == 0)
-                        visit_unless_empty(tap, (sum + tap * A::DILATION) / A::DIVISOR);
+                for (int tap = 0; tap < A::TAPS * A::DYNAMIC; tap++)
+                    if (const Index sum = copy + A::START + tap * A::DILATION;
+                        sum % A::DIVISOR == 0)
+                        visit_unless_empty(tap, sum / A::DIVISOR);
             }
         }
     } else if constexpr (A::WINDOWS > 1) {

@@ -16,8 +16,8 @@ typedef struct {
     int taps, scale, dilation, start, divisor;
     int tile, spacing;       /* a tile's positions, and their distance */
     int window_taps;         /* all, or 1 if a loop moves the window from tap to tap */
-    int accumulates_borders; /* that loop also visits the copies of r in the padding */
-    int dynamic;             /* that loop evaluates the formula above at run time */
+    int accumulates_borders; /* a loop moves it through the copies of r in the padding */
+    int dynamic;             /* the loop over the taps evaluates the formula above at run time */
     int low, unit, slots;    /* the window holds low, low + unit and so on, past its origin */
 } AxisMap;
 

@@ -61,6 +61,8 @@ static AxisOptions list_options(const DepthwisePass *pass, int a)
     AxisOptions options = {.count = 0};
     if (fal_depthwise_accumulates_borders(pass, a)) {
         add_option(pass, a, 1, true, ROW_PLAIN, &options);
+        if (phases == 1 && axis->taps > 1 && axis->taps <= MAX_SLOTS)
+            add_option(pass, a, 1, false, ROW_PLAIN, &options);
         return options;
     }
     for (int i = 0; i < COUNT_OF(tiles); i++) {

@@ -182,7 +182,7 @@ static void choose_forms(const DepthwisePass *pass, Tiling *tiling)
         .unit = x->unit,
         .slots = x->slots,
         .padding_mode = pass->backward ? PAD_ZEROS : (int)pass->problem.padding_mode,
-        .underhangs = shifted || x->dynamic,
+        .underhangs = shifted || x->dynamic || x->accumulates_borders,
     };
     const int advance = x->dynamic ? 1 : alignment * x->scale / x->divisor;
     choose_vectors(pass, ROW_SOURCE, x->window_taps < x->taps ? advance | x->dilation : advance,

@@ -67,8 +67,8 @@ typedef struct {
 
 void fal_depthwise_pass(const Problem *problem, const Chip *chip, DepthwisePass *pass);
 
-/* Whether the input gradient adds that of the padding along this axis, which takes tiles of 1
- * and a loop. */
+/* Whether the input gradient adds that of the padding along this axis, which takes tiles of 1,
+ * and with a stride a loop over the taps. */
 bool fal_depthwise_accumulates_borders(const DepthwisePass *pass, int axis);
 
 AxisTiling fal_depthwise_axis(const DepthwisePass *pass, int axis, int tile, bool looped, int row);
