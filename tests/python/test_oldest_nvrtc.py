@@ -70,7 +70,9 @@ def calls():
     yield halves("direct")["bias"]
     yield from norms()
     yield with_field(halves("implicit", channels=1024, batch=1)["weight"], "split_k_waves", 0)
-    yield passes("sm_90", "float32", "implicit", precision="tf32")["weight"]
+    yield with_field(
+        passes("sm_90", "float32", "implicit", precision="tf32")["weight"], "staged", 5
+    )
     yield halves("upsample", upsample=2)["forward"]
     moments = Sketch("sm_90", "float32", (2, 1, 64), (64, 64, 1))
     for engine in ("halo", "implicit", "tiled"):

@@ -94,13 +94,8 @@ static int64_t tensor_vector(const Move *move, int64_t most)
     return bits & -bits;
 }
 
-int64_t fal_gemm_gather_vector(const Schedule *schedule, const Move *move, int64_t alignment)
-{
-    const int64_t element = (int64_t)fal_type_size(schedule->operand_type);
-    return tensor_vector(move, min64(alignment, VECTOR_BYTES) / element);
-}
-
-int64_t fal_gemm_epilogue_run(const Schedule *schedule, const Move *move)
+/* The results that the epilogue stores at once, or 0 if it takes its general way. */
+static int64_t epilogue_run(const Schedule *schedule, const Move *move)
 {
     const Problem *problem = &schedule->problem;
     const Role role = result_role(problem);
@@ -127,7 +122,7 @@ fal_status fal_gemm_launch_gather(const Runner *runner, const Move *move, const 
     const GemmState *state = runner->plan->state;
     const int64_t element = (int64_t)fal_type_size(runner->schedule->operand_type);
     const int64_t alignment = gcd64((int64_t)((uintptr_t)tensor % VECTOR_BYTES), VECTOR_BYTES);
-    const int64_t length = fal_gemm_gather_vector(runner->schedule, move, alignment);
+    const int64_t length = tensor_vector(move, alignment / element);
     GemmGatherParams params = {
         .move = *move, .tensor = tensor, .matrix = matrix, .unit_bytes = (int)(length * element)};
     count_vectors(&params.move.inner, length);
@@ -145,7 +140,7 @@ fal_status fal_gemm_launch_epilogue(const Runner *runner, const Move *move, cons
         .move = *move,
         .epilogue = fal_epilogue_params(runner->plan->problem, runner->operands),
         .matrix = matrix,
-        .run = (int)fal_gemm_epilogue_run(runner->schedule, move),
+        .run = (int)epilogue_run(runner->schedule, move),
     };
     count_vectors(&params.move.inner, max64(params.run, 1));
     const Grid grid =

@@ -18,12 +18,6 @@ double fal_gpu_gemm_seconds(const Problem *problem, const Device *device, const 
 /* For a plan whose state has its schedule. */
 fal_status fal_gemm_acquire_kernels(const Prepared *plan);
 
-/* The elements that a gather loads at once, from a tensor that is aligned to so many bytes. */
-int64_t fal_gemm_gather_vector(const Schedule *schedule, const Move *move, int64_t alignment);
-
-/* The results that the epilogue stores at once, or 0 if it takes its general way. */
-int64_t fal_gemm_epilogue_run(const Schedule *schedule, const Move *move);
-
 /* Two of the Steps. */
 fal_status fal_gemm_launch_gather(const Runner *runner, const Move *move, const void *tensor,
                                   void *matrix);

@@ -178,48 +178,49 @@ INLINE int subtile_row(int warp, int half)
     return warp % 4 * 16 + half * 8 + quad;
 }
 
-// Starts a stage's MMAs. `boxes` are those of the warpgroup's subtiles.
-template <bool IN_REGISTERS = A_IN_REGISTERS>
-INLINE void multiply(ConsumerAcc &acc, u32 boxes, const B &b, int warp)
-{
-    constexpr int STEPS = BLOCK_K / MMA_K;
-    const auto each_mma = [&](auto visit) {
-        wgmma_issue(acc, [&] {
-            UNROLL
-            for (int step = 0; step < STEPS; step++) {
-                UNROLL
-                for (int i = 0; i < SUBTILES * MMAS_N; i++)
-                    visit(acc[i], i / MMAS_N, step, b.at(i % MMAS_N * WGMMA_N, step * MMA_K));
-            }
-        });
-    };
-    if constexpr (IN_REGISTERS) {
+constexpr int STEPS = BLOCK_K / MMA_K; // of a stage
+
+// A warpgroup's subtiles of a stage, which wgmma reads in shared memory.
+template <bool IN_REGISTERS>
+struct A : Operand<A_FETCH, A_BOX> {
+    static constexpr bool TRANSPOSED = !IN_REGISTERS && Operand::TRANSPOSED;
+
+    INLINE A(u32 boxes, int) : Operand(boxes)
+    {
+    }
+
+    INLINE void multiply(WgmmaAcc &acc, int subtile, int step, u64 b) const
+    {
+        wgmma<TRANSPOSED, B::TRANSPOSED>(acc, at(subtile * WGMMA_M, step * MMA_K), b);
+    }
+};
+
+// The same from boxes of 128 bytes a pixel, whose vectors are swizzled by the pixel's number.
+template <>
+struct A<true> {
+    Quad fragments[SUBTILES * STEPS];
+
+    INLINE A(u32 boxes, int warp)
+    {
         constexpr int LINE = A_BOX * ELEMENT_BYTES;
-        static_assert(!IN_REGISTERS || LINE == 128);
         const u32 row = subtile_row(warp, 0), pixel = lane_index() % 4;
         const u32 first = boxes + row / A_BOX * A_BOX * CHANNEL_BYTES + pixel * LINE +
                           (row % A_BOX * ELEMENT_BYTES ^ pixel * 16);
-        Quad a[SUBTILES * STEPS];
         UNROLL
         for (int i = 0; i < SUBTILES * STEPS; i++) {
             const u32 step = i / STEPS * WGMMA_M * CHANNEL_BYTES + i % STEPS * MMA_K * LINE;
             const Duo left = load_shared_duo(first + step);
             const Duo right = load_shared_duo((first ^ 4 * 16) + 4 * LINE + step);
-            a[i] = {{left.pairs[0], left.pairs[1], right.pairs[0], right.pairs[1]}};
+            fragments[i] = {{left.pairs[0], left.pairs[1], right.pairs[0], right.pairs[1]}};
         }
-        pin(a);
-        each_mma([&](WgmmaAcc &sums, int subtile, int step, auto columns) {
-            wgmma<IN_REGISTERS && B::TRANSPOSED>(sums, a[subtile * STEPS + step], columns);
-        });
-    } else {
-        using A = Operand<A_FETCH, A_BOX>;
-        const A a(boxes);
-        each_mma([&](WgmmaAcc &sums, int subtile, int step, auto columns) {
-            wgmma<!IN_REGISTERS && A::TRANSPOSED, B::TRANSPOSED>(
-                sums, a.at(subtile * WGMMA_M, step * MMA_K), columns);
-        });
+        pin(fragments);
     }
-}
+
+    INLINE void multiply(WgmmaAcc &acc, int subtile, int step, u64 b) const
+    {
+        wgmma<false>(acc, fragments[subtile * STEPS + step], b);
+    }
+};
 
 // A stage is released once the next one's MMAs have started. Where those need the same registers,
 // the other consumers keep the tensor cores busy.
@@ -231,8 +232,16 @@ INLINE void mainloop(const Params &p, const WorkTile &work, Stages stages, int w
     NO_UNROLL
     do { // if the loop could be skipped, ptxas would serialise the MMAs
         const u32 stage = stages.wait_full();
-        multiply(acc, stage + warp / 4 * SUBTILES * WGMMA_M * CHANNEL_BYTES,
-                 B(stage + BLOCK_M * CHANNEL_BYTES), warp);
+        const A<A_IN_REGISTERS> a(stage + warp / 4 * SUBTILES * WGMMA_M * CHANNEL_BYTES, warp);
+        const B b(stage + BLOCK_M * CHANNEL_BYTES);
+        wgmma_issue(acc, [&] {
+            UNROLL
+            for (int k = 0; k < STEPS; k++) {
+                UNROLL
+                for (int i = 0; i < SUBTILES * MMAS_N; i++)
+                    a.multiply(acc[i], i / MMAS_N, k, b.at(i % MMAS_N * WGMMA_N, k * MMA_K));
+            }
+        });
         wgmma_wait<A_IN_REGISTERS ? 0 : 1>(acc);
         if constexpr (A_IN_REGISTERS)
             previous = stages.empty();
