@@ -29,6 +29,7 @@ FITTED(PATCH_STORES, 9);         /* divided by the patches side by side, which m
 FITTED(SINGLE_PATCH_STORES, 13); /* one patch does not even fill a sector */
 FITTED(FLOAT_STORES, 2);         /* float32 leaves one sector at a time */
 FITTED(UNALIGNED_STORES, 1.5);   /* a further factor for unaligned rows, in the epilogue too */
+FITTED(SCATTERED_STORES, 14);    /* 16-bit elements, one by one */
 
 FITTED(PACK_TRAFFIC, 4); /* packing takes as long as moving the packed bytes this often */
 
@@ -86,6 +87,8 @@ static double store_cycles(const Forward *pass, const ForwardConfig *config)
 {
     const double vectors = (double)WGMMA_M / MAX_ALIGNMENT * pass->element * config->consumers *
                            config->patches * config->block_n;
+    if (pass->output_order == ORDER_ANY && pass->element == HALF_BYTES)
+        return vectors * SCATTERED_STORES;
     const int64_t wide = min64(config->patches, config->patches_w);
     const double first = pass->element > HALF_BYTES ? FLOAT_STORES
                          : wide == 1                ? SINGLE_PATCH_STORES

@@ -18,7 +18,6 @@ typedef struct {
 enum {
     MAX_K = 1 << 17,     /* tensor cores truncate as they add, so longer sums would drift */
     UNROLLED_MMAS = 200, /* more would only take longer to compile */
-    LARGE_WEIGHT_WORDS = 1 << 16, /* whose packing keeps the whole GPU busy */
 };
 
 /* Blocks that start early crowd onto the multiprocessors that packing leaves idle. That evens out
@@ -194,14 +193,6 @@ static TiledPackLayout pack_layout(const Design *design)
     return layout;
 }
 
-/* Those that a thread of pack.cu writes. */
-static int packed_fragments(const Design *design)
-{
-    const bool plain =
-        design->pass->merged == 1 && !design->config.phases_in_n && !design->tiling.tile.unfold;
-    return plain && design->tiling.packed_words >= LARGE_WEIGHT_WORDS ? design->config.mmas_n : 1;
-}
-
 static fal_status prepare(const Prepared *plan)
 {
     State *state = plan->state;
@@ -218,16 +209,13 @@ static fal_status prepare(const Prepared *plan)
         design.tiling.work_tiles < EVEN_WAVES * wave && plan->candidate->seconds > SHORT_SECONDS;
     state->params = forward_params(&design);
     state->layout = pack_layout(&design);
-    const int fragments = packed_fragments(&design);
     fal_pack_describe(&state->launches, &state->pass.problem, state->pass.backward,
-                      design.tiling.packed_words / state->layout.step_cells / fragments,
-                      &state->layout);
+                      design.tiling.packed_words / state->layout.step_cells, &state->layout);
 
     TRY(fal_moments_prepare(plan, moments_walk(&design.tiling), &state->params.moments));
     TRY(fal_input_terms_prepare(plan));
     const Source source = main_source(&design);
-    Source pack_source = fal_pack_source("tiled_pack", plan->problem);
-    fal_source_define(&pack_source, "FRAGMENTS", fragments);
+    const Source pack_source = fal_pack_source("tiled_pack", plan->problem);
     return fal_acquire_with_borders(plan, &source, &pack_source);
 }
 

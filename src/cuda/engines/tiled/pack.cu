@@ -5,13 +5,8 @@
 //     [set][phase][K tile][depth tap][height tap][width tap][bundle][step][vector][lane][word]
 //
 // The height's taps may instead come just outside the vectors, segment by segment.
-//
-// Finding a step takes longer than packing a fragment. So for a large weight whose N and K are
-// plain channels, a thread writes all FRAGMENTS of its step.
 #include "cuda/engines/tiled/params.h"
 #include "cuda/stages/pack.cuh"
-
-constexpr bool PLAIN = FRAGMENTS > 1;
 
 // One of the taps of all serial phases along an axis.
 struct Tap {
@@ -30,68 +25,26 @@ INLINE Tap tap_of(const TiledPackAxis &axis, const PhaseRanges &ranges, int numb
             earlier};
 }
 
-// The filter's tap that a tap of the tile is in a phase, or -1.
-INLINE i64 filter_tap(const TiledPackAxis &axis, int of_tile, int phase)
-{
-    const int reach = of_tile * axis.map.per_tap + phase * axis.map.per_phase + axis.map.offset;
-    u32 tap = reach;
-    return (take(tap, axis.dilation) == 0) & (reach >= 0) ? int(tap) : -1;
-}
-
 // `k` and `n` index a bundle's matrix for one tap of the tile.
 INLINE u32 element_of_b(const PackParams &p, const TiledPackLayout &layout, int bundle, u32 k,
                         u32 n, const Tap (&taps)[3])
 {
     i64 index[5] = {take(n, layout.result_channels), take(k, layout.source_channels)};
     const u32 member = take(k, layout.merged);
-    const bool exists = take(n, layout.merged) == member && k < layout.unfolded_taps;
+    bool exists = take(n, layout.merged) == member && k < layout.unfolded_taps;
     UNROLL
-    for (int i = 2; i >= 0; i--)
-        index[2 + i] = filter_tap(layout.axes[i], taps[i].of_tile + (i == 2 ? k : 0),
-                                  taps[i].phase + take(n, layout.axes[i].phases));
+    for (int i = 2; i >= 0; i--) {
+        const TiledPackAxis &axis = layout.axes[i];
+        const int of_tile = taps[i].of_tile + (i == 2 ? k : 0);
+        const int phase = taps[i].phase + take(n, axis.phases);
+        const int reach = of_tile * axis.map.per_tap + phase * axis.map.per_phase + axis.map.offset;
+        u32 tap = reach;
+        exists &= (take(tap, axis.dilation) == 0) & (reach >= 0);
+        index[2 + i] = tap;
+    }
     // Columns past N are never stored. As plain zeros they spare the confined MMAs their work.
     const u32 weight = weight_at(p, bundle * layout.merged.value + member, index, exists);
     return n > 0 ? 0 : weight;
-}
-
-// A lane's element i of a fragment lies so far along K from its first.
-INLINE constexpr int along_k(int i)
-{
-    return i / 2 * CELL + i % 2;
-}
-
-// The same for all of a lane's elements in a step of a PLAIN weight.
-INLINE void plain_elements(const PackParams &p, const TiledPackLayout &layout, u32 group, u32 k,
-                           u32 n, const Tap (&taps)[3], u32 (&elements)[FRAGMENTS][4])
-{
-    i64 index[5] = {n, k};
-    bool exists = group < p.groups;
-    UNROLL
-    for (int i = 0; i < 3; i++) {
-        index[2 + i] = filter_tap(layout.axes[i], taps[i].of_tile, taps[i].phase);
-        exists &= u64(index[2 + i]) < p.sizes[2 + i];
-    }
-    const int columns = p.sizes[0] - n, rows = exists ? p.sizes[1] - k : 0;
-    const auto present = [&](int fragment, int i) {
-        return fragment * 8 < columns && along_k(i) < rows;
-    };
-    const Weight *from = static_cast<const Weight *>(p.weight.data) + group * p.group_stride +
-                         offset(p.weight.strides, index);
-    Weight weights[FRAGMENTS][4] = {};
-    UNROLL
-    for (int f = 0; f < FRAGMENTS; f++, from = opaque(from + 8 * p.weight.strides[0])) {
-        UNROLL
-        for (int i = 0; i < 4; i++)
-            if (present(f, i))
-                weights[f][i] = __ldg(from + along_k(i) * p.weight.strides[1]);
-    }
-    UNROLL
-    for (int f = 0; f < FRAGMENTS; f++) {
-        UNROLL
-        for (int i = 0; i < 4; i++)
-            elements[f][i] = f * 8 >= columns || along_k(i) < rows ? packed_element(weights[f][i])
-                                                                   : structural_zero();
-    }
 }
 
 // The number of a step within its set. `inner` is its number among the `count` of its tap.
@@ -117,8 +70,8 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     u32 rest;
     if (!take_pack_item(pack, rest))
         return;
-    const u32 in_vector = PLAIN ? 0 : take(rest, p.vector), lane = take<u32>(rest, WARP);
-    const u32 first = PLAIN ? 0 : take(rest, p.vectors) * p.vector.value + in_vector;
+    const u32 in_vector = take(rest, p.vector), lane = take<u32>(rest, WARP);
+    const u32 vector = take(rest, p.vectors);
     const u32 tap_steps = p.bundles.value * p.bundle_steps.value;
     Tap taps[3];
     u32 set_steps = tap_steps * p.k_tiles.value;
@@ -133,26 +86,18 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
         rest * set_steps +
         step_of(p, taps, k_tile, in_set * p.bundle_steps.value + bundle_step, tap_steps);
 
-    const u32 fragment = take(rest, p.bundle_sets) * p.vectors.value * p.vector.value + first;
-    const u32 bundle = rest * p.bundles.value + in_set, n = fragment * 8 + lane / 4;
+    const u32 fragment =
+        (take(rest, p.bundle_sets) * p.vectors.value + vector) * p.vector.value + in_vector;
     const u32 k = (k_tile * p.cells + 2 * bundle_step) * CELL + lane % 4 * 2;
-    u32 elements[FRAGMENTS][4];
-    if constexpr (PLAIN)
-        plain_elements(pack, p, bundle, k, n, taps, elements);
+    u32 words[2] = {};
     UNROLL
-    for (int i = 0; i < 4 * !PLAIN; i++)
-        elements[0][i] = element_of_b(pack, p, bundle, k + along_k(i), n, taps);
-
-    UNROLL
-    for (int f = 0; f < FRAGMENTS; f++) {
-        const uint2 words = {elements[f][0] | elements[f][1] << 16,
-                             elements[f][2] | elements[f][3] << 16};
-        u32 vector = first + f;
-        const u32 within = take(vector, p.vector);
-        const u32 to = ((step * p.vectors.value + vector) * WARP + lane) * p.vector.value + within;
-        if (p.step_cells == 2)
-            static_cast<uint2 *>(pack.packed)[to] = words;
-        else
-            static_cast<u32 *>(pack.packed)[to] = words.x;
-    }
+    for (int i = 0; i < 4; i++)
+        words[i / 2] |= element_of_b(pack, p, rest * p.bundles.value + in_set,
+                                     k + i / 2 * CELL + i % 2, fragment * 8 + lane / 4, taps)
+                        << i % 2 * 16;
+    const u32 to = ((step * p.vectors.value + vector) * WARP + lane) * p.vector.value + in_vector;
+    if (p.step_cells == 2)
+        static_cast<uint2 *>(pack.packed)[to] = {words[0], words[1]};
+    else
+        static_cast<u32 *>(pack.packed)[to] = words[0];
 }
