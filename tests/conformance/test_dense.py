@@ -22,7 +22,7 @@ def test_layers(device, compute, part):
 
 
 @pytest.mark.in_full("tiled")
-def test_weights_that_are_packed_a_step_at_a_time(device):
+def test_channels_that_end_within_a_packed_fragment(device):
     lines = [
         "forward cin=131 cout=150 size=4x5 taps=3 padding=1",
         "input_grad cin=136 cout=150 size=6x6 taps=3 stride=2 padding=1 x=last w=last",

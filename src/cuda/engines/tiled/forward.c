@@ -158,37 +158,69 @@ static TiledForwardParams forward_params(const Design *design)
     return params;
 }
 
+static int step_cells(const TiledTiling *tiling)
+{
+    return tiling->tile.bundle_cells > 1 ? 2 : 1;
+}
+
+static void define_tap_maps(const Design *design, Source *source)
+{
+    static const char *const names[] = {"dilation", "per_tap",  "per_phase",    "phases",
+                                        "total",    "tap_step", "serial_phases"};
+    int values[COUNT_OF(names)][AXES];
+    for (int a = 0; a < AXES; a++) {
+        const TiledTapMap *map = &design->axes[a].pack;
+        const int total = a == WIDTH && design->tiling.tile.unfold ? 1 : map->total;
+        const int own[] = {map->dilation,
+                           map->per_tap,
+                           map->per_phase,
+                           map->phases,
+                           total,
+                           map->tap_step,
+                           design->axes[a].phases / map->phases};
+        for (int i = 0; i < COUNT_OF(names); i++)
+            values[i][a] = own[i];
+    }
+    for (int i = 0; i < COUNT_OF(names); i++)
+        fal_source_define_list(source, names[i], values[i], AXES);
+}
+
+static Source pack_source(const Design *design, const Problem *problem)
+{
+    const TiledConfig *config = &design->config;
+    const TiledTiling *tiling = &design->tiling;
+    /* The fragments of N that a lane loads at once. */
+    const int64_t vector = gcd64(config->mmas_n, 4 / step_cells(tiling));
+    const Constant constants[] = {
+        {"MERGED", design->pass->merged},
+        {"BUNDLES", max64(config->bundles, 1)},
+        {"CELLS", tiling->tile.bundle_cells},
+        {"VECTOR", vector},
+        {"VECTORS", config->mmas_n / vector},
+        {"HEIGHT_INSIDE", tiling->height_inside},
+        {"HEIGHT_PERIOD", tiling->tile.axes[HEIGHT].period},
+        {"UNFOLDED_TAPS", tiling->tile.unfolded_taps},
+    };
+    Source source = fal_pack_source("tiled_pack", problem);
+    fal_source_define_all(&source, constants, COUNT_OF(constants));
+    define_tap_maps(design, &source);
+    return source;
+}
+
 static TiledPackLayout pack_layout(const Design *design)
 {
     const TiledConfig *config = &design->config;
     const TiledTiling *tiling = &design->tiling;
-    const int cells = tiling->tile.bundle_cells;
-    const int step_cells = cells > 1 ? 2 : 1;
-    const int64_t vector = gcd64((int64_t)config->mmas_n * step_cells, 4) / step_cells;
     const int64_t bundle_sets = (int64_t)config->n_tiles * config->warps_n * tiling->n_blocks;
     TiledPackLayout layout = {
         .result_channels = fal_divisor(design->pass->result_channels),
         .source_channels = fal_divisor(design->pass->source_channels),
-        .merged = fal_divisor(design->pass->merged),
         .bundle_sets = fal_divisor(config->bundles ? 1 : bundle_sets),
-        .bundles = fal_divisor(max64(config->bundles, 1)),
-        .bundle_steps = fal_divisor(ceil_div(cells, 2)),
         .k_tiles = fal_divisor(tiling->k_tiles),
-        .vector = fal_divisor(vector),
-        .vectors = fal_divisor(config->mmas_n / vector),
-        .height_period = fal_divisor(tiling->tile.axes[HEIGHT].period),
-        .height_inside = tiling->height_inside,
-        .cells = cells,
-        .step_cells = step_cells,
-        .unfolded_taps = tiling->tile.unfolded_taps,
     };
     for (int i = 0; i < AXES; i++) {
-        TiledTapMap map = design->axes[i].pack;
+        layout.offsets[i] = design->axes[i].pack.offset;
         layout.ranges[i] = design->axes[i].ranges;
-        if (i == WIDTH && tiling->tile.unfold)
-            map.total = layout.ranges[i].count[0] = 1;
-        layout.axes[i] = (TiledPackAxis){map, fal_divisor(map.dilation), fal_divisor(map.phases),
-                                         fal_divisor(map.total)};
     }
     return layout;
 }
@@ -210,13 +242,13 @@ static fal_status prepare(const Prepared *plan)
     state->params = forward_params(&design);
     state->layout = pack_layout(&design);
     fal_pack_describe(&state->launches, &state->pass.problem, state->pass.backward,
-                      design.tiling.packed_words / state->layout.step_cells, &state->layout);
+                      design.tiling.packed_words / step_cells(&design.tiling), &state->layout);
 
     TRY(fal_moments_prepare(plan, moments_walk(&design.tiling), &state->params.moments));
     TRY(fal_input_terms_prepare(plan));
     const Source source = main_source(&design);
-    const Source pack_source = fal_pack_source("tiled_pack", plan->problem);
-    return fal_acquire_with_borders(plan, &source, &pack_source);
+    const Source packing = pack_source(&design, plan->problem);
+    return fal_acquire_with_borders(plan, &source, &packing);
 }
 
 static fal_status run(const Prepared *plan, const Operands *operands)

@@ -42,29 +42,10 @@ typedef struct {
     InputNormParams input_norm;
 } TiledForwardParams;
 
-/* Tap t of the filter is at tap e of the tile for phase p, if
- * t * dilation = e * per_tap + p * per_phase + offset. */
 typedef struct {
-    int dilation, per_tap, per_phase, offset;
-    int phases;   /* that are in N */
-    int total;    /* of the taps of all serial phases */
-    int tap_step; /* within a phase */
-} TiledTapMap;
-
-typedef struct {
-    TiledTapMap map;
-    Divisor dilation, phases, total; /* the map's */
-} TiledPackAxis;
-
-typedef struct {
-    TiledPackAxis axes[3];
-    Divisor result_channels, source_channels, merged; /* of a group, and the groups of a bundle */
-    Divisor bundle_sets, bundles;                     /* the latter of a set */
-    Divisor bundle_steps, k_tiles;
-    Divisor vector, vectors; /* the fragments of N that a lane loads at once, and a step's loads */
-    Divisor height_period;
-    int height_inside; /* the height's taps are the innermost */
-    int cells, step_cells, unfolded_taps;
+    Divisor result_channels, source_channels; /* of a group */
+    Divisor bundle_sets, k_tiles;
+    int offsets[3]; /* of the TiledTapMaps */
     PhaseRanges ranges[3];
 } TiledPackLayout;
 

@@ -12,6 +12,15 @@
 
 #include "cuda/engines/tiled/tile.h"
 
+/* Tap t of the filter is at tap e of the tile for phase p, if
+ * t * dilation = e * per_tap + p * per_phase + offset. */
+typedef struct {
+    int dilation, per_tap, per_phase, offset;
+    int phases;   /* that are in N */
+    int total;    /* of the taps of all serial phases */
+    int tap_step; /* within a phase */
+} TiledTapMap;
+
 typedef struct {
     Axis axis; /* from the source to the GEMM's outputs */
     int phases;
