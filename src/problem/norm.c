@@ -279,7 +279,8 @@ static Roles written_roles(const Lowering *lowering)
 {
     if (lowering->backward)
         return ROLE(INPUT_GRAD) | ROLE(ADDEND_GRAD) | PARAMETER_GRADS;
-    return ROLE(OUTPUT) | ROLE(STATISTICS) | ROLE(BATCH_COUNT) | (lowering->norm.frozen ? 0 : RUNNING);
+    return ROLE(OUTPUT) | ROLE(STATISTICS) | ROLE(BATCH_COUNT) |
+           (lowering->norm.frozen ? 0 : RUNNING);
 }
 
 fal_status fal_lower_norm(const fal_request *request, const fal_options *options, bool one_call,

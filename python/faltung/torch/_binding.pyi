@@ -38,4 +38,6 @@ def run(
 
 # The tensors are the Operands, the moments, the statistics and y. For the backward pass, dy is in
 # the place of y, and the five gradients follow.
-def norm(settings: Settings, norm: Norm, counter: Tensor | None, /, *tensors: Tensor | None) -> None: ...
+def norm(
+    settings: Settings, norm: Norm, counter: Tensor | None, /, *tensors: Tensor | None
+) -> None: ...

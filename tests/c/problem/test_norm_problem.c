@@ -89,8 +89,7 @@ static void set_types(Norm *n, fal_type input, fal_type output)
 static void assert_bound(fal_pass pass)
 {
     for (Role role = 0; role < ROLES; role++) {
-        const bool forward_only =
-            role == MOMENTS || (role >= RUNNING_MEAN && role <= BATCH_COUNT);
+        const bool forward_only = role == MOMENTS || (role >= RUNNING_MEAN && role <= BATCH_COUNT);
         const bool of_layers = role == WEIGHT || (role >= INPUT_MOMENTS && role <= INPUT_BIAS);
         const bool used =
             !of_layers && (pass == FAL_NORM_FORWARD ? role < INPUT_GRAD : !forward_only);
