@@ -549,7 +549,7 @@ FAL_API fal_status fal_plan_create_many(fal_context *context, size_t count,
                                         const fal_request *const *requests, fal_plan **plans);
 
 /* Queues the kernels of a call that may never come, for cores that the option `prefetch` leaves
- * idle. The request is read as for a plan, and nothing is tuned. */
+ * idle. The request is read as for a plan. One that would be tuned is only checked. */
 FAL_API fal_status fal_prefetch_guess(fal_context *context, const fal_request *request);
 
 /* Gives up the context's guesses that have not begun, and waits for nothing. Accepts NULL. */

@@ -37,8 +37,8 @@ typedef struct {
 
 /* The process's lock guards all of these. */
 static Queue queues[] = {
-    [CERTAIN] = {TAILQ_HEAD_INITIALIZER(queues[CERTAIN].jobs)},
-    [GUESSED] = {TAILQ_HEAD_INITIALIZER(queues[GUESSED].jobs)},
+    [CERTAIN] = {TAILQ_HEAD_INITIALIZER(queues[CERTAIN].jobs), 0},
+    [GUESSED] = {TAILQ_HEAD_INITIALIZER(queues[GUESSED].jobs), 0},
 };
 static Worker workers[MAX_WORKERS];
 static int forks; /* that are under way; meanwhile no job starts */
@@ -96,7 +96,8 @@ static void build(const Job *job)
 {
     fal_plan *plan = NULL;
     begin_batch(job->device);
-    const fal_status status = fal_plan_build(job->device, &job->call, &(Tuning){0}, &plan);
+    const fal_status status =
+        fal_plan_build(job->device, &job->call, &(Tuning){.ahead = true}, &plan);
     if (end_batch(job->device, NEEDED_LATER, status) != FAL_OK)
         fal_log("prefetch: %s", fal_last_error());
     fal_plan_drop(plan);
@@ -251,8 +252,9 @@ fal_status fal_prefetch_guess(fal_context *context, const fal_request *request)
     const Engine *named = NULL;
     TRY(fal_order_read(context, request, &order));
     TRY(fal_planner_find_engine(context->device, order.call.goal.algorithm, &named));
-    return call_is_empty(&order.call) ? FAL_OK
-                                      : fal_prefetch(context->device, &order.call, GUESSED);
+    if (call_is_empty(&order.call) || order.tuning.wanted)
+        return FAL_OK;
+    return fal_prefetch(context->device, &order.call, GUESSED);
 }
 
 void fal_prefetch_drop_guesses(fal_context *context)

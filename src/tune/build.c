@@ -59,7 +59,8 @@ static fal_status choose_by_model(const Lookup *lookup, Attempt *attempt)
 {
     const unsigned known = count_new_kernels(attempt->device);
     const fal_status status = fal_choose_by_model(lookup, take_choice, attempt);
-    if (status == FAL_OK && count_new_kernels(attempt->device) != known)
+    if (status == FAL_OK && count_new_kernels(attempt->device) != known &&
+        !attempt->order->tuning.ahead)
         fal_note_class_miss(attempt->device, lookup);
     return status == FAL_UNSUPPORTED && attempt->failures > 0
                ? FAIL(attempt->last_failure, "%s", attempt->message)

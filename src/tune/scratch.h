@@ -8,6 +8,7 @@
 /* Whether and where a plan is tuned. */
 typedef struct {
     bool wanted;
+    bool ahead; /* in the background, where a job must be short, and its call may never come */
     fal_stream stream;
     fal_allocator allocator;
     const Operands *operands; /* of the call at hand, which are only read; NULL for a plan */

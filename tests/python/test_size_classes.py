@@ -83,3 +83,14 @@ for size in sizes(3, 64, 192, 25):
 """)
     assert int(totals[0]) <= 3  # one size alone compiles nothing for others
     assert len(set(totals)) <= 4
+
+
+def test_a_wrong_guess_makes_no_call_compile_for_its_class(own_cache):
+    (total,) = in_new_process(f"""
+import os
+faltung._plans.guess(call((70, 81, 91), channels=16))
+faltung._C.prefetch_wait()
+faltung.prepare([call((70, 81, 96), channels=16)])
+print(len(os.listdir({str(own_cache / "kernels")!r})))
+""")
+    assert 3 <= int(total) <= 6

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 import pickle
 import subprocess
 import sys
@@ -251,3 +252,21 @@ print(compile_step(Job("", "", lambda: nn.Sequential(*layers), (2, 16, 34, 34), 
     found = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert "not foreseen: 0 in 0 forward calls, and 0 backward" in found
     assert " 0 kernels" not in found
+
+
+def test_a_fork_and_an_exit_leave_the_queued_guesses(nvrtc, own_cache):
+    script = """
+import os, torch, faltung.torch
+from torch import nn
+from faltung.torch._outlook import outlook
+outlook.compiling_device = lambda _: "sm_90"
+model = faltung.torch.convert(nn.Sequential(*(nn.Conv2d(8, 8, taps) for taps in range(1, 30))))
+model[0](torch.randn(1, 8, 512, 512))
+if os.fork() == 0:
+    faltung._C.prefetch_wait()
+    os._exit(7)
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+"""
+    environment = os.environ | {"LOCAL_WORLD_SIZE": "1024", "LOCAL_RANK": "0"}  # for one worker
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    assert 0 < len(list((own_cache / "kernels").iterdir())) < 29

@@ -142,7 +142,8 @@ static bool add_to_batch(Kernel *kernel)
     for (int i = 0; i < batch.count; i++)
         if (batch.kernels[i] == kernel)
             return true;
-    Kernel **grown = (Kernel **)realloc((void *)batch.kernels, (batch.count + 1U) * sizeof *grown);
+    const size_t bytes = (batch.count + 1U) * sizeof(Kernel *);
+    Kernel **grown = (Kernel **)realloc((void *)batch.kernels, bytes);
     if (!grown)
         return false;
     batch.kernels = grown;

@@ -93,6 +93,17 @@ TEST(guesses_come_last_and_can_be_dropped_unless_they_came_true)
     assert_int_equal(fake.runs + fake.packs + fake.allocations, 0);
 }
 
+TEST(a_call_that_would_be_tuned_is_not_guessed)
+{
+    fake.device.compiles = true;
+    Sample s = make_sample();
+    s.options.tune = 1;
+    const fal_request request = request_for(&s, FAL_FORWARD);
+    assert_ok(fal_prefetch_guess(fake.context, &request));
+    fal_prefetch_wait();
+    assert_int_equal(fake.prepares, 0);
+}
+
 TEST(cancelling_leaves_nothing_at_work)
 {
     prefetch(JOBS);
@@ -132,6 +143,7 @@ int main(void)
         FAKE_TEST(each_plan_is_made_once_and_nothing_runs),
         FAKE_TEST(bad_arguments_are_refused_at_once),
         FAKE_TEST(guesses_come_last_and_can_be_dropped_unless_they_came_true),
+        FAKE_TEST(a_call_that_would_be_tuned_is_not_guessed),
         FAKE_TEST(cancelling_leaves_nothing_at_work),
         FAKE_TEST(a_context_may_end_meanwhile),
         FAKE_TEST(a_fork_leaves_the_jobs_to_the_parent),
