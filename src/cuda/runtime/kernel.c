@@ -214,9 +214,12 @@ static fal_status acquire(Gpu *gpu, const Source *source, Kernel **kernel)
     pthread_mutex_lock(&cache->lock);
     *kernel = reference(cache, source);
     const bool noted = *kernel && ((*kernel)->state == READY || add_to_batch(*kernel));
+    const char *rejection = *kernel && (*kernel)->state == EMPTY ? (*kernel)->rejection : NULL;
     Kernel *evicted = evict(cache);
     pthread_mutex_unlock(&cache->lock);
     discard(gpu, evicted);
+    if (rejection) /* so that the plan's other kernels are not compiled for nothing */
+        return FAIL(FAL_DEVICE_ERROR, "%s", rejection);
     return noted ? FAL_OK
                  : FAIL(FAL_OUT_OF_MEMORY, "no host memory for the kernel %s", source->name);
 }
