@@ -10,6 +10,10 @@
 /* Where the winner's config does not suit a size, a runner-up this close to it steps in. */
 static const double RUNNER_UP = 1.3;
 
+/* A signal takes the config of another typical length if that is so much faster. Below these
+ * seconds, a call waits for the host anyway. */
+static const double WORTH_COMPILING = 1.06, WORTH_COMPARING = 30e-6;
+
 void fal_look_up(const Device *device, const Goal *goal, bool afresh, Lookup *lookup)
 {
     lookup->device = device;
@@ -72,12 +76,37 @@ fal_status fal_choose_by_record(const Lookup *lookup, Taker *take, void *user)
     return status == FAL_UNSUPPORTED ? offer(lookup, &winner, true, take, user) : status;
 }
 
-fal_status fal_choose_by_model(const Lookup *lookup, Taker *take, void *user)
+static fal_status keep(void *user, const Choice *choice)
+{
+    *(Choice *)user = *choice;
+    return FAL_OK;
+}
+
+static bool fit_typical(const Lookup *lookup, int which, Choice *choice)
 {
     Config config;
-    const Engine *typical = fal_typical_choice(lookup, &config);
-    fal_status status =
-        typical ? offer_config(lookup, typical, &config, take, user) : FAL_UNSUPPORTED;
+    const Engine *engine = fal_typical_choice(lookup, which, &config);
+    return engine && offer_config(lookup, engine, &config, keep, choice) == FAL_OK;
+}
+
+static fal_status offer_typical(const Lookup *lookup, Taker *take, void *user)
+{
+    Choice best;
+    if (!fit_typical(lookup, 0, &best))
+        return FAL_UNSUPPORTED;
+    const bool compares = lookup->device->compiles && best.candidate.seconds > WORTH_COMPARING;
+    for (int which = 1; compares && which < TYPICAL_LENGTHS; which++) {
+        Choice other;
+        if (fit_typical(lookup, which, &other) &&
+            other.candidate.seconds * WORTH_COMPILING < best.candidate.seconds)
+            best = other;
+    }
+    return take(user, &best);
+}
+
+fal_status fal_choose_by_model(const Lookup *lookup, Taker *take, void *user)
+{
+    fal_status status = offer_typical(lookup, take, user);
     if (status != FAL_UNSUPPORTED)
         return status;
 

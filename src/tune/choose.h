@@ -28,10 +28,12 @@ typedef fal_status Taker(void *user, const Choice *choice);
 fal_status fal_choose_by_record(const Lookup *lookup, Taker *take, void *user);
 fal_status fal_choose_by_model(const Lookup *lookup, Taker *take, void *user);
 
+enum { TYPICAL_LENGTHS = 4 }; /* of a bucket on a GPU */
+
 /* The engine and config that the models choose for a typical size in the goal's bucket. NULL if the
  * goal has no bucket, or if there is no choice. They depend only on the goal and the device, and
  * need not suit the goal's own size. */
-const Engine *fal_typical_choice(const Lookup *lookup, Config *config);
+const Engine *fal_typical_choice(const Lookup *lookup, int which, Config *config);
 
 /* If the goal has a size class, puts the first of the class's configs that is nearly as fast as the
  * ranking's best in front of that. This too depends only on the goal and the device. */

@@ -1,6 +1,6 @@
 /* Audio brings a new length with every call. If the cost models judged each afresh, their choice
- * would waver, and on a GPU every change would compile a kernel. So there they judge one typical
- * length for each bucket of long signals. On the CPU they judge every problem's rounded sizes. */
+ * would waver, and on a GPU every change would compile a kernel. So there they judge a few typical
+ * lengths for each bucket of long signals. On the CPU they judge every problem's rounded sizes. */
 #include "base/integers.h"
 #include "plan/registry.h"
 #include "tune/choose.h"
@@ -67,17 +67,24 @@ static int64_t typical_length(const Problem *problem, Role role, int64_t about)
     return round_up(about, ALIGNED) + (rows && bytes % MAX_ALIGNMENT != 0);
 }
 
-static bool make_typical(const Problem *problem, Problem *typical)
+static bool make_typical(const Problem *problem, int which, Problem *typical)
 {
+    /* Of the bucket's end. They leave waves of tiles filled to different degrees. */
+    static const double shares[TYPICAL_LENGTHS] = {0.5, 0.73, 0.29, 0.18};
     const bool backward = problem->pass == FAL_INPUT_GRAD;
     const int64_t stride = problem->axes[WIDTH].stride;
-    const int64_t middle = fal_bucket_end(length_of(problem, backward ? OUTPUT : INPUT)) / 2;
+    const int64_t middle =
+        (int64_t)(shares[which] *
+                  (double)fal_bucket_end(length_of(problem, backward ? OUTPUT : INPUT)));
     *typical = *problem;
     Axis *width = &typical->axes[WIDTH];
     const int64_t repeats = upsampled_size(problem, WIDTH) / width->input;
     width->input = typical_length(problem, INPUT, backward ? middle * stride / repeats : middle);
     width->output =
         typical_length(problem, OUTPUT, backward ? middle : ceil_div(middle * repeats, stride));
+
+    if (which > 0 && !is_long_signal(typical))
+        return false;
 
     Layout *layouts = typical->layouts;
     const bool adds = layouts[ADDEND].type && result_role(problem) != WEIGHT;
@@ -100,7 +107,7 @@ static bool choose_afresh(const Device *device, const Goal *goal, Pick *pick)
     return true;
 }
 
-const Engine *fal_typical_choice(const Lookup *lookup, Config *config)
+const Engine *fal_typical_choice(const Lookup *lookup, int which, Config *config)
 {
     const Device *device = lookup->device;
     const Problem *problem = &lookup->goal->problem;
@@ -109,7 +116,7 @@ const Engine *fal_typical_choice(const Lookup *lookup, Config *config)
         return NULL;
     if (!device->compiles)
         typical.problem = fal_rounded_problem(problem);
-    else if (!is_long_signal(problem) || !make_typical(problem, &typical.problem))
+    else if (!is_long_signal(problem) || !make_typical(problem, which, &typical.problem))
         return NULL;
     if (typical.default_limit)
         typical.limit = fal_default_limit(&typical.problem);

@@ -1,4 +1,4 @@
-"""Untuned images and volumes of changing sizes share their configs and kernels on a GPU."""
+"""Untuned inputs of changing sizes share their configs and kernels on a GPU."""
 
 import functools
 import random
@@ -94,3 +94,14 @@ faltung.prepare([call((70, 81, 96), channels=16)])
 print(len(os.listdir({str(own_cache / "kernels")!r})))
 """)
     assert 3 <= int(total) <= 6
+
+
+def test_long_signals_share_a_few_configs_that_fill_their_waves():
+    def plan(length):
+        shapes = (16, 1024, length), (128, 1024, 3)
+        x, w = (Sketch("sm_90", "float16", shape, strides(shape, "last")) for shape in shapes)
+        return faltung.explain(faltung.conv, x, w, padding=1)
+
+    plans = [plan(length) for (length,) in sizes(1, 2000, 4096)]
+    assert len({(each.algorithm, each.config) for each in plans}) <= 4
+    assert statistics.mean(map(loss, plans)) < 0.05
