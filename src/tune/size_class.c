@@ -25,7 +25,8 @@ static bool varies(const Problem *problem, int a)
            (axis->stride == 1 || problem->upsample[a] <= 1);
 }
 
-/* Round sizes, squares and cubes are somebody's choice, and come again. */
+/* Round sizes, squares and cubes are somebody's choice, and come again. An input that its caller
+ * has padded shows its round size in the output. */
 static bool has_class(const Problem *problem)
 {
     int extended = 0;
@@ -39,7 +40,8 @@ static bool has_class(const Problem *problem)
             continue;
         varying++;
         equal += axis->input == problem->axes[WIDTH].input;
-        round = round && axis->input % ROUND == 0;
+        round =
+            round && (axis->input % ROUND == 0 || (axis->stride == 1 && axis->output % ROUND == 0));
     }
     return !is_norm_problem(problem) && extended > 1 && !round && (equal < 2 || equal < varying);
 }
