@@ -29,6 +29,7 @@ FITTED(PER_NORMALISED, 0.5); /* for an element beside its input norm, to keep th
 FITTED(PER_SPECIAL, 2);      /* for a special function in that norm's activation */
 
 FITTED(SKIPPING_SLOWDOWN, 1.3); /* of a kernel whose FMAs are predicated on their weights */
+FITTED(BORDER_SLOWDOWN, 1.7);   /* of one that looks for the copies of its pixels */
 
 /* Cycles of a multiprocessor. */
 FITTED(L2_READ_SECTOR, 1.1);  /* to read a sector from L2 */
@@ -348,7 +349,9 @@ Estimate fal_depthwise_estimate(const DepthwisePass *pass, const Tiling *tiling)
     const double cycles =
         sqrt(sqrt(fourth(issue) + fourth(l1) + fourth(l2) + fourth(memory) + fourth(latency)));
     const int launches = 1 + (pass->weight_grad || config[FIELD_PACKED]);
-    const double slowdown = pass->problem.skips_zero_taps ? SKIPPING_SLOWDOWN : 1;
+    const bool accumulates = pass->backward && pass->problem.padding_mode != FAL_PAD_ZEROS;
+    const double slowdown = (pass->problem.skips_zero_taps ? SKIPPING_SLOWDOWN : 1) *
+                            (accumulates ? BORDER_SLOWDOWN : 1);
     estimate.seconds = slowdown * cycles * (1 + PER_UNROLLED * work.unrolled) / chip->clock +
                        launches * chip->launch_seconds;
     return estimate;

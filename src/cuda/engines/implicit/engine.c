@@ -1,5 +1,6 @@
 /* Dense layers on Hopper as implicit GEMM, with TMA in im2col mode. See README.md. */
 #include "cuda/device/hopper.h"
+#include "cuda/engines/implicit/forward_pass.h"
 #include "cuda/engines/implicit/passes.h"
 #include "cuda/stages/arrange.h"
 #include "cuda/stages/epilogue_moments.h"
@@ -10,11 +11,15 @@ static const Implementation *in_place(const Problem *problem)
     return problem->pass == FAL_WEIGHT_GRAD ? &fal_implicit_weight_grad : &fal_implicit_forward;
 }
 
-/* A copy of the source pays only if several windows read each element. */
+/* A copy of the source pays only if several windows read each element. And only `portable`
+ * writes more phases of a row together than the scratch holds. */
 static bool suits_tf32(const Problem *problem)
 {
     if (problem->pass == FAL_WEIGHT_GRAD)
         return true;
+    if (problem->pass == FAL_INPUT_GRAD && problem->axes[WIDTH].stride > MAX_FLOAT_PHASES &&
+        !fal_channels_inner(&problem->layouts[INPUT]))
+        return false;
     bool overlap = false;
     for (const Axis *axis = problem->axes; axis < problem->axes + AXES; axis++)
         overlap = overlap || axis->taps > axis->stride;
