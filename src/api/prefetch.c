@@ -1,13 +1,11 @@
 #include "api/prefetch.h"
 
-#include "api/order.h"
 #include "base/error.h"
 #include "base/gate.h"
 #include "base/host.h"
 #include "base/integers.h"
 #include "base/log.h"
 #include "base/workers.h"
-#include "problem/arguments.h"
 #include "tune/build.h"
 
 #include <stdlib.h>
@@ -245,24 +243,10 @@ fal_status fal_prefetch(Device *device, const Call *call, Certainty certainty)
     return FAL_OK;
 }
 
-fal_status fal_prefetch_guess(fal_context *context, const fal_request *request)
+void fal_prefetch_withdraw_guesses(const Device *device)
 {
-    REQUIRE(context);
-    Order order;
-    const Engine *named = NULL;
-    TRY(fal_order_read(context, request, &order));
-    TRY(fal_planner_find_engine(context->device, order.call.goal.algorithm, &named));
-    if (call_is_empty(&order.call) || order.tuning.wanted)
-        return FAL_OK;
-    return fal_prefetch(context->device, &order.call, GUESSED);
-}
-
-void fal_prefetch_drop_guesses(fal_context *context)
-{
-    if (!context)
-        return;
     fal_lock_process();
-    drop_queued(context->device, GUESSED);
+    drop_queued(device, GUESSED);
     fal_unlock_process();
 }
 

@@ -16,4 +16,7 @@ fal_status fal_prefetch(Device *device, const Call *call, Certainty certainty);
 /* Drops the device's queued jobs, and waits for its running ones. NULL stands for all devices. */
 void fal_prefetch_withdraw(const Device *device);
 
+/* Drops only its queued guesses, and waits for nothing. */
+void fal_prefetch_withdraw_guesses(const Device *device);
+
 #endif
