@@ -213,15 +213,16 @@ static fal_status acquire(Gpu *gpu, const Source *source, Kernel **kernel)
     KernelCache *cache = gpu->kernels;
     pthread_mutex_lock(&cache->lock);
     *kernel = reference(cache, source);
-    fal_status status = FAL_OK;
-    if (*kernel && (*kernel)->state == EMPTY && (*kernel)->rejection)
-        status = FAIL(FAL_DEVICE_ERROR, "%s", (*kernel)->rejection); /* spares the plan's others */
-    else if (!*kernel || ((*kernel)->state != READY && !add_to_batch(*kernel)))
-        status = FAIL(FAL_OUT_OF_MEMORY, "no host memory for the kernel %s", source->name);
+    const bool noted = *kernel && ((*kernel)->state == READY || add_to_batch(*kernel));
+    const char *rejection = *kernel && (*kernel)->state == EMPTY ? (*kernel)->rejection : NULL;
     Kernel *evicted = evict(cache);
     pthread_mutex_unlock(&cache->lock);
     discard(gpu, evicted);
-    return status;
+    if (rejection) /* so that the plan's other kernels are not compiled for nothing */
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a referenced kernel is never evicted */
+        return FAIL(FAL_DEVICE_ERROR, "%s", rejection);
+    return noted ? FAL_OK
+                 : FAIL(FAL_OUT_OF_MEMORY, "no host memory for the kernel %s", source->name);
 }
 
 fal_status fal_kernels_acquire(Device *device, int count, const Source *sources, Kernel **kernels)
