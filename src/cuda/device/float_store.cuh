@@ -1,5 +1,5 @@
-// The epilogue of Hopper's kernels in float32. A warp's accumulators fill whole sectors in either
-// layout, so they leave straight from the registers.
+// The epilogue of Hopper's kernels in float32, straight from the registers. In aligned rows, a
+// warp's accumulators fill whole sectors in either layout.
 #pragma once
 #include "cuda/device/epilogue.cuh"
 

@@ -222,8 +222,8 @@ struct A<true> {
     }
 };
 
-// A stage is released once the next one's MMAs have started. Where those need the same registers,
-// the other consumers keep the tensor cores busy.
+// A stage is released once the next one's MMAs have started. With A_IN_REGISTERS, those must wait
+// for this one's, and the other consumers keep the tensor cores busy.
 INLINE void mainloop(const Params &p, const WorkTile &work, Stages stages, int warp,
                      ConsumerAcc &acc)
 {
