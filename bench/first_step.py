@@ -4,15 +4,20 @@ Each figure is from a new process, and leaves out imports, building the model an
 """
 
 import argparse
+import multiprocessing
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 
-# By name: whether the process finds the kernels of the one before it.
-WAYS = {"convert": False, "prepare": False, "next_process": True, "pytorch": False}
+from whole_models import preload  # isort: skip (it keeps the GPU usable after a fork)
+
+import torch
+from network_step import SIDES, Step
+from networks import JOBS
+
+# By name: the cache that it uses. The first to use one finds it empty.
+WAYS = {"convert": "first", "prepare": "second", "next_process": "second", "pytorch": "third"}
 
 
 def seconds(*functions: Callable[[], object]) -> float:
@@ -22,13 +27,9 @@ def seconds(*functions: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def measure(job: str, way: str) -> None:
-    import torch
-    from network_step import SIDES, Step
-    from networks import JOBS
-    from whole_models import preload
-
-    preload(job)
+def measure(job: str, way: str, cache: str) -> None:
+    os.environ["FALTUNG_CACHE_DIR"] = cache
+    os.environ["CUDA_CACHE_PATH"] = f"{cache}-cuda"  # NVRTC has a cache of its own
     torch.backends.cudnn.benchmark = way == "pytorch"
     step = Step(JOBS[job], SIDES["eager" if way == "pytorch" else "convert"], "cuda")
     step.synchronize()
@@ -39,20 +40,19 @@ def measure(job: str, way: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", nargs="?", default="nnunet")
-    parser.add_argument("--only", choices=WAYS, help="in this process, on the present cache")
+    parser.add_argument("job", nargs="?", default="nnunet", choices=JOBS)
+    parser.add_argument("--repeats", type=int, default=1)
     options = parser.parse_args()
-    if options.only:
-        measure(options.job, options.only)
-        return
-    with tempfile.TemporaryDirectory() as root:
-        caches = 0
-        for way, is_warm in WAYS.items():
-            caches += not is_warm
-            environment = os.environ | {"FALTUNG_CACHE_DIR": f"{root}/{caches}"}
-            environment["CUDA_CACHE_PATH"] = f"{root}/cuda{caches}"  # NVRTC has a cache of its own
-            command = [sys.executable, __file__, options.job, "--only", way]
-            subprocess.run(command, env=environment, check=True)
+    preload(options.job)
+    for _ in range(options.repeats):
+        with tempfile.TemporaryDirectory() as root:
+            for way, cache in WAYS.items():
+                arguments = options.job, way, f"{root}/{cache}"
+                process = multiprocessing.get_context("fork").Process(None, measure, args=arguments)
+                process.start()
+                process.join()
+                if process.exitcode:
+                    raise SystemExit(process.exitcode)
 
 
 if __name__ == "__main__":
