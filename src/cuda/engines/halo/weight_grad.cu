@@ -10,6 +10,8 @@
 // tile of TILE_H x TILE_W pixels of both into each stage, for CONSUMERS warpgroups. A block owns
 // A_BLOCK by B_BLOCK channels at PLANES depth taps, and one split of the pixel tiles. It writes
 // float32 partials, which stages/sum_partials.cu adds in a fixed order.
+//
+// In 1D, the rows of a tile are RUNS consecutive runs of the signal, each with boxes of its own.
 #include "cuda/device/wgmma.cuh"
 #include "cuda/engines/halo/params.h"
 
@@ -17,7 +19,7 @@ constexpr int SLICES = PLANES * TAPS_W * A_BLOCK / 16;
 constexpr int MMAS_N = TAPS_H * B_BLOCK / WGMMA_N; // that the height taps are divided into
 constexpr int STEPS = TILE_H * TILE_W / 16;        // of a tile
 constexpr int B_AT = PLANES * A_PLANE_BYTES;
-constexpr int B_ROW = TILE_W * B_BLOCK * 2; // bytes
+constexpr int A_ROW = A_COLUMNS * A_BLOCK * 2, B_ROW = TILE_W * B_BLOCK * 2; // bytes
 
 // The tensor cores truncate as they add, so the accumulators are flushed to the partials after this
 // many tiles.
@@ -43,27 +45,31 @@ struct WorkTile {
 INLINE void produce(const HaloWeightGradParams &p, const TensorMap &a, const TensorMap &b,
                     Stages stages)
 {
-    constexpr int BYTES = PLANES * TILE_H * A_COLUMNS * A_BLOCK * 2 + B_ROWS * B_ROW;
+    constexpr int BYTES = PLANES * TILE_H * A_ROW + RUNS * B_ROWS * B_ROW;
     const WorkTile work(p);
     NO_UNROLL
     for (u32 tile = work.split; tile < p.tile_count; tile += p.splits) {
         u32 rest = tile;
-        const int x = take<u32>(rest, p.tiles[2]) * TILE_W;
-        const int y = take<u32>(rest, p.tiles[1]) * TILE_H;
+        const int x = take<u32>(rest, p.tiles[2]) * RUNS * TILE_W;
+        const int y = take<u32>(rest, p.tiles[1]) * (TILE_H / RUNS);
         const int z = take<u32>(rest, p.tiles[0]);
         const int sample = rest;
 
         const u32 stage = stages.wait_empty();
         stages.full().arrive_expecting(BYTES);
         UNROLL
-        for (int plane = 0; plane < PLANES; plane++) {
-            const int a_z = z + p.start[0] + (work.plane + plane) * p.depth_dilation;
-            tma_load_box<A_ORDER>(stage + plane * A_PLANE_BYTES, a,
-                                  {sample, work.a_channel, a_z, y, x + p.start[2] - A_LEAD},
-                                  stages.full());
+        for (int run = 0; run < RUNS; run++) {
+            const int left = x + run * TILE_W;
+            UNROLL
+            for (int plane = 0; plane < PLANES; plane++) {
+                const int a_z = z + p.start[0] + (work.plane + plane) * p.depth_dilation;
+                tma_load_box<A_ORDER>(stage + plane * A_PLANE_BYTES + run * A_ROW, a,
+                                      {sample, work.a_channel, a_z, y, left + p.start[2] - A_LEAD},
+                                      stages.full());
+            }
+            tma_load_box<B_ORDER>(stage + B_AT + run * B_ROW, b,
+                                  {sample, work.b_channel, z, y + p.start[1], left}, stages.full());
         }
-        tma_load_box<B_ORDER>(stage + B_AT, b, {sample, work.b_channel, z, y + p.start[1], x},
-                              stages.full());
         stages.advance();
     }
 }

@@ -19,7 +19,8 @@ static double stage_cycles(const Problem *problem, const WeightGradConfig *confi
     for (int tap = 0; tiling->a.box.order == ORDER_FIRST && tap < width->taps; tap++)
         a_reads += (double)((tiling->a_lead + tap * width->dilation) % 2) / (double)width->taps;
 
-    const double fetched = config->planes * box_bytes(&tiling->a.box) + box_bytes(&tiling->b.box);
+    const double fetched =
+        tiling->runs * (config->planes * box_bytes(&tiling->a.box) + box_bytes(&tiling->b.box));
     const double shared = fetched + steps * (tiling->consumers * operand_bytes(columns) +
                                              tiling->slices * operand_bytes(16) * a_reads);
     const double mma_cycles = steps * wgmma_cycles(columns);
@@ -27,7 +28,8 @@ static double stage_cycles(const Problem *problem, const WeightGradConfig *confi
         overlapped(tiling->consumers * mma_cycles, shared / SHARED_BYTES_PER_CYCLE);
     const double consumer = mma_cycles + steps / tiling->batch * BATCH_CYCLES;
     const double fetching =
-        overlapped(config->planes * fetch_cycles(&tiling->a.box) + fetch_cycles(&tiling->b.box),
+        overlapped(tiling->runs * (config->planes * fetch_cycles(&tiling->a.box) +
+                                   fetch_cycles(&tiling->b.box)),
                    FETCH_CYCLES / (tiling->stages - 1));
     return overlapped(overlapped(multiplying, consumer), fetching) + STAGE_CYCLES;
 }

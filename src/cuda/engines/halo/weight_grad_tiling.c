@@ -17,7 +17,7 @@ const WeightGradConfig fal_halo_smallest_weight_grad = {
  * shift the output, which gives the same products with the taps flipped. */
 static void cover(const Problem *problem, const WeightGradConfig *config, WeightGradTiling *tiling)
 {
-    const int extents[AXES] = {1, config->rows, config->columns};
+    const int extents[AXES] = {1, config->rows / tiling->runs, config->columns * tiling->runs};
     tiling->tile_count = problem->batch;
     for (int i = 0; i < AXES; i++) {
         const Axis *axis = &problem->axes[i];
@@ -38,13 +38,19 @@ static Operand operand(const Problem *problem, Role role, Box box)
 static bool shape_tiles(const Problem *problem, const WeightGradConfig *config,
                         WeightGradTiling *tiling)
 {
-    const int64_t a_columns = config->columns + axis_reach(&problem->axes[WIDTH]) - 1;
-    const int64_t b_rows = config->rows + axis_reach(&problem->axes[HEIGHT]) - 1;
+    const Axis *height = &problem->axes[HEIGHT];
+    tiling->runs = height->input == 1 && height->taps == 1 ? config->rows : 1;
+    const int rows = config->rows / tiling->runs;
+    /* Channels last, a box must start where the swizzle does, which repeats after 8 pixels. */
+    const bool rounds = tiling->runs > 1 && fal_load_order(problem, INPUT) == ORDER_LAST;
+    const int64_t a_columns =
+        round_up(config->columns + axis_reach(&problem->axes[WIDTH]) - 1, rounds ? 8 : 1);
+    const int64_t b_rows = rows + axis_reach(height) - 1;
     if (a_columns > MAX_BOX || b_rows > MAX_BOX)
         return false;
-    tiling->a = operand(
-        problem, INPUT,
-        (Box){.channels = config->a_block, .rows = config->rows, .columns = (int)a_columns});
+    tiling->a =
+        operand(problem, INPUT,
+                (Box){.channels = config->a_block, .rows = rows, .columns = (int)a_columns});
     tiling->b = operand(
         problem, OUTPUT,
         (Box){.channels = config->b_block, .rows = (int)b_rows, .columns = config->columns});
@@ -80,9 +86,11 @@ bool fal_halo_weight_grad_tile(const Problem *problem, const Chip *chip,
     *tiling = (WeightGradTiling){0};
     if (!shape_tiles(problem, config, tiling) || !shape_mmas(problem, config, tiling))
         return false;
-    tiling->a_plane_bytes = (int)round_up(box_bytes(&tiling->a.box), TILE_ALIGN);
-    tiling->stage_bytes = config->planes * tiling->a_plane_bytes +
-                          (int)round_up(box_bytes(&tiling->b.box), TILE_ALIGN);
+    tiling->a_plane_bytes =
+        (int)round_up((int64_t)tiling->runs * box_bytes(&tiling->a.box), TILE_ALIGN);
+    tiling->stage_bytes =
+        config->planes * tiling->a_plane_bytes +
+        (int)round_up((int64_t)tiling->runs * box_bytes(&tiling->b.box), TILE_ALIGN);
     tiling->stages =
         (int)min64(chip->shared_bytes / (tiling->stage_bytes + BARRIER_BYTES), MAX_STAGES);
     tiling->shared_bytes = tiling->stages * (tiling->stage_bytes + BARRIER_BYTES);

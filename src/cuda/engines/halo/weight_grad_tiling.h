@@ -25,6 +25,7 @@ typedef struct {
     Operand a, b; /* the input, and the output's gradient */
     int64_t start[AXES];
     int a_lead;
+    int runs; /* the boxes of each operand that make up the rows of a tile */
     int n, slices, consumers, batch;
     Registers registers;
     int a_plane_bytes, stage_bytes, stages, shared_bytes;
