@@ -6,7 +6,7 @@ Here an engine may compile a kernel for every case, so the tests share their lay
 import pytest
 
 from .case import PASSES, Case
-from .families import dense, fused, in_passes, in_turn, usual, varied, viewed
+from .families import ORDERS, dense, fused, in_passes, in_turn, usual, varied, viewed
 from .harness import check
 
 pytestmark = pytest.mark.in_full("halo")
@@ -19,6 +19,29 @@ LAYERS = [*dense(38, seed=1), *usual()]
 def test_layers(device, compute, part):
     cases = in_passes(LAYERS[part * 21 : (part + 1) * 21], [compute])
     check([*varied(cases, data="integers"), *varied(cases, via="plan")], device, configs=2)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_few_result_channels(device, order):
+    lines = [
+        "input_grad n=2 cin=1 cout=32 size=5x17x24 taps=3 padding=1 dtype=bfloat16",
+        "forward cin=48 cout=3 size=4x12x40 taps=3 dtype=float16",
+        "forward cin=16 cout=8 size=520 taps=7 padding=3 dtype=bfloat16",
+        "forward cin=16 cout=6 size=20x24 taps=3 padding=1 precision=tf32",
+    ]
+    cases = [Case.parse(f"{line} x={order} y={order}") for line in lines]
+    check([*varied(cases, data="integers"), *fused(cases, "normal")], device, configs=2)
+
+
+def test_weight_gradients_of_long_signals(device):
+    lines = [
+        "n=2 cin=32 cout=32 size=20008 taps=11 dilation=5 padding=25",
+        "n=3 cin=16 cout=48 size=9000 taps=4 padding=3:0",
+        "cin=64 cout=16 size=3x1x6400 taps=3x1x3 padding=1:1x0:0x1:1",
+    ]
+    cases = [Case.parse(f"weight_grad {line} dtype=bfloat16 wide=True") for line in lines]
+    cases += varied(cases, x="last", y="last")
+    check(varied(cases, data="integers"), device, configs=2)
 
 
 @pytest.mark.in_full("tiled")

@@ -116,7 +116,7 @@ static HaloPackLayout pack_layout(const Problem *problem, const Forward *pass,
         .block_k = fal_divisor(config->block_k / vector_of(problem)),
         .k_blocks = (int)tiling->k_blocks,
         .depth_in_n = tiling->n / config->block_n,
-        .permute = pass->element == HALF_BYTES && pass->output_order == ORDER_LAST,
+        .permute = stores_vectors(pass, config) && pass->output_order == ORDER_LAST,
         .flip = problem->pass == FAL_INPUT_GRAD,
     };
     const int64_t sizes[DIMS] = {tiling->n_blocks * config->block_n / 2,

@@ -87,6 +87,8 @@ static double store_cycles(const Forward *pass, const ForwardConfig *config)
 {
     const double vectors = (double)WGMMA_M / MAX_ALIGNMENT * pass->element * config->consumers *
                            config->patches * config->block_n;
+    if (config->block_n == NARROW_N && pass->element == HALF_BYTES)
+        return vectors * SCATTERED_STORES * (double)pass->out_channels / NARROW_N;
     if (pass->output_order == ORDER_ANY && pass->element == HALF_BYTES)
         return vectors * SCATTERED_STORES;
     const int64_t wide = min64(config->patches, config->patches_w);

@@ -29,8 +29,10 @@ void fal_halo_forward_propose(const Problem *problem, const Device *device, Shor
     const int64_t widest_n = min64(round_up(pass.out_channels, 32), 128);
     const int least_k = WGMMA_K_BYTES / pass.element;
     const int64_t widest_k = min64(max64(2 * pass.in_channels - 1, least_k), (int64_t)4 * least_k);
+    const int least_n = pass.out_channels <= NARROW_N && !pass.moments ? NARROW_N : 32;
     ForwardConfig config = {.moments = pass.moments};
-    for (config.block_n = 32; config.block_n <= widest_n; config.block_n += 32)
+    for (config.block_n = least_n; config.block_n <= widest_n;
+         config.block_n += 32 - config.block_n % 32)
         for (config.block_k = least_k; config.block_k <= widest_k; config.block_k *= 2)
             for (config.depth_in_n = 0; config.depth_in_n <= 1; config.depth_in_n++)
                 for (config.resident = 0; config.resident <= 1; config.resident++)

@@ -106,6 +106,10 @@ static bool shape_tile(const Forward *pass, const ForwardConfig *config, Forward
     if (config->depth_in_n && (axes[DEPTH].taps == 1 || axes[DEPTH].dilation > 1))
         return false;
 
+    /* Its weights would leave the next stage off its alignment. */
+    if (config->block_n == NARROW_N && !config->resident)
+        return false;
+
     tiling->n = (int)n;
     tiling->rows = (int)rows;
     tiling->columns = (int)columns;
@@ -131,7 +135,7 @@ static bool lay_out(const Forward *pass, const Chip *chip, const ForwardConfig *
     if (resident > chip->shared_bytes)
         return false;
     const bool exchanges =
-        pass->moments || (pass->output_order == ORDER_FIRST && pass->element == HALF_BYTES);
+        pass->moments || (pass->output_order == ORDER_FIRST && stores_vectors(pass, config));
     tiling->scratch_bytes =
         (int)max64(SCRATCH_BYTES, pass->moments ? stash_bytes(config->block_n) : 0);
     const int scratch = exchanges ? config->consumers * 4 * tiling->scratch_bytes : 0;

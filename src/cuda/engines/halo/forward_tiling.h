@@ -67,6 +67,12 @@ static inline MomentsWalk moments_walk(const ForwardConfig *config, const Forwar
     return (MomentsWalk){tiling->work_tiles, tiling->grid, tiling->n_blocks, config->consumers};
 }
 
+/* Whether results leave in the vectors of store.cuh, or else straight from the registers. */
+static inline bool stores_vectors(const Forward *pass, const ForwardConfig *config)
+{
+    return pass->element == HALF_BYTES && config->block_n != NARROW_N;
+}
+
 /* False if the config does not fit the chip or the problem. */
 bool fal_halo_forward_tile(const Forward *pass, const Chip *chip, const ForwardConfig *config,
                            ForwardTiling *tiling);

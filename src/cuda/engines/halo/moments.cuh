@@ -8,7 +8,7 @@
 constexpr bool ALONG_ROWS = OUTPUT_ORDER == ORDER_FIRST && !IN_ROUNDS;
 
 constexpr int SHARING_LANES = ALONG_ROWS ? WIDE : 8;
-constexpr int MOMENT_SLOTS = BLOCK_N / WARP * SHARING_LANES;
+constexpr int MOMENT_SLOTS = OCTETS / 4 * SHARING_LANES;
 using TileMoments = WarpMoments<MOMENT_SLOTS>;
 
 // A slot's pixels of a plane come in runs: one for each of the warp's two rows of a patch, or of

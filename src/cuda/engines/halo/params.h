@@ -7,6 +7,9 @@
 enum { TRANSPOSERS = 3 }; /* the producer's warps that transpose or normalise the input */
 
 /* The axes of the halo engine's arrays are depth, height, width. */
+/* The `block_n` of a result with so few channels. All others are multiples of 32. */
+enum { NARROW_N = 8 };
+
 typedef struct {
     EpilogueParams epilogue;
     const void *weights; /* packed */

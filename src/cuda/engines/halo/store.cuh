@@ -9,9 +9,9 @@
 //    pixels at a time.
 //  - Any other layout is stored element by element.
 //
-// float32 goes through `write_floats` (float_store.cuh).
+// float32, and a NARROW block of 8 channels, go through `write_registers`.
 #pragma once
-#include "cuda/device/float_store.cuh"
+#include "cuda/device/register_store.cuh"
 #include "cuda/engines/halo/moments.cuh"
 
 // Left to itself, the compiler loses the alignment of most vectors, and stores them word by word.
@@ -203,7 +203,7 @@ class Writer
 INLINE void write_plane(const HaloForwardParams &p, Corner c, u32 scratch, WgmmaAcc (&acc)[PATCHES],
                         TileMoments &moments)
 {
-    if constexpr (IS_16_BIT) {
+    if constexpr (IS_16_BIT && !NARROW) {
         Quad stored[VECTORS];
         Writer(p, c, scratch).write(acc, stored);
         if constexpr (HAS_MOMENTS)
@@ -214,7 +214,7 @@ INLINE void write_plane(const HaloForwardParams &p, Corner c, u32 scratch, Wgmma
             const Delta delta =
                 Delta::at(0, patch_y(i / 2) + i % 2, patch_x(i / 2) + lane_index() / 4);
             const int y = c.y + delta.y, x = c.x + delta.x;
-            write_floats<BLOCK_N, OUTPUT_ORDER == ORDER_LAST>(
+            write_registers<BLOCK_N, !IS_16_BIT && OUTPUT_ORDER == ORDER_LAST>(
                 p.epilogue, {c.sample, c.channel, c.z, y, x}, p.channels,
                 y < p.size[1] && x < p.size[2], acc[i / 2], i % 2);
         }

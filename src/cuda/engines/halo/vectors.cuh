@@ -3,7 +3,8 @@
 #pragma once
 #include "cuda/engines/halo/scheduler.cuh"
 
-constexpr int OCTETS = BLOCK_N / 8; // runs of 8 output channels
+constexpr bool NARROW = BLOCK_N == NARROW_N;     // such a block stores no vectors
+constexpr int OCTETS = NARROW ? 4 : BLOCK_N / 8; // runs of 8 output channels
 constexpr int VECTORS = PATCHES * OCTETS / 2;
 
 // A vector takes its pairs from WIDE patches side by side, and from 4 / WIDE octets.

@@ -6,7 +6,7 @@
 // channels. The moments are taken from the same scratch. float32 needs none where the accumulators
 // fill whole sectors.
 #pragma once
-#include "cuda/device/float_store.cuh"
+#include "cuda/device/register_store.cuh"
 #include "cuda/device/vector.cuh"
 #include "cuda/engines/implicit/moments.cuh"
 
@@ -195,6 +195,8 @@ class Writer
         constexpr int DOWN = WARPGROUP / ACROSS;
         constexpr int PLACES = PER_LINE / ACROSS;
         constexpr int APART = PAIRED ? WARP : ACROSS; // a thread's vectors
+        // Lines that are so far apart lie alike in their sectors, and share their arithmetic.
+        constexpr int APART_LINES = PAIRED && DOWN * VECTOR_BYTES < 32 ? 32 / VECTOR_BYTES : DOWN;
         const i64 *strides = p.epilogue.out.strides;
         const int down = thread / ACROSS;
         const u32 own = thread % ACROSS + PAIRED * (thread % ACROSS - lane);
@@ -217,18 +219,24 @@ class Writer
                 fill_lines(scratch + line * PIXEL_PITCH, first + line);
             sync_consumer(consumer);
             const int end = min(count, channels - first) - down;
-#pragma unroll(PAIRED ? 4 : 8)
-            for (int line = 0; line < count; line += DOWN) {
-                const i64 channel = (first + line) * strides[1];
+            UNROLL
+            for (int start = 0; start < APART_LINES && start < count; start += DOWN) {
+                const i64 channel = (first + start) * strides[1];
                 const u32 in_sector = u64(places[0].data + channel) % 32 / VECTOR_BYTES;
                 const bool swaps = PAIRED && in_sector > lane;
                 UNROLL
                 for (int i = 0; i < PLACES; i++) {
                     const Place place = swaps ? places[PLACES - 1 - i] : places[i];
-                    move_vector(place.data + channel,
-                                from + (DOWN > 8 && line >= end ? -down : line) * PIXEL_PITCH +
-                                    (i ^ swaps) * APART * VECTOR_BYTES,
-                                place.phases > 0 && line < end);
+                    const u32 vector = from + (i ^ swaps) * APART * VECTOR_BYTES;
+                    const int lines = place.phases > 0 ? end : 0;
+                    Element *to = place.data + channel;
+#pragma unroll 8
+                    for (int line = start; line < count; line += APART_LINES) {
+                        move_vector(to,
+                                    vector + (DOWN > 8 && line >= end ? -down : line) * PIXEL_PITCH,
+                                    line < lines);
+                        to = opaque(to + APART_LINES * strides[1]);
+                    }
                 }
             }
             if constexpr (HAS_MOMENTS)
@@ -277,7 +285,7 @@ INLINE void write_subtile(const Params &p, const WorkTile &work, const float (*a
             const bool exists = locate(p, work, row + half * 8, index);
             UNROLL
             for (int phase = 0; phase < PHASES_IN_N; phase++, index[4]++)
-                write_floats<BLOCK_N, (!OUTPUT_FIRST && OUTPUT_VECTOR > 1)>(
+                write_registers<BLOCK_N, (!OUTPUT_FIRST && OUTPUT_VECTOR > 1)>(
                     p.epilogue, index, p.channels, exists && index[4] < p.axes[2].result,
                     acc[phase], half);
         }
