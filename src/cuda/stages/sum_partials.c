@@ -101,7 +101,7 @@ static int64_t cut_into_boxes(SumParams *params)
         dim->boxes = fal_divisor(ceil_div(dim->size, box.extents[i]));
         dim->extent = small_divisor(box.extents[i]);
         dim->read_place = small_divisor(read_place);
-        params->dims[write_order[i]].write_place = small_divisor(write_place);
+        params->dims[write_order[i]].write_place = write_place;
         read_place *= box.extents[i];
         write_place *= box.extents[write_order[i]];
         boxes *= dim->boxes.value;

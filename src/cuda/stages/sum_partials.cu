@@ -12,6 +12,8 @@ struct alignas(16) Run {
 };
 
 constexpr int BATCH = 128 / sizeof(Run); // runs in flight
+constexpr int MAX_VOLUME = SUM_THREADS * SUM_RUN;
+constexpr i64 NOWHERE = i64(1) << 62; // the offset of an element that the weight lacks
 
 // A gap after every 32 values avoids bank conflicts along the columns of a box.
 INLINE constexpr int spaced(int place)
@@ -30,20 +32,40 @@ INLINE int digit(int number, const SmallDivisor &place, const SmallDivisor &exte
     return rest - quotient(rest, extent) * extent.value;
 }
 
-// The block's part of the weight.
+// The box in shared memory, in the order of the result. It has sums for each row of threads, and
+// each element's offsets in the result and the addend.
 struct Box {
-    i64 origin[5];
-    int sizes[5];
+    Real sums[spaced(MAX_VOLUME)];
+    i64 outs[spaced(MAX_VOLUME)], addends[spaced(MAX_VOLUME)];
+};
 
-    INLINE explicit Box(const SumParams &p)
+// The neighbours whose splits a thread adds up.
+struct Place {
+    int row, first;  // the latter counts through the box in the order of the partials
+    int element = 0; // and this in the order of the result
+    int length = 0;  // how many of them the weight has
+    i64 partial = 0, out = 0, addend = 0;
+
+    INLINE explicit Place(const SumParams &p)
     {
-        u32 number = blockIdx.x;
+        const int width = SUM_THREADS >> p.row_bits;
+        row = threadIdx.x >> (__ffs(width) - 1);
+        first = (threadIdx.x & (width - 1)) * SUM_RUN;
+        bool exists = first < p.volume;
+        u32 box = blockIdx.x;
         UNROLL
         for (int i = 0; i < 5; i++) {
             const SumDim &dim = p.dims[i];
-            origin[i] = u64(take(number, dim.boxes)) * u32(dim.extent.value);
-            sizes[i] = min(dim.size - origin[i], i64(dim.extent.value));
+            const int along = digit(first, dim.read_place, dim.extent);
+            const i64 index = u64(take(box, dim.boxes)) * u32(dim.extent.value) + along;
+            element += along * dim.write_place;
+            partial += index * dim.stride;
+            out += index * p.epilogue.out.strides[i];
+            addend += index * p.epilogue.addend.strides[i];
+            exists &= index < dim.size;
+            length = i == 0 ? min(dim.size - index, i64(SUM_RUN)) : length;
         }
+        length = exists ? length : 0;
     }
 };
 
@@ -67,22 +89,11 @@ INLINE Run add_runs(const Real *from, i64 step, int count, Load load)
 }
 
 // This thread's share of the sums of its run.
-INLINE Run add_splits(const SumParams &p, const Box &box)
+INLINE Run add_splits(const SumParams &p, const Place &place)
 {
-    const int width = SUM_THREADS >> p.row_bits;
-    const int row = threadIdx.x >> (__ffs(width) - 1),
-              first = (threadIdx.x & (width - 1)) * SUM_RUN;
-    const Real *from = static_cast<const Real *>(p.partials) + row * p.split_stride;
-    bool exists = first < p.volume;
-    int length = 0;
-    UNROLL
-    for (int i = 4; i >= 0; i--) {
-        const int along = digit(first, p.dims[i].read_place, p.dims[i].extent);
-        from += (box.origin[i] + along) * p.dims[i].stride;
-        length = box.sizes[i] - along;
-        exists &= length > 0;
-    }
-    const int count = exists ? ((p.splits - 1 - row) >> p.row_bits) + 1 : 0;
+    const Real *from =
+        static_cast<const Real *>(p.partials) + place.row * p.split_stride + place.partial;
+    const int count = place.length > 0 ? ((p.splits - 1 - place.row) >> p.row_bits) + 1 : 0;
     const i64 step = p.split_stride << p.row_bits;
     from = opaque(from);
     grid_dependency_wait();
@@ -93,51 +104,54 @@ INLINE Run add_splits(const SumParams &p, const Box &box)
     return add_runs<BATCH>(from, step, count, [&](const Real *at, Run &run) {
         UNROLL
         for (int i = 0; i < SUM_RUN; i++, at = opaque(at + p.dims[0].stride))
-            if (i < length)
+            if (i < place.length)
                 run.values[i] = *at;
     });
 }
 
-// `element` counts through the box in the order of the result. A weight has no channel terms.
-INLINE void write(const SumParams &p, const Box &box, const Real *sums, int element)
+INLINE void note_offsets(const SumParams &p, const Place &place, Box &box)
 {
-    const View &out = p.epilogue.out, &addend = p.epilogue.addend;
-    i64 index[5];
-    int place = 0;
-    bool exists = true;
     UNROLL
-    for (int i = 0; i < 5; i++) {
-        const u32 along = digit(element, p.dims[i].write_place, p.dims[i].extent);
-        index[i] = along;
-        place += along * p.dims[i].read_place.value;
-        exists &= along < box.sizes[i];
+    for (int i = 0; i < SUM_RUN; i++) {
+        const int at = spaced(place.element + i * p.dims[0].write_place);
+        box.outs[at] = i < place.length ? place.out + i * p.epilogue.out.strides[0] : NOWHERE;
+        if (p.epilogue.chain.has_addend)
+            box.addends[at] = place.addend + i * p.epilogue.addend.strides[0];
     }
-    if (!exists)
+}
+
+// A weight has no channel terms.
+INLINE void write(const SumParams &p, const Box &box, int element)
+{
+    const i64 out = box.outs[spaced(element)];
+    if (out == NOWHERE)
         return;
-    Real sum = sums[spaced(place)];
+    Real sum = box.sums[spaced(element)];
 #pragma unroll 4
     for (int row = 1; row < 1 << p.row_bits; row++)
-        sum += sums[spaced(place + row * (SUM_THREADS * SUM_RUN >> p.row_bits))];
+        sum += box.sums[spaced(element + row * (MAX_VOLUME >> p.row_bits))];
     const Epilogue epilogue(p.epilogue);
     Real added = 0;
     if (p.epilogue.chain.has_addend)
-        added =
-            epilogue.addend_at(offset(addend.strides, box.origin) + offset(addend.strides, index));
-    epilogue.store_at(offset(out.strides, box.origin) + offset(out.strides, index),
-                      epilogue.apply(sum, {}, added));
+        added = epilogue.addend_at(box.addends[spaced(element)]);
+    epilogue.store_at(out, epilogue.apply(sum, {}, added));
 }
 
 extern "C" __global__ void __launch_bounds__(SUM_THREADS, SUM_RESIDENT)
     fal_sum_partials(const __grid_constant__ SumParams p)
 {
-    __shared__ Real sums[spaced(SUM_THREADS * SUM_RUN)];
-    const Box box(p);
-    const Run own = add_splits(p, box);
+    __shared__ Box box;
+    const Place place(p);
+    if (place.row == 0 && place.first < p.volume)
+        note_offsets(p, place, box);
+    const Run own = add_splits(p, place);
+    const int first = place.row * (MAX_VOLUME >> p.row_bits) + place.element;
     UNROLL
     for (int i = 0; i < SUM_RUN; i++)
-        sums[spaced(threadIdx.x * SUM_RUN) + i] = own.values[i];
+        if (place.first < p.volume)
+            box.sums[spaced(first + i * p.dims[0].write_place)] = own.values[i];
     __syncthreads();
     NO_UNROLL
     for (int element = threadIdx.x; element < p.volume; element += SUM_THREADS)
-        write(p, box, sums, element);
+        write(p, box, element);
 }

@@ -22,8 +22,10 @@ enum { SMALL_SHIFT = 20 };
 typedef struct {
     i64 size, stride; /* the latter in the partials */
     Divisor boxes;
-    SmallDivisor extent;                  /* of a box */
-    SmallDivisor read_place, write_place; /* the elements of a box from one index to the next */
+    SmallDivisor extent; /* of a box */
+    /* The elements of a box from one index to the next, in the partials and in the result. */
+    SmallDivisor read_place;
+    int write_place;
 } SumDim;
 
 typedef struct {
