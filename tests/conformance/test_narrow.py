@@ -79,6 +79,32 @@ def test_weight_gradients_that_are_sliced_or_swapped(device, order):
     check(varied(cases, data="integers", wide=True), device, configs=2)
 
 
+@pytest.mark.parametrize("order", ORDERS)
+def test_windows_that_are_read_in_vectors(device, order):
+    lines = [
+        "forward n=2 cin=3 cout=16 size=9x40 taps=4 stride=4 padding=1",
+        "forward cin=2 cout=8 size=7x22 taps=3x5 padding=2",
+        "forward cin=4 cout=24 size=6x18 taps=2x3 stride=2 padding=0:1x5:2",
+        "forward cin=1 cout=16 size=328 taps=9 stride=4 padding=6",
+        "weight_grad cin=16 cout=16 size=6x24 taps=3 padding=1",
+        "weight_grad cin=8 cout=24 size=5x44 taps=1x4 dilation=1x3 padding=0:0x2:3",
+        "weight_grad cin=16 cout=8 size=7x32 taps=3 stride=2 padding=1",
+    ]
+    cases = in_16_bit_types(Case.parse(f"{line} x={order} y={order}") for line in lines)
+    check(varied(cases, data="integers"), device, configs=3)
+
+
+def test_depth_taps_that_read_only_padding(device):
+    lines = [
+        "input_grad n=2 cin=16 cout=3 size=5x10x34 taps=3",
+        "input_grad cin=8 cout=264 size=3x10x18 taps=3x3x1",
+        "input_grad cin=8 cout=16 size=4x17x33 taps=3 stride=1x2x2",
+        "forward cin=8 cout=8 size=2x16x16 taps=3x1x2 stride=2x1x1 padding=7:6x0:0x0:0",
+    ]
+    cases = in_16_bit_types(map(Case.parse, lines))
+    check([*varied(cases, data="integers"), *varied(cases, data="nan")], device, configs=3)
+
+
 def test_any_geometry(device):
     check(varied(in_turn(in_16_bit_types(small(36, seed=7))), data="integers"), device)
 

@@ -19,7 +19,7 @@ FITTED(GATHER_INSTRUCTIONS, 65);
 FITTED(GATHER_LAST_CYCLES, 40);
 FITTED(GATHER_FIRST_CYCLES, 20);
 
-/* LOAD_UNFOLDED: for each slot, each element and each cell. */
+/* LOAD_UNFOLDED: for each slot, each load and each cell. */
 FITTED(SLOT_INSTRUCTIONS, 30);
 FITTED(ELEMENT_INSTRUCTIONS, 5);
 FITTED(ELEMENT_CYCLES, 2);
@@ -80,7 +80,7 @@ TileCost fal_tile_cost(const Tile *tile)
     const double rows = (double)tile->axes[DEPTH].slots * tile->axes[HEIGHT].slots;
     const double slots = rows * tile->axes[WIDTH].slots / WARP;
     const double cells = slots * tile->cells;
-    const double elements = slots * tile->unfolded_taps * tile->bundle_channels;
+    const double elements = slots * tile->unfolded_taps * tile->bundle_channels / tile->vector;
     TileCost cost = {0};
     add_row(tile, &cost);
     cost.bytes *= rows;

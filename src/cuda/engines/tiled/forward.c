@@ -104,6 +104,7 @@ static Source main_source(const Design *design)
         {"PHASES_IN_N", config->phases_in_n != 0},
         {"STRUCTURAL_ZEROS", has_structural_zeros(design)},
         {"MANY_K_TILES", tiling->k_tiles > 1},
+        {"TRIMS", tiling->trims},
         {"HEIGHT_INSIDE", tiling->height_inside},
         {"UNROLLED_TAPS", unrolled_taps(design)},
         {"AHEAD", tiling->ahead},

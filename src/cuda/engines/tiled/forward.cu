@@ -77,6 +77,21 @@ INLINE void load_k_tile(const TiledForwardParams &p, u32 tile, Corner<S> corner,
     }
 }
 
+// The depth taps at which the tile reads more than padding.
+INLINE TapRange depth_taps_inside(const TiledForwardParams &p, const WorkTile &work)
+{
+    using D = S::D;
+    TapRange taps = {};
+    UNROLL
+    for (int tap = 0; tap < D::TAPS; tap++) {
+        const I first = work.corner.at[0] + tap * D::SPACING;
+        const bool early = first + (D::OUTPUTS - 1) * D::STEP < 0;
+        taps.first += early;
+        taps.count += !early && first < I(p.source.sizes[2]);
+    }
+    return taps;
+}
+
 INLINE Coord phase_of(u32 phase)
 {
     return {int(phase / SERIAL_W / SERIAL_H), int(phase / SERIAL_W % SERIAL_H),
@@ -89,16 +104,25 @@ INLINE void main_loop(const TiledForwardParams &p, const WorkTile &work, u32 til
                       u32 phase, WeightStream &weights, Accumulators &acc)
 {
     const Coord along = phase_of(phase);
-    const TapRange taps[3] = {taps_of<S::D, SERIAL_D>(p.ranges[0], along.z),
-                              taps_of<S::H, SERIAL_H>(p.ranges[1], along.y),
-                              taps_of<S::W, SERIAL_W>(p.ranges[2], along.x)};
+    TapRange taps[3] = {taps_of<S::D, SERIAL_D>(p.ranges[0], along.z),
+                        taps_of<S::H, SERIAL_H>(p.ranges[1], along.y),
+                        taps_of<S::W, SERIAL_W>(p.ranges[2], along.x)};
+    int before = 0, after = 0; // steps of the weights
+    if constexpr (TRIMS) {
+        const int steps = taps[1].count * taps[2].count * TAP_STEPS;
+        taps[0] = depth_taps_inside(p, work);
+        before = taps[0].first * steps;
+        after = (S::D::TAPS - taps[0].count) * steps - before;
+    }
     NO_UNROLL
     for (int k_tile = 0; k_tile < (MANY_K_TILES ? p.k_tiles : 1); k_tile++) {
+        weights.skip(before);
         if constexpr (MANY_K_TILES) {
             __syncthreads();
             load_k_tile(p, tile, work.corner, k_tile);
         }
         multiply_tile<CONFINED>(acc, address, taps, weights);
+        weights.skip(after);
     }
 }
 

@@ -41,7 +41,7 @@ static Work load_work(const TiledTiling *tiling)
 {
     const TileCost cost = fal_tile_cost(&tiling->tile);
     return (Work){0, cost.cycles, cost.instructions * ISSUE_CYCLES,
-                  cost.bytes * BYTE_CYCLES + cost.runs * RUN_CYCLES};
+                  (cost.bytes * BYTE_CYCLES + cost.runs * RUN_CYCLES) * tiling->depth_share};
 }
 
 /* Whether the weights outgrow what the resident blocks leave of L1. */
@@ -65,7 +65,7 @@ static Work multiply_work(const Chip *chip, const TiledConfig *config, const Til
     const int pairs = cells / 2;
     const double steps = pairs + cells % 2;
     const double taps = (double)tiling->taps * tiling->k_tiles * (double)max64(config->bundles, 1) *
-                        tiling->threads / WARP;
+                        tiling->depth_share * tiling->threads / WARP;
     const double mmas = config->mmas_m * config->mmas_n;
     const double weights = (double)tiling->step_bytes / 128;
     return (Work){

@@ -183,6 +183,21 @@ static bool share_memory(const Chip *chip, const TiledConfig *config, TiledTilin
     return tiling->resident > 0;
 }
 
+/* Of the depth taps of all tiles, the share that reads more than padding. */
+static double share_inside(const Axis *axis, const TiledTiling *tiling)
+{
+    const TileAxis *depth = &tiling->tile.axes[DEPTH];
+    const int64_t pitch = (int64_t)depth->outputs * depth->step;
+    int64_t inside = 0;
+    for (int64_t tap = 0; tap < depth->taps; tap++) {
+        const int64_t start = tap * depth->spacing - axis->before;
+        const int64_t first = ceil_div(max64(0, depth->step - pitch - start), pitch);
+        const int64_t end = ceil_div(max64(0, axis->input - start), pitch);
+        inside += max64(0, min64(end, tiling->tiles[DEPTH]) - first);
+    }
+    return (double)inside / (double)(depth->taps * tiling->tiles[DEPTH]);
+}
+
 /* They are read from a box of rounded results, 8 channels at a time. */
 static bool gives_moments(const TiledTiling *tiling)
 {
@@ -211,6 +226,12 @@ bool fal_tiled_forward_tile(const TiledPass *pass, const PassAxis axes[AXES], co
     tiling->height_inside = (config->phases_in_n || axes[HEIGHT].phases == 1) &&
                             tile->axes[HEIGHT].taps > 1 &&
                             tile->axes[HEIGHT].taps <= MAX_INSIDE_TAPS;
+    const TileAxis *depth = &tile->axes[DEPTH];
+    tiling->trims = depth->taps > 1 && depth->lattice == 1 &&
+                    depth->padding_mode == FAL_PAD_ZEROS &&
+                    (config->phases_in_n || axes[DEPTH].phases == 1) &&
+                    axes[DEPTH].axis.before > (int64_t)(depth->outputs - 1) * depth->step;
+    tiling->depth_share = tiling->trims ? share_inside(&axes[DEPTH].axis, tiling) : 1;
     const int step_words = config->mmas_n * (tile->bundle_cells > 1 ? 2 : 1);
     tiling->ahead = step_words <= 2 ? 3 : step_words <= 4 ? 2 : 1;
     tiling->step_bytes = (int64_t)step_words * WARP * 4;

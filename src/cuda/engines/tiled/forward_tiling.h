@@ -43,7 +43,9 @@ typedef struct {
     ResultBox box;
     int warps_m, threads;
     bool height_inside, normalises;
-    int ahead; /* steps by which the weights are read early */
+    bool trims;         /* a tile skips the depth taps at which it reads only padding */
+    double depth_share; /* of those taps, that the average tile takes */
+    int ahead;          /* steps by which the weights are read early */
     int k_tiles, n_blocks, bundle_blocks;
     int serial_phases, taps; /* the latter of all phases */
     int64_t tiles[AXES], work_tiles;

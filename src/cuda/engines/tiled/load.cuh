@@ -66,13 +66,19 @@ struct Corner {
     int channel_end = 1 << 30; // channels from here on count as absent
 };
 
+template <class I>
+INLINE bool is_within(I position, I size)
+{
+    using Unsigned = typename Choose<sizeof(I) == 8, u64, u32>::Type;
+    return Unsigned(position) < Unsigned(size);
+}
+
 // Moves a position in the padding to the one that it repeats, and tells whether there is one.
 template <class A, class I>
 INLINE bool find_position(I &position, I size)
 {
     position = unpadded(position, size, A::PADDING);
-    using Unsigned = typename Choose<sizeof(I) == 8, u64, u32>::Type;
-    return Unsigned(position) < Unsigned(size);
+    return is_within(position, size);
 }
 
 template <class A>
@@ -315,6 +321,58 @@ INLINE void load_unfolded(u32 tile, const Region<T> &region, u32 thread)
         });
 }
 
+// The same where all windows are aligned alike in dense rows, and so can be read in vectors. A line
+// is the row of one channel or, if they are interleaved, of all.
+template <class T, int THREADS>
+INLINE void load_unfolded_vectors(u32 tile, const Region<T> &region, u32 thread)
+{
+    using W = typename T::W;
+    using Vector = typename Choose<T::VECTOR == 4, uint2, u32>::Type;
+    constexpr int CHANNELS = T::BUNDLE_CHANNELS, COUNT = T::UNFOLDED_TAPS * CHANNELS;
+    constexpr int PIXEL = T::WIDTH_STRIDE, LINES = CHANNELS / PIXEL;
+    constexpr int VECTORS = (T::LEAD + T::UNFOLDED_TAPS * PIXEL + T::VECTOR - 1) / T::VECTOR;
+    constexpr int WORDS = VECTORS * T::VECTOR / 2; // of a line
+    struct alignas(Vector) Window {
+        u32 words[LINES * WORDS];
+    };
+    // The place of an element of the slot in those words, counted in elements.
+    const auto place_of = [](int k) {
+        return T::LEAD + (PIXEL > 1 ? k : k % CHANNELS * 2 * WORDS + k / CHANNELS);
+    };
+    const Index<T> length = Index<T>(region.tensor.sizes[4]) * PIXEL;
+    fetch_and_put<TILE_SLOTS<T>, THREADS, 3 * LOAD_REGISTERS / 2 / (LINES * WORDS)>(
+        thread,
+        [&](u32 slot, bool wanted) {
+            const int x = take_small(slot, W::SLOTS) * W::STEP;
+            const auto row = region.row(slot);
+            const Index<T> first = (region.corner.at[2] + x) * PIXEL - T::LEAD;
+            const char *start = advanced(row.address, first, Index<T>(2));
+            Window held;
+            UNROLL
+            for (int i = 0; i < LINES * VECTORS; i++) {
+                const int along = i % VECTORS * T::VECTOR;
+                reinterpret_cast<Vector *>(held.words)[i] =
+                    read_if<Vector>(wanted && row.present && is_within(first + along, length),
+                                    region.beyond(start, 1, i / VECTORS) + 2 * along);
+            }
+            return held;
+        },
+        [&](u32 slot, const Window &held) {
+            UNROLL
+            for (int cell = 0; cell < T::CELLS; cell++) {
+                Quad quad;
+                UNROLL
+                for (int i = 0; i < 4; i++) {
+                    const int k = cell * CELL + 2 * i, low = place_of(k), high = place_of(k + 1);
+                    quad.pairs[i] = __byte_perm(k < COUNT ? held.words[low / 2] : 0,
+                                                k + 1 < COUNT ? held.words[high / 2] : 0,
+                                                0x5410 + low % 2 * 0x22 + high % 2 * 0x2200);
+                }
+                store_shared_quad(tile + slot * T::SLOT_PITCH + cell * T::CELL_PITCH, quad);
+            }
+        });
+}
+
 // 2 or 4 neighbouring pixels of 8 channels.
 template <int PIXELS>
 struct Patch {
@@ -395,6 +453,8 @@ INLINE void load_tile(u32 tile, const TileTensor &tensor, const Corner<T> &corne
         load_rows<T, THREADS>(tile, region, thread);
     else if constexpr (T::LOAD == LOAD_ELEMENTS)
         load_elements<T, THREADS>(tile, region, thread);
+    else if constexpr (T::VECTOR > 1)
+        load_unfolded_vectors<T, THREADS>(tile, region, thread);
     else
         load_unfolded<T, THREADS>(tile, region, thread);
 }

@@ -37,6 +37,7 @@ INLINE Coord first_pixel_of(u32 strip)
 // A step is the K of one MMA: one tap of two cells, or of the odd cell that ends a bundle.
 constexpr int STEP_CELLS = S::BUNDLE_CELLS > 1 ? 2 : 1;
 constexpr int STEP_WORDS = MMAS_N * STEP_CELLS;
+constexpr int TAP_STEPS = BUNDLES * ((S::BUNDLE_CELLS + 1) / 2);
 
 struct StepWeights {
     u32 words[STEP_WORDS];
@@ -74,6 +75,12 @@ class WeightStream
     INLINE const void *position() const
     {
         return from - lane_index() * VECTOR - AHEAD * STEP_WORDS * WARP;
+    }
+
+    INLINE void skip(int steps)
+    {
+        if (steps > 0)
+            *this = WeightStream(static_cast<const u32 *>(position()) + steps * STEP_WORDS * WARP);
     }
 
     INLINE StepWeights next()

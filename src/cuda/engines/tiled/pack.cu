@@ -86,12 +86,13 @@ extern "C" __global__ void __launch_bounds__(PACK_THREADS)
     u32 rest;
     if (!take_pack_item(pack, rest))
         return;
-    const u32 in_vector = take<u32>(rest, VECTOR), lane = take<u32>(rest, WARP);
-    const u32 vector = take<u32>(rest, VECTORS);
+    // Four lanes fill whole sectors. Then come the taps, which may be neighbours in the weight.
+    const u32 in_vector = take<u32>(rest, VECTOR), in_quad = take<u32>(rest, 4);
     Tap taps[3];
     UNROLL
     for (int i = 2; i >= 0; i--)
         taps[i] = tap_of(p, i, take<u32>(rest, total(i)));
+    const u32 lane = take<u32>(rest, WARP / 4) * 4 + in_quad, vector = take<u32>(rest, VECTORS);
     const u32 bundle_step = take<u32>(rest, BUNDLE_STEPS), in_set = take<u32>(rest, BUNDLES);
     const u32 k_tile = take(rest, p.k_tiles);
     const u32 set_steps = TAP_STEPS * total(0) * total(1) * total(2) * p.k_tiles.value;

@@ -57,6 +57,22 @@ static void unfold(Tile *tile)
     width->length = width->slots = width->outputs;
 }
 
+/* Windows can be read in vectors if they are runs of a dense row, and all aligned alike. */
+static int unfolded_vector(const Tile *tile, Layout layout, int64_t row)
+{
+    const TileAxis *width = &tile->axes[WIDTH];
+    const int pixel = tile->width_stride;
+    if (pixel > 1 && !(tile->channel_stride && pixel == tile->bundle_channels))
+        return 1;
+    if (pixel == 0 || tile->unfolded_spacing > 1 || width->padding_mode != FAL_PAD_ZEROS)
+        return 1;
+    layout.strides[CHANNEL] *= pixel == 1;
+    layout.strides[SPATIAL + WIDTH] = 1;
+    const int64_t bits =
+        fal_dense_vector(&layout, SPATIAL + WIDTH) | (row | width->step) * pixel | MAX_ROW_VECTOR;
+    return (int)(bits & -bits);
+}
+
 static void choose_load(Tile *tile, const Layout *layout, const int64_t shape[DIMS])
 {
     const TileAxis *width = &tile->axes[WIDTH];
@@ -68,9 +84,9 @@ static void choose_load(Tile *tile, const Layout *layout, const int64_t shape[DI
     tile->ragged = channels % CELL != 0;
     tile->load = tile->unfold ? LOAD_UNFOLDED : LOAD_ELEMENTS;
     tile->vector = 1;
-    if (tile->unfold)
-        return;
-    if (of_cells > 1) {
+    if (tile->unfold) {
+        tile->vector = unfolded_vector(tile, *layout, shape[SPATIAL + WIDTH]);
+    } else if (of_cells > 1) {
         tile->load = LOAD_CELLS;
         tile->vector = (int)of_cells;
     } else if (of_rows > 1 && is_run(width) && width->padding_mode == FAL_PAD_ZEROS) {
@@ -79,7 +95,8 @@ static void choose_load(Tile *tile, const Layout *layout, const int64_t shape[DI
     }
 }
 
-static bool is_wide(const Problem *problem, const Layout *layout)
+/* The kernel counts `pixel` elements for a position. */
+static bool is_wide(const Problem *problem, const Layout *layout, int pixel)
 {
     /* There is room for a tile's overhang, and for strides to be counted in bytes. */
     const int64_t most = 1 << 29;
@@ -88,7 +105,7 @@ static bool is_wide(const Problem *problem, const Layout *layout)
         wide |= llabs(layout->strides[dim]) > most;
     for (int i = 0; i < AXES; i++) {
         const Axis *axis = &problem->axes[i];
-        wide |= max64(axis->input, axis->output * axis->stride) + axis->before > most;
+        wide |= max64(axis->input, axis->output * axis->stride) + axis->before > most / pixel;
     }
     return wide;
 }
@@ -122,14 +139,14 @@ void fal_tile_lay_out(Tile *tile, const Problem *problem, Role role)
     tile->unfolded_taps = tile->unfolded_spacing = 1;
     if (tile->unfold)
         unfold(tile);
-    choose_load(tile, layout, shape);
-    tile->wide = is_wide(problem, layout);
+    tile->wide = is_wide(problem, layout, tile->unfold ? tile->bundle_channels : 1);
 
     /* These two don't depend on the image's size where the layout is a usual one. */
     const int64_t width_stride = layout->strides[SPATIAL + WIDTH];
     const bool usual = width_stride == 1 || (width_stride == shape[CHANNEL] && !tile->wide);
     tile->width_stride = usual ? (int)width_stride : 0;
     tile->channel_stride = layout->strides[CHANNEL] == 1;
+    choose_load(tile, layout, shape);
 
     tile->bundle_cells = (int)ceil_div((int64_t)tile->bundle_channels * tile->unfolded_taps, CELL);
     tile->cells = tile->bundles * tile->bundle_cells;
@@ -148,7 +165,8 @@ static void define_axis(Source *source, const char *name, const TileAxis *axis)
 
 void fal_tile_define(Source *source, const char *name, const Tile *tile)
 {
-    const int lead = tile->load == LOAD_ROWS ? tile->axes[WIDTH].lead % tile->vector : 0;
+    const int pixel = tile->load == LOAD_CELLS ? 0 : tile->width_stride;
+    const int lead = (int)((int64_t)tile->axes[WIDTH].lead * pixel % tile->vector);
     fal_source_print(source, "struct %s {\n", name);
     define_axis(source, "D", &tile->axes[DEPTH]);
     define_axis(source, "H", &tile->axes[HEIGHT]);

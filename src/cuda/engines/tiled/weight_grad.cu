@@ -125,7 +125,7 @@ struct Fragments {
     {
         UNROLL
         for (int m = 0; m < FRAGMENTS_M; m++)
-            a[m].find(warp.bundle, warp.first_m + 16 * m);
+            a[m].find(warp.bundle, warp.first_m, m);
     }
 };
 
@@ -147,7 +147,7 @@ INLINE void multiply_strip(const Fragments &fragments, u32 a_strip, u32 b_strip,
             UNROLL
             for (int m = 0; m < FRAGMENTS_M; m++) {
                 const Quad a =
-                    fragments.a[m].read(a_strip + A::offset(0, 0, tap_slot<H>(phase) + y, 0));
+                    fragments.a[m].read(a_strip + A::offset(0, 0, tap_slot<H>(phase) + y, 0), m);
                 UNROLL
                 for (int tap = phase; tap < WARP_TAPS_H; tap += H::PERIOD) {
                     const int row = y - tap / H::PERIOD * H::SHIFT;

@@ -43,8 +43,17 @@ static double overlapped(double a, double b)
 
 static double read_cycles(const SliceOperand *operand)
 {
+    if (operand->form == FORM_WORDS)
+        return GATHER_CYCLES * operand->words / 2;
     const double gather = operand->lines.pixel > 4 ? INTERLEAVED_CYCLES : GATHER_CYCLES;
     return operand->form == FORM_GATHERED ? gather : LDMATRIX_CYCLES;
+}
+
+static double read_instructions(const SliceOperand *operand)
+{
+    if (operand->form == FORM_WORDS)
+        return GATHER_INSTRUCTIONS * operand->words / 2;
+    return operand->form == FORM_GATHERED ? GATHER_INSTRUCTIONS : 1;
 }
 
 typedef struct {
@@ -58,10 +67,9 @@ static Cycles tile_cycles(const Chip *chip, const SliceTiling *tiling, const Wor
     const double tensor = work->mmas * fal_tiled_mma_cycles(chip, HOPPER_MMA_CYCLES);
     const double reads =
         2 * work->a_reads * read_cycles(&tiling->a) + work->b_reads * read_cycles(&tiling->b);
-    const double multiplying =
-        work->mmas +
-        work->a_reads * (tiling->a.form == FORM_GATHERED ? 2 * GATHER_INSTRUCTIONS : 1) +
-        work->b_reads * (tiling->b.form == FORM_GATHERED ? GATHER_INSTRUCTIONS : 1);
+    const double multiplying = work->mmas +
+                               work->a_reads * (2 * read_instructions(&tiling->a) - 1) +
+                               work->b_reads * read_instructions(&tiling->b);
     const double loading = work->loads.instructions + warps * TILE_INSTRUCTIONS;
     const double moving =
         overlapped(reads + work->loads.cycles, work->loads.bytes / L2_BYTES_PER_CYCLE);

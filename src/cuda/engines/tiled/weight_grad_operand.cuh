@@ -44,14 +44,15 @@ struct Operand {
     }
 
     // Under a stride, 8 lines would meet in the same banks. With the taps innermost, 8 rows lie in
-    // only a few lines.
+    // only a few lines. In FORM_WORDS, 8 channels have their width taps one after the other.
     static INLINE Row row(u32 number)
     {
         constexpr bool TAPS_INNER = FORM == FORM_GATHERED && W::STEP > 1 && offset(1, 0, 0, 0) > 2;
         Row row;
-        row.tap[2] = TAPS_INNER ? take<u32>(number, W::TAPS) : 0;
-        row.channel = take<u32>(number, CHANNELS);
-        row.tap[2] += TAPS_INNER ? 0 : take<u32>(number, W::TAPS);
+        constexpr int INSIDE = FORM == FORM_WORDS ? 8 : TAPS_INNER ? 1 : CHANNELS;
+        row.channel = take<u32>(number, INSIDE);
+        row.tap[2] = take<u32>(number, W::TAPS);
+        row.channel += take<u32>(number, CHANNELS / INSIDE) * INSIDE;
         row.tap[1] = take<u32>(number, HEIGHT_TAPS);
         row.tap[0] = number;
         return row;
@@ -87,6 +88,8 @@ struct Operand {
         if constexpr (CELLS) {
             return line + offset(0, 0, 0, tap_slot<W>(at.tap[2]) + lane % 8) +
                    octet * other_octet();
+        } else if constexpr (FORM == FORM_WORDS) {
+            return line + offset(0, 0, 0, lane % 4 * 2);
         } else {
             const u32 tap = line + 2 * (T::Lines::LEAD + at.tap[2] * W::SPACING * T::Lines::PIXEL);
             return tap +
@@ -100,24 +103,50 @@ struct Operand {
                            load_shared_half(address + offset(0, 0, 0, 1)), 0x5410);
     }
 
-    // This lane's addresses for a fragment of 16 rows.
-    struct Fragment16 {
-        u32 low, high;
+    // Two neighbouring outputs' elements at a width tap. These are plain loads, so that the
+    // compiler makes one of those that taps have in common.
+    static INLINE u32 pick(u32 address, int tap)
+    {
+        const u32 *words = static_cast<const u32 *>(__cvta_shared_to_generic(address));
+        const int low = T::Lines::LEAD + tap * W::SPACING, high = low + W::STEP;
+        return low / 2 == high / 2 ? words[low / 2]
+                                   : __byte_perm(words[low / 2], words[high / 2],
+                                                 0x5410 + low % 2 * 0x22 + high % 2 * 0x2200);
+    }
 
-        INLINE void find(int bundle, int first)
+    // This lane's addresses for a warp's m-th fragment of 16 rows.
+    struct Fragment16 {
+        static constexpr bool BY_HALVES = FORM == FORM_WORDS || FORM == FORM_GATHERED;
+        u32 halves[2];
+
+        static INLINE constexpr int tap_of(int m, int half)
         {
-            const int upper = FORM == FORM_GATHERED ? 0 : lane_index() & 8;
-            low = locate(bundle, first + upper, lane_index() / 16);
-            high = FORM == FORM_GATHERED ? locate(bundle, first + 8, 0) : 0;
+            return FORM == FORM_WORDS ? (2 * m + half) % W::TAPS : 0;
         }
 
-        INLINE Quad read(u32 base) const
+        INLINE void find(int bundle, int first, int m)
         {
-            if constexpr (FORM == FORM_GATHERED)
-                return {{gather(base + low), gather(base + high),
-                         gather(base + low + other_octet()), gather(base + high + other_octet())}};
-            else
-                return CELLS ? ldmatrix_x4_trans(base + low) : ldmatrix_x4(base + low);
+            UNROLL
+            for (int i = 0; i <= BY_HALVES; i++) {
+                const int upper = BY_HALVES ? 8 * (i - tap_of(m, i)) : lane_index() & 8;
+                halves[i] = locate(bundle, first + 16 * m + upper, lane_index() / 16);
+            }
+        }
+
+        INLINE Quad read(u32 base, int m) const
+        {
+            if constexpr (BY_HALVES) {
+                Quad quad;
+                UNROLL
+                for (int i = 0; i < 4; i++) {
+                    const u32 address = base + halves[i % 2] + i / 2 * other_octet();
+                    quad.pairs[i] =
+                        FORM == FORM_WORDS ? pick(address, tap_of(m, i % 2)) : gather(address);
+                }
+                return quad;
+            } else {
+                return CELLS ? ldmatrix_x4_trans(base + halves[0]) : ldmatrix_x4(base + halves[0]);
+            }
         }
     };
 

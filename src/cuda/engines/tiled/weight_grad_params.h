@@ -8,6 +8,7 @@
 enum {
     FORM_CELLS,    /* a tile of load.cuh, read by ldmatrix.trans */
     FORM_LINES,    /* a tile of lines.cuh whose octets start on 16 bytes, read by ldmatrix */
+    FORM_WORDS,    /* such a tile of one line for each channel, whose words serve several taps */
     FORM_GATHERED, /* any other such tile, read element by element */
 };
 

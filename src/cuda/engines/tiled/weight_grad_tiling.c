@@ -75,6 +75,22 @@ static void choose_form(const Problem *problem, Role role, const SliceConfig *co
     operand->vector = operand->lines.vector;
 }
 
+/* A warp that has all width taps of its channels can take them from the same words. */
+static void share_words(const Axis *width, int channels, const Slicing *slicing, SliceOperand *a)
+{
+    const int taps = slicing->taps[WIDTH];
+    if (a->form != FORM_GATHERED || a->lines.pixel > 1 || channels % CELL != 0 ||
+        2 * slicing->fragments_m % taps != 0)
+        return;
+    const int64_t last = a->lines.lead % 2 + (taps - 1) * width->dilation + width->stride;
+    const int64_t words = min64(last / 2 + 1, 2L * taps);
+    /* Under a stride, the channels meet in the banks. */
+    if (words * width->stride > 2L * taps)
+        return;
+    a->form = FORM_WORDS;
+    a->words = (double)words / taps;
+}
+
 void fal_tiled_slice(const Problem *problem, const SliceConfig *config, SliceTiling *tiling)
 {
     Slicing *slicing = &tiling->slicing;
@@ -90,6 +106,7 @@ void fal_tiled_slice(const Problem *problem, const SliceConfig *config, SliceTil
         channels * taps[DEPTH] * (config->height_in_warp ? 1 : taps[HEIGHT]) * taps[WIDTH];
     slicing->warp_taps_h = config->height_in_warp ? taps[HEIGHT] : 1;
     slicing->fragments_m = (rows - 1) / (16 * config->warps_m) + 1;
+    share_words(&problem->axes[WIDTH], channels, slicing, &tiling->a);
     slicing->fragments_n = (config->block_n - 1) / (CELL * config->warps_n) + 1;
     slicing->warps = config->bundles * config->warps_m * config->warps_n * config->warps_k;
     slicing->count = ceil_div(problem->groups, (int64_t)slicing->merged * config->bundles) *

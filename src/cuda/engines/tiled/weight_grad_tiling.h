@@ -24,9 +24,10 @@ typedef union {
 } SliceConfig;
 
 typedef struct {
-    int form;    /* such as FORM_CELLS */
-    int vector;  /* elements of an asynchronous copy, or 1 if they pass through registers */
-    Lines lines; /* unless the form is FORM_CELLS */
+    int form;     /* such as FORM_CELLS */
+    int vector;   /* elements of an asynchronous copy, or 1 if they pass through registers */
+    Lines lines;  /* unless the form is FORM_CELLS */
+    double words; /* in FORM_WORDS, that are read for each tap of two outputs */
     Tile tile;
     int bytes;
     TileCost cost;
