@@ -2,7 +2,10 @@
 
 Each experiment runs in a process of its own, on a cache that starts empty. This one needs no GPU:
 
-    python bench/planning_cost.py volumes [SEED]
+    python bench/planning_cost.py volumes [SEED [LAYER...]]
+
+It takes every 3D layer of the families `volume` and `depthwise` unless some are named, and compiles
+over a thousand kernels for them.
 """
 
 import dataclasses
@@ -65,8 +68,7 @@ def repeated_call(tune: bool) -> str:
     return f"{min(rounds) * 1e6:.1f} us"
 
 
-def at_random_sizes(name: str, count: int, seed: int) -> list[layers.Layer]:
-    (layer,) = layers.select(layers.read(), [], [name])
+def at_random_sizes(layer: layers.Layer, count: int, seed: int) -> list[layers.Layer]:
     generator = random.Random(seed)
     sizes = [tuple(generator.randint(64, 192) for _ in layer.size) for _ in range(count)]
     return [dataclasses.replace(layer, n=1, size=size) for size in sizes]
@@ -77,11 +79,11 @@ def estimated_loss(plan: faltung.Explanation) -> float:
     return estimates[plan.algorithm, plan.config] / min(estimates.values()) - 1
 
 
-def count_compiling(layout: str, compute: str, seed: int) -> str:
+def count_compiling(kind: layers.Layer, layout: str, compute: str, seed: int) -> str:
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FALTUNG_CACHE_DIR"] = cache
         totals, losses = set(), []
-        for layer in at_random_sizes("nnunet.enc1", 25, seed):
+        for layer in at_random_sizes(kind, 25, seed):
             call = plans.sketch(
                 Cell(layer, "bfloat16", layout, compute), Settings("sm_90", tune=False)
             )
@@ -89,18 +91,21 @@ def count_compiling(layout: str, compute: str, seed: int) -> str:
             totals.add(len(list(Path(cache).glob("kernels/*"))))
             losses.append(estimated_loss(plans.explain(call)))
     return (
-        f"25 volumes, {compute}, channels {layout}: {len(totals)} compile anything, "
-        f"{max(totals)} kernels in all; the estimates lose {statistics.mean(losses):.1%}, "
-        f"and at most {max(losses):.1%}"
+        f"{kind.name:16}{layout:7}{compute:12}{len(totals):9}{max(totals):9}"
+        f"{statistics.mean(losses):11.1%}{max(losses):12.1%}"
     )
 
 
-def volumes(seed: int = 0) -> None:
+def volumes(seed: int, names: list[str]) -> None:
     """Each count needs a new process, since a process keeps its kernels."""
-    counts = itertools.product(LAYOUTS, PASSES, [seed])
+    chosen = layers.select(layers.read(), ["volume", "depthwise"], names)
+    kinds = [layer for layer in chosen if len(layer.size) == 3]
+    print("Of 25 volumes, those that compile anything, their kernels, and the estimates' loss")
+    print(f"{'layer':16}{'layout':7}{'pass':12}compiling  kernels  mean loss  worst loss")
+    counts = itertools.product(kinds, LAYOUTS, PASSES, [seed])
     with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
-        lines = pool.starmap(count_compiling, counts, chunksize=1)
-    print(*lines, sep="\n")
+        for line in [pool.apply_async(count_compiling, each) for each in counts]:
+            print(line.get(), flush=True)
 
 
 EXPERIMENTS: dict[str, Callable[[bool], str]] = {
@@ -135,7 +140,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["volumes"]:
-        volumes(*map(int, sys.argv[2:]))
+        volumes(int(sys.argv[2]) if sys.argv[2:] else 0, sys.argv[3:])
     elif len(sys.argv) == 3:
         print(EXPERIMENTS[sys.argv[1]](sys.argv[2] == "tuned"))
     else:

@@ -46,11 +46,18 @@ void fal_shortlist_add(Shortlist *shortlist, const Candidate *candidate);
 /* The only config that will be taken, or NULL. An engine with a long search can skip the rest. */
 const Config *fal_shortlist_wanted(const Shortlist *shortlist);
 
-/* Whether that rules this config out. It is not for engines that are wrapped with a surcharge. */
-static inline bool shortlist_skips(const Shortlist *shortlist, const Config *config)
+/* Whether that rules this config out. */
+bool fal_shortlist_skips(const Shortlist *shortlist, const Config *config);
+
+/* The wanted config of an image or a volume, or NULL. It may be another size's. So an engine that
+ * fits configs to the size, or keeps only the best of some, adds this one wherever it can run. */
+const Config *fal_shortlist_borrowed(const Shortlist *shortlist);
+
+/* Whether a config is borrowed, and differs from this one in its first `bytes`. */
+static inline bool borrows_another(const Shortlist *shortlist, const Config *config, size_t bytes)
 {
-    const Config *wanted = fal_shortlist_wanted(shortlist);
-    return wanted && memcmp(wanted, config, sizeof *config) != 0;
+    const Config *borrowed = fal_shortlist_borrowed(shortlist);
+    return borrowed && memcmp(borrowed, config, bytes) != 0;
 }
 
 /* An estimate above this is of no use to the caller, so an engine need not search for it. */

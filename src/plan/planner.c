@@ -37,6 +37,18 @@ const Config *fal_shortlist_wanted(const Shortlist *shortlist)
     return shortlist->only;
 }
 
+bool fal_shortlist_skips(const Shortlist *shortlist, const Config *config)
+{
+    Config whole = *config;
+    whole.values[0] += shortlist->surcharge.config.values[0];
+    return shortlist->only && memcmp(shortlist->only, &whole, sizeof whole) != 0;
+}
+
+const Config *fal_shortlist_borrowed(const Shortlist *shortlist)
+{
+    return shortlist->borrows ? shortlist->only : NULL;
+}
+
 double fal_shortlist_cutoff(const Shortlist *shortlist)
 {
     if (shortlist->lead == 0)
@@ -202,6 +214,7 @@ static void propose(const Device *device, const Engine *engine, const Goal *goal
                     Shortlist *shortlist)
 {
     const Problem *problem = &goal->problem;
+    shortlist->borrows = is_image_or_volume(problem);
     if (gives_moments(problem))
         propose_without_moments(device, engine, goal, shortlist);
     if (!declines_whole(engine, problem, device))

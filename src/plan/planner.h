@@ -15,6 +15,7 @@ typedef struct {
 struct Shortlist {
     size_t limit;
     const Config *only; /* if not NULL, other configs are passed over */
+    bool borrows;       /* see fal_shortlist_borrowed */
     double lead;        /* if above 0, only a candidate faster than this and all others is wanted */
     void *shared;
     Candidate surcharge;
@@ -30,6 +31,14 @@ struct Shortlist {
 static inline bool names_config(const Goal *goal)
 {
     return strchr(goal->algorithm, ':') != NULL;
+}
+
+static inline bool is_image_or_volume(const Problem *problem)
+{
+    int extended = 0;
+    for (int a = 0; a < AXES; a++)
+        extended += problem->axes[a].input > 1 && problem->axes[a].output > 1;
+    return extended > 1;
 }
 
 /* The engine must have the problem's pass. */

@@ -34,17 +34,8 @@ uint64_t fal_goal_hash(const Lookup *lookup, const Goal *goal)
     return fal_hash(seed, &goal->problem, sizeof goal->problem);
 }
 
-/* Offers the config if its engine proposes it for this problem, or without one the engine's best.
- */
-static fal_status offer_config(const Lookup *lookup, const Engine *engine, const Config *config,
-                               Taker *take, void *user)
-{
-    Shortlist shortlist;
-    fal_planner_ask(lookup->device, engine, lookup->goal, config, &shortlist);
-    return shortlist.count > 0 ? take(user, &(Choice){engine, shortlist.best[0]}) : FAL_UNSUPPORTED;
-}
-
-/* A record may come from anywhere, so nothing in it is taken on trust. */
+/* Offers the timed config if its engine takes it for this problem, or with `any_config` the
+ * engine's best. A record may come from anywhere, so nothing in it is taken on trust. */
 static fal_status offer(const Lookup *lookup, const Timing *timing, bool any_config, Taker *take,
                         void *user)
 {
@@ -58,7 +49,9 @@ static fal_status offer(const Lookup *lookup, const Timing *timing, bool any_con
         !fal_config_parse(config_names_of(engine, &goal->problem),
                           strchr(timing->algorithm, ':') + 1, &config))
         return FAL_UNSUPPORTED;
-    return offer_config(lookup, engine, any_config ? NULL : &config, take, user);
+    Shortlist shortlist;
+    fal_planner_ask(lookup->device, engine, goal, any_config ? NULL : &config, &shortlist);
+    return shortlist.count > 0 ? take(user, &(Choice){engine, shortlist.best[0]}) : FAL_UNSUPPORTED;
 }
 
 fal_status fal_choose_by_record(const Lookup *lookup, Taker *take, void *user)
@@ -76,17 +69,24 @@ fal_status fal_choose_by_record(const Lookup *lookup, Taker *take, void *user)
     return status == FAL_UNSUPPORTED ? offer(lookup, &winner, true, take, user) : status;
 }
 
-static fal_status keep(void *user, const Choice *choice)
+bool fal_fit_pick(const Device *device, const Goal *goal, const Pick *pick, Choice *choice)
 {
-    *(Choice *)user = *choice;
-    return FAL_OK;
+    const Engine *const *row = device->engines;
+    while (*row && row - device->engines != pick->engine)
+        row++;
+    if (!*row)
+        return false;
+    Shortlist shortlist;
+    fal_planner_ask(device, *row, goal, &pick->config, &shortlist);
+    *choice = (Choice){*row, shortlist.best[0]};
+    return shortlist.count > 0;
 }
 
 static bool fit_typical(const Lookup *lookup, int which, Choice *choice)
 {
-    Config config;
-    const Engine *engine = fal_typical_choice(lookup, which, &config);
-    return engine && offer_config(lookup, engine, &config, keep, choice) == FAL_OK;
+    Pick pick;
+    return fal_typical_pick(lookup, which, &pick) &&
+           fal_fit_pick(lookup->device, lookup->goal, &pick, choice);
 }
 
 static fal_status offer_typical(const Lookup *lookup, Taker *take, void *user)

@@ -3,6 +3,7 @@
 #define FAL_TUNE_CHOOSE_H
 
 #include "plan/planner.h"
+#include "tune/memo.h"
 #include "tune/results.h"
 
 /* A goal, with the tuning record that is stored under its key. */
@@ -28,16 +29,36 @@ typedef fal_status Taker(void *user, const Choice *choice);
 fal_status fal_choose_by_record(const Lookup *lookup, Taker *take, void *user);
 fal_status fal_choose_by_model(const Lookup *lookup, Taker *take, void *user);
 
+/* A choice without its problem, which can be remembered and fitted to other sizes. */
+typedef struct {
+    int32_t engine; /* its row in the device's table */
+    Config config;
+} Pick;
+_Static_assert(sizeof(Pick) <= MEMO_BYTES, "a pick does not fit the memo");
+
+static inline Pick pick_of(const Device *device, const Choice *choice)
+{
+    return (Pick){engine_row(device, choice->engine), choice->candidate.config};
+}
+
+/* False if the device has no such engine, or that does not take the config for the goal. */
+bool fal_fit_pick(const Device *device, const Goal *goal, const Pick *pick, Choice *choice);
+
 enum { TYPICAL_LENGTHS = 4 }; /* of a bucket on a GPU */
 
-/* The engine and config that the models choose for a typical size in the goal's bucket. NULL if the
- * goal has no bucket, or if there is no choice. They depend only on the goal and the device, and
- * need not suit the goal's own size. */
-const Engine *fal_typical_choice(const Lookup *lookup, int which, Config *config);
+/* What the models choose for a typical size in the goal's bucket. False if the goal has no bucket,
+ * or if there is no choice. It depends only on the goal and the device, and need not suit the
+ * goal's own size. */
+bool fal_typical_pick(const Lookup *lookup, int which, Pick *pick);
 
-/* If the goal has a size class, puts the first of the class's configs that is nearly as fast as the
- * ranking's best in front of that. This too depends only on the goal and the device. */
+/* If the goal has a size class, puts the best of the class's configs first, unless the ranking's
+ * own best is much faster. This too depends only on the goal and the device. */
 void fal_prefer_shared_config(const Lookup *lookup, Ranking *ranking);
+
+typedef void ChoiceVisitor(void *user, const Goal *goal, const Choice *choice);
+
+/* Shows each of the class's configs at each of the class's samples that takes it. */
+void fal_visit_shared_configs(const Lookup *lookup, ChoiceVisitor *visit, void *user);
 
 typedef void Visitor(void *user, const fal_candidate *candidate);
 

@@ -1,6 +1,6 @@
-/* Sizes that share a config may still need other kernels, since those follow the alignment of rows.
- * The second time that a size class needs a new one, it therefore gets those of all its samples
- * side by side, which is one wait in the place of many. It changes no plan. */
+/* The second time that a size class or a sibling of it needs a new kernel, they get the kernels of
+ * all their shared configs side by side, which is one wait in the place of many. It changes no
+ * plan. */
 #ifndef FAL_TUNE_CLASS_MISSES_H
 #define FAL_TUNE_CLASS_MISSES_H
 

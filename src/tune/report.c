@@ -28,14 +28,20 @@ static bool same_config(const Candidate *a, const Candidate *b)
     return memcmp(&a->config, &b->config, sizeof(Config)) == 0;
 }
 
-/* A config that was named or timed may rank below the shortlist. It then takes the last place. */
+/* A config that was asked for may be missing from the shortlist, or be ranked lower there to vary a
+ * search's candidates. It gets the place of its own estimate. */
 static void make_room(Shortlist *shortlist, const Candidate *chosen)
 {
-    for (int i = 0; i < shortlist->count; i++)
-        if (same_config(&shortlist->best[i], chosen))
-            return;
-    if (shortlist->count > 0)
-        shortlist->best[shortlist->count - 1] = *chosen;
+    int place = 0;
+    while (place < shortlist->count && !same_config(&shortlist->best[place], chosen))
+        place++;
+    if (place == MAX_CANDIDATES)
+        place--;
+    else if (place == shortlist->count)
+        shortlist->count++;
+    for (; place > 0 && shortlist->best[place - 1].seconds > chosen->seconds; place--)
+        shortlist->best[place] = shortlist->best[place - 1];
+    shortlist->best[place] = *chosen;
 }
 
 static const char *source_of(const Lookup *lookup, bool by_record)

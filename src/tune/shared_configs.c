@@ -1,63 +1,49 @@
 /* Scans and photographs all differ in size, and on a GPU each config that the models choose for one
- * compiles a kernel. So the members of a size class share a few configs. Those are a greedy set
- * cover of the class's samples, where a config covers the sizes at which its estimate is within a
- * tolerance of the lowest. The tolerance is the widest that keeps the mean loss small. */
+ * compiles a kernel. So the members of a size class share a few configs, and each runs the best of
+ * those. Each of the class's samples nominates its own best config, every nominee is estimated at
+ * every sample, and a greedy cover takes nominees until the samples lose little. */
 #include "base/integers.h"
 #include "base/workers.h"
 #include "tune/choose.h"
-#include "tune/memo.h"
 #include "tune/size_class.h"
 
+#include <math.h>
 #include <stdlib.h>
 
-enum {
-    MOST_SHARED = 8,
-    MOST_RIVALS = 64,
-    NOMINEES = 4, /* the best of a sample's configs, which may enter the cover */
-};
+enum { MOST_SHARED = 12 };
 
-/* Losses are in thousandths of the lowest estimate. The mean over the samples is half of what any
- * few dozen sizes of the class are to keep. */
-enum { WHOLE = 1000, MEAN_LOSS = 15, WIDEST_TOLERANCE = 100 };
+/* Losses are shares of the lowest estimate. A cover is complete when the samples keep the first
+ * two, which leave a margin for the sizes between them. A member that would lose the third runs its
+ * own best config, and compiles that. A sample that takes no config counts as losing the fourth. */
+static const double MEAN_LOSS = 0.015, SAMPLE_LOSS = 0.08, MEMBER_LOSS = 0.1, UNSERVED_LOSS = 0.2;
 
 typedef struct {
-    Config config;
-    int16_t engine; /* its row in the device's table */
-    int16_t loss;
-} Rival;
-
-/* The configs that are within the widest tolerance at one size. */
-typedef struct {
-    int count;
-    Rival rivals[MOST_RIVALS];
+    Goal goal;
+    double lowest; /* estimate; 0 if the sample has no candidate */
+    Pick best;
+    double losses[CLASS_SAMPLES]; /* by nominee */
 } Sample;
 
 typedef struct {
     const Lookup *lookup;
     Sample samples[CLASS_SAMPLES];
+    int count;
+    Pick nominees[CLASS_SAMPLES];
 } Survey;
 
-/* In the order of preference. The `loss` of each is the tolerance, which is 0 after the last. */
+/* The picks after the last have no engine. */
 typedef struct {
-    Rival configs[MOST_SHARED];
+    Pick picks[MOST_SHARED];
 } Cover;
-_Static_assert(sizeof(Rival) <= MEMO_BYTES, "a config does not fit the memo");
 
-static Rival rival_of(const Device *device, const Choice *choice, int loss)
+/* The place of the best choice whose engine cannot prove absent, or the count. Other engines are in
+ * a ranking until some call has opened them, which must not sway a choice. */
+static int first_certain(const Ranking *ranking)
 {
-    return (Rival){choice->candidate.config, (int16_t)engine_row(device, choice->engine),
-                   (int16_t)loss};
-}
-
-static bool is_same_config(const Rival *a, const Rival *b)
-{
-    return a->engine == b->engine && memcmp(&a->config, &b->config, sizeof(Config)) == 0;
-}
-
-/* Such an engine is in a ranking until some call has opened it, which must not sway a choice. */
-static bool may_prove_absent(const Choice *choice)
-{
-    return choice->engine->open != NULL;
+    int place = 0;
+    while (place < ranking->count && ranking->choices[place].engine->open)
+        place++;
+    return place;
 }
 
 static fal_status rank_sample(void *argument, size_t index)
@@ -65,80 +51,85 @@ static fal_status rank_sample(void *argument, size_t index)
     Survey *survey = argument;
     const Device *device = survey->lookup->device;
     Sample *sample = &survey->samples[index];
-    Goal goal;
     Ranking *ranking = NULL;
-    if (!fal_class_sample(survey->lookup->goal, (int)index, &goal))
+    if (!fal_class_sample(survey->lookup->goal, (int)index, &sample->goal))
         return FAL_OK;
-    const fal_status status = fal_planner_rank(device, &goal, &ranking);
+    const fal_status status = fal_planner_rank(device, &sample->goal, &ranking);
     if (status != FAL_OK)
         return status == FAL_UNSUPPORTED ? FAL_OK : status;
-    double lowest = 0;
-    for (int i = 0; i < ranking->count && sample->count < MOST_RIVALS; i++) {
-        const Choice *choice = &ranking->choices[i];
-        if (may_prove_absent(choice))
-            continue;
-        lowest = sample->count == 0 ? choice->candidate.seconds : lowest;
-        const double loss = WHOLE * (choice->candidate.seconds / lowest - 1);
-        if (!(loss < WIDEST_TOLERANCE))
-            break;
-        sample->rivals[sample->count++] = rival_of(device, choice, (int)loss);
+    const int place = first_certain(ranking);
+    if (place < ranking->count) {
+        sample->lowest = ranking->choices[place].candidate.seconds;
+        sample->best = pick_of(device, &ranking->choices[place]);
     }
     free(ranking);
     return FAL_OK;
 }
 
-/* The config's loss at the sample's size, and at most the tolerance. */
-static int loss_at(const Sample *sample, const Rival *wanted, int tolerance)
+static void nominate(Survey *survey, const Pick *pick)
 {
-    for (const Rival *rival = sample->rivals; rival < sample->rivals + sample->count; rival++)
-        if (is_same_config(rival, wanted))
-            return (int)min64(rival->loss, tolerance);
-    return tolerance;
+    for (int i = 0; i < survey->count; i++)
+        if (memcmp(&survey->nominees[i], pick, sizeof *pick) == 0)
+            return;
+    survey->nominees[survey->count++] = *pick;
 }
 
-/* The config that is furthest within the tolerance, summed over the samples still uncovered. */
-static const Rival *best_for_rest(const Survey *survey, const bool *covered, int tolerance)
+static fal_status estimate_nominees(void *argument, size_t index)
 {
-    const Rival *best = NULL;
-    int most = 0;
-    for (int s = 0; s < CLASS_SAMPLES; s++) {
-        const Sample *sample = &survey->samples[s];
-        for (int r = 0; r < min64(sample->count, NOMINEES) && !covered[s]; r++) {
-            int margin = 0;
-            for (int other = 0; other < CLASS_SAMPLES; other++)
-                if (!covered[other])
-                    margin +=
-                        tolerance - loss_at(&survey->samples[other], &sample->rivals[r], tolerance);
-            if (margin > most) {
-                most = margin;
-                best = &sample->rivals[r];
-            }
+    Survey *survey = argument;
+    Sample *sample = &survey->samples[index];
+    for (int i = 0; i < survey->count && sample->lowest > 0; i++) {
+        Choice choice;
+        const bool fits =
+            fal_fit_pick(survey->lookup->device, &sample->goal, &survey->nominees[i], &choice);
+        sample->losses[i] =
+            fits ? fmax(0, choice.candidate.seconds / sample->lowest - 1) : INFINITY;
+    }
+    return FAL_OK;
+}
+
+/* The nominee that lowers the sum of the squares of these losses most, or -1 if none does. Squares
+ * favour one that is fair everywhere over one that is best somewhere. */
+static int best_addition(const Survey *survey, const double losses[CLASS_SAMPLES])
+{
+    int best = -1;
+    double most = 0;
+    for (int i = 0; i < survey->count; i++) {
+        double gain = 0;
+        for (int s = 0; s < CLASS_SAMPLES; s++) {
+            const double with = survey->samples[s].losses[i];
+            gain += fmax(0, losses[s] * losses[s] - with * with);
+        }
+        if (gain > most) {
+            most = gain;
+            best = i;
         }
     }
     return best;
 }
 
-/* Returns the mean loss. */
-static int cover_within(const Survey *survey, int tolerance, Cover *cover)
+static bool lose_little(const double losses[CLASS_SAMPLES])
 {
-    bool covered[CLASS_SAMPLES] = {false};
-    int total = 0;
-    *cover = (Cover){0};
-    for (Rival *next = cover->configs; next < cover->configs + MOST_SHARED; next++) {
-        const Rival *best = best_for_rest(survey, covered, tolerance);
-        if (!best)
-            break;
-        *next = *best;
-        next->loss = (int16_t)tolerance;
-        for (int s = 0; s < CLASS_SAMPLES; s++) {
-            const int loss = loss_at(&survey->samples[s], best, tolerance);
-            if (!covered[s] && loss < tolerance) {
-                covered[s] = true;
-                total += loss;
-            }
-        }
+    double sum = 0;
+    for (int s = 0; s < CLASS_SAMPLES; s++) {
+        if (losses[s] > SAMPLE_LOSS)
+            return false;
+        sum += losses[s];
     }
-    return (int)ceil_div(total, CLASS_SAMPLES);
+    return sum <= MEAN_LOSS * CLASS_SAMPLES;
+}
+
+static void fill_cover(const Survey *survey, Cover *cover)
+{
+    double losses[CLASS_SAMPLES];
+    for (int s = 0; s < CLASS_SAMPLES; s++)
+        losses[s] = survey->samples[s].lowest > 0 ? UNSERVED_LOSS : 0;
+    for (Pick *pick = cover->picks; pick < cover->picks + MOST_SHARED; pick++) {
+        const int best = lose_little(losses) ? -1 : best_addition(survey, losses);
+        *pick = best < 0 ? (Pick){.engine = -1} : survey->nominees[best];
+        for (int s = 0; s < CLASS_SAMPLES && best >= 0; s++)
+            losses[s] = fmin(losses[s], survey->samples[s].losses[best]);
+    }
 }
 
 static bool find_cover(const Lookup *lookup, Cover *cover)
@@ -148,47 +139,73 @@ static bool find_cover(const Lookup *lookup, Cover *cover)
         return false;
     survey->lookup = lookup;
     const bool ranked = fal_workers_run(CLASS_SAMPLES, rank_sample, survey) == FAL_OK;
-    int tolerance = WIDEST_TOLERANCE;
-    while (ranked && cover_within(survey, tolerance, cover) > MEAN_LOSS)
-        tolerance -= (int)ceil_div(tolerance, 5);
+    if (ranked) {
+        for (const Sample *each = survey->samples; each < survey->samples + CLASS_SAMPLES; each++)
+            if (each->lowest > 0)
+                nominate(survey, &each->best);
+        fal_workers_run(CLASS_SAMPLES, estimate_nominees, survey);
+        fill_cover(survey, cover);
+    }
     free(survey);
     return ranked;
 }
 
 static bool recall_cover(const Lookup *lookup, Cover *cover)
 {
-    const uint64_t hash = fal_class_hash(lookup);
+    const uint64_t hash = fal_class_hash(lookup, lookup->goal);
     if (hash == 0)
         return false;
     bool known = true;
     for (size_t i = 0; i < MOST_SHARED && known; i++)
-        known = fal_memo_recall(hash + 2 * i, &cover->configs[i], sizeof(Rival));
+        known = fal_memo_recall(hash + 2 * i, &cover->picks[i], sizeof(Pick));
     if (!known && !find_cover(lookup, cover))
         return false;
     for (size_t i = 0; i < MOST_SHARED && !known; i++)
-        fal_memo_keep(hash + 2 * i, &cover->configs[i], sizeof(Rival));
+        fal_memo_keep(hash + 2 * i, &cover->picks[i], sizeof(Pick));
     return true;
+}
+
+/* Shows each of the cover's configs that the goal takes. */
+static void visit_cover(const Device *device, const Goal *goal, const Cover *cover,
+                        ChoiceVisitor *visit, void *user)
+{
+    Choice choice;
+    for (const Pick *pick = cover->picks; pick < cover->picks + MOST_SHARED; pick++)
+        if (fal_fit_pick(device, goal, pick, &choice))
+            visit(user, goal, &choice);
+}
+
+static void keep_faster(void *user, const Goal *goal, const Choice *choice)
+{
+    Choice *best = user;
+    (void)goal;
+    if (choice->candidate.seconds < best->candidate.seconds)
+        *best = *choice;
 }
 
 void fal_prefer_shared_config(const Lookup *lookup, Ranking *ranking)
 {
-    Choice *best = ranking->choices;
-    const Choice *end = best + ranking->count;
-    while (best < end && may_prove_absent(best))
-        best++;
+    const int place = first_certain(ranking);
     Cover cover;
-    if (best == end || !recall_cover(lookup, &cover))
+    if (place == ranking->count || !fal_has_size_class(lookup) || !recall_cover(lookup, &cover))
         return;
-    for (const Rival *shared = cover.configs; shared < cover.configs + MOST_SHARED; shared++) {
-        const double slowest = best->candidate.seconds * (1 + (double)shared->loss / WHOLE);
-        for (const Choice *each = best; each < end && each->candidate.seconds < slowest; each++) {
-            const Choice choice = *each;
-            const Rival rival = rival_of(lookup->device, each, 0);
-            if (is_same_config(&rival, shared)) {
-                memmove(best + 1, best, (size_t)(each - best) * sizeof choice);
-                *best = choice;
-                return;
-            }
-        }
-    }
+    Choice *own = &ranking->choices[place];
+    Choice shared = {.candidate.seconds = own->candidate.seconds * (1 + MEMBER_LOSS)};
+    visit_cover(lookup->device, lookup->goal, &cover, keep_faster, &shared);
+    if (!shared.engine)
+        return;
+    ranking->count = (int)min64(ranking->count + 1, COUNT_OF(ranking->choices));
+    memmove(own + 1, own, (size_t)(ranking->count - 1 - place) * sizeof *own);
+    *own = shared;
+}
+
+void fal_visit_shared_configs(const Lookup *lookup, ChoiceVisitor *visit, void *user)
+{
+    Cover cover;
+    Goal sample;
+    if (!recall_cover(lookup, &cover))
+        return;
+    for (int i = 0; i < CLASS_SAMPLES; i++)
+        if (fal_class_sample(lookup->goal, i, &sample))
+            visit_cover(lookup->device, &sample, &cover, visit, user);
 }

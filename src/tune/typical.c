@@ -14,12 +14,6 @@ enum {
     ALIGNED = 16,    /* elements that keep any row aligned */
 };
 
-typedef struct {
-    int32_t engine; /* its row in the device's table */
-    Config config;
-} Pick;
-_Static_assert(sizeof(Pick) <= MEMO_BYTES, "a choice does not fit the memo");
-
 static int64_t length_of(const Problem *problem, Role role)
 {
     return role == INPUT ? problem->axes[WIDTH].input : problem->axes[WIDTH].output;
@@ -102,35 +96,30 @@ static bool choose_afresh(const Device *device, const Goal *goal, Pick *pick)
     while (best < ranking->choices + ranking->count - 1 &&
            fal_registry_open(device, best->engine, NULL) == FAL_UNSUPPORTED)
         best++;
-    *pick = (Pick){engine_row(device, best->engine), best->candidate.config};
+    *pick = pick_of(device, best);
     free(ranking);
     return true;
 }
 
-const Engine *fal_typical_choice(const Lookup *lookup, int which, Config *config)
+bool fal_typical_pick(const Lookup *lookup, int which, Pick *pick)
 {
     const Device *device = lookup->device;
     const Problem *problem = &lookup->goal->problem;
     Goal typical = *lookup->goal;
     if (names_config(&typical) || is_norm_problem(problem))
-        return NULL;
+        return false;
     if (!device->compiles)
         typical.problem = fal_rounded_problem(problem);
     else if (!is_long_signal(problem) || !make_typical(problem, which, &typical.problem))
-        return NULL;
+        return false;
     if (typical.default_limit)
         typical.limit = fal_default_limit(&typical.problem);
 
     const uint64_t hash = fal_goal_hash(lookup, &typical);
-    Pick pick;
-    if (!fal_memo_recall(hash, &pick, sizeof pick)) {
-        if (!choose_afresh(device, &typical, &pick))
-            return NULL;
-        fal_memo_keep(hash, &pick, sizeof pick);
-    }
-    *config = pick.config;
-    for (const Engine *const *row = device->engines; *row; row++)
-        if (row - device->engines == pick.engine && (*row)->passes[problem->pass])
-            return *row;
-    return NULL;
+    if (fal_memo_recall(hash, pick, sizeof *pick))
+        return true;
+    if (!choose_afresh(device, &typical, pick))
+        return false;
+    fal_memo_keep(hash, pick, sizeof *pick);
+    return true;
 }

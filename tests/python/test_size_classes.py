@@ -2,6 +2,7 @@
 
 import functools
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -63,6 +64,31 @@ def test_round_and_small_sizes_get_the_lowest_estimate():
     squares = [(side, side) for side in range(33, 250, 7)]
     for size in *round_sizes, *squares, *sizes(3, 2, 32):
         assert loss(explain(size, "last")) == 0
+
+
+@pytest.mark.parametrize(
+    "function", [faltung.conv, faltung.conv_weight_grad], ids=lambda function: function.__name__
+)
+def test_tiled_takes_the_tiles_of_other_sizes_but_no_broken_ones(function):
+    def with_tiled(size, config=None):
+        x, w = call(size, channels=64).args
+        operands = (x, w) if function is faltung.conv else (x, x, w.shape)
+        algorithm = f"tiled:{config}" if config else "tiled"
+        return functools.partial(function, *operands, padding=1, algorithm=algorithm)
+
+    def plan(each):
+        return faltung.explain(each.func, *each.args, **each.keywords)
+
+    config = plan(with_tiled((45, 70, 70))).config
+    for size in sizes(3, 40, 250, 10):
+        named = plan(with_tiled(size, config))
+        assert named.config == config
+        assert config in [each.config for each in named.candidates]
+    for tile in (0, 4, 16), (2, -4, -16), (2, 4, 12), (1, 3, 8), (1 << 16, 1 << 16, 1 << 16):
+        fields = "depth={},height={},width={}".format(*tile)
+        broken = re.sub(r"depth=\d+,height=\d+,width=\d+", fields, config)
+        with pytest.raises(faltung.UnsupportedError, match="not one of its configs"):
+            faltung.prepare([with_tiled((45, 70, 70), broken)])
 
 
 def test_plans_do_not_depend_on_the_order_of_sizes():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..conformance.case import PASSES
+from ..conformance.case import PASSES, Case
 from ..conformance.families import dense, fused, grouped, in_passes, in_turn, small, varied
 from ..conformance.harness import check
 from ..conformance.test_epilogue import FUSED, assert_right, fused_jobs
@@ -47,6 +47,17 @@ def test_every_engine(gpu, compute, monkeypatch):
         cases = sample(engine, compute)
         assert cases, f"{engine} serves none of the layers"
         check([*varied(cases[:1], data="integers"), *fused(cases[1:])], "sim")
+
+
+@pytest.mark.parametrize("compute", PASSES)
+@pytest.mark.parametrize("order", ["first", "last"])
+def test_tiles_that_were_fitted_to_another_size(gpu, compute, order):
+    case = Case(compute, cin=8, cout=16, taps=3, padding=1, dtype="bfloat16", x=order, y=order)
+    borrower, lender = (Trial(case.but(size=size), "sim") for size in [(3, 9, 26), (5, 22, 38)])
+    listed = borrower.candidates(["tiled"])
+    borrowed = next(pair for pair in lender.candidates(["tiled"]) if pair not in listed)
+    borrower.fill()
+    assert borrower.complaint(":".join(borrowed)) is None
 
 
 def test_filters(gpu, monkeypatch):

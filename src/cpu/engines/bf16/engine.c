@@ -110,7 +110,7 @@ static void propose(const Problem *problem, const Device *device, Shortlist *sho
     for (int taps = SHIFTED; taps <= MERGED; taps++) {
         for (int ahead = 0; ahead <= !shape.writes_filter; ahead++) {
             const Config config = {{taps, ahead}};
-            if (suits(&shape, taps) && !shortlist_skips(shortlist, &config))
+            if (suits(&shape, taps) && !fal_shortlist_skips(shortlist, &config))
                 propose_config(problem, device, &shape, &config, shortlist);
         }
     }

@@ -76,7 +76,7 @@ static void propose_rings(const Problem *problem, Isa isa, int columns, int bloc
     for (int i = 0; i < COUNT_OF(ring_kib); i++) {
         State state;
         Candidate candidate = {.config = {{columns, blocks, ring_kib[i]}}};
-        if (shortlist_skips(shortlist, &candidate.config) ||
+        if (fal_shortlist_skips(shortlist, &candidate.config) ||
             !make_state(problem, isa, &candidate, &state) || state.main.scratch.bytes == previous)
             continue;
         previous = state.main.scratch.bytes;

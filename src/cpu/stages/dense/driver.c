@@ -107,7 +107,7 @@ static Areas divide_workspace(const Tiling *tiling)
 double fal_dense_propose(const Problem *problem, const Device *device, const Method *method,
                          const Config *config, double known, Shortlist *shortlist)
 {
-    if (shortlist_skips(shortlist, config))
+    if (fal_shortlist_skips(shortlist, config))
         return known;
     const Machine machine = describe_machine(problem, device);
     if (fal_least_estimate(problem, &machine, method) > fal_shortlist_cutoff(shortlist))

@@ -2,6 +2,8 @@
 #include "base/integers.h"
 #include "cuda/engines/banded/tiling.h"
 
+#include <stddef.h>
+
 enum { MAX_HEIGHT_PARTS = 16 };
 
 /* How much the estimate of a config grows when one with the same block is better. Tuning then
@@ -22,6 +24,8 @@ static bool consider(Search *search, const BandedConfig *config)
     if (!fal_banded_tile(search->pass, search->chip, config, &tiling) ||
         !fal_banded_schedule(search->pass, search->chip, config, &tiling))
         return false;
+    if (search->shortlist && borrows_another(search->shortlist, &config->config, sizeof(Config)))
+        return true;
     Candidate other = {
         .config = config->config, .seconds = tiling.seconds, .workspace = tiling.workspace};
     const Candidate best = search->best;
@@ -40,6 +44,9 @@ static void consider_parts(Search *search, BandedConfig config)
 {
     const BandedPass *pass = search->pass;
     const int64_t most = pass->weight_grad ? min64(pass->axes[HEIGHT].taps, MAX_HEIGHT_PARTS) : 1;
+    if (search->shortlist &&
+        borrows_another(search->shortlist, &config.config, offsetof(BandedConfig, height_parts)))
+        return;
     int found = 0;
     for (config.height_parts = 1; config.height_parts <= most && found < 2; config.height_parts++)
         found += consider(search, &config);

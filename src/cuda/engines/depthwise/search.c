@@ -126,6 +126,8 @@ static void try_tiling(const DepthwisePass *pass, Tiling *tiling, Shortlist *sho
         for (int packed = has_wide_weights(&pass->problem);
              packed <= may_pack && spare >= registers.per_row; packed++) {
             config[FIELD_PACKED] = packed;
+            if (borrows_another(shortlist, &tiling->config, sizeof(Config)))
+                continue;
             const Candidate next = candidate_of(pass, tiling);
             if (next.seconds < best.seconds &&
                 next.packed + next.workspace <= fal_shortlist_limit(shortlist))
@@ -164,7 +166,8 @@ static void try_options(const DepthwisePass *pass, const AxisOptions options[AXE
                     config[FIELD_TILE + a] = chosen[a]->tiling.map.tile;
                     config[FIELD_LOOPED] |= chosen[a]->looped << a;
                 }
-                try_tiling(pass, tiling, shortlist);
+                if (!borrows_another(shortlist, &tiling->config, FIELD_WARPS * sizeof *config))
+                    try_tiling(pass, tiling, shortlist);
             }
 }
 

@@ -11,7 +11,8 @@ static void propose_tiles(const Problem *problem, const Forward *pass, const Chi
                 /* A linear tile's shape matters only to the stores. */
                 const bool repeats = pass->linear && config.patches_w != config.patches;
                 ForwardTiling tiling;
-                if (repeats || !fal_halo_forward_tile(pass, chip, &config, &tiling))
+                if (repeats || fal_shortlist_skips(shortlist, &config.config) ||
+                    !fal_halo_forward_tile(pass, chip, &config, &tiling))
                     continue;
                 Candidate candidate = {.config = config.config,
                                        .seconds =

@@ -30,7 +30,8 @@ static void propose_tiles(const Problem *problem, const Chip *chip, WeightGradCo
     for (config.columns = 16; config.columns <= 64; config.columns *= 2)
         for (config.rows = 1; config.rows <= 16; config.rows *= 2) {
             WeightGradTiling tiling;
-            if (!fal_halo_weight_grad_tile(problem, chip, &config, &tiling))
+            if (fal_shortlist_skips(shortlist, &config.config) ||
+                !fal_halo_weight_grad_tile(problem, chip, &config, &tiling))
                 continue;
             const Candidate candidate =
                 split_work(problem, chip, &config, &tiling, fal_shortlist_limit(shortlist));

@@ -11,6 +11,7 @@ enum {
     MAX_K_CELLS = 16,     /* a tap's steps are unrolled */
     MAX_UNFOLDED = 64,    /* elements, which a thread holds at once */
     MAX_BUNDLE_CELLS = 4, /* of bundles that share a block */
+    MAX_WARPS = 8,
     MAX_N_TILES = 16,
     WIDTH_KINDS = 9,
 };
@@ -21,6 +22,7 @@ typedef struct {
     PassAxis axes[AXES];
     const Chip *chip;
     Shortlist *shortlist;
+    const TiledConfig *borrowed;
     int cells;         /* of a bundle of the source */
     int bundle_mmas_n; /* of a bundle */
     int found;
@@ -33,6 +35,8 @@ static bool offer(Search *search, const TiledConfig *config, TiledTiling *tiling
 {
     if (!fal_tiled_forward_tile(&search->pass, search->axes, search->chip, config, tiling))
         return false;
+    if (borrows_another(search->shortlist, &config->config, sizeof(Config)))
+        return true;
     Candidate candidate = {config->config,
                            fal_tiled_forward_seconds(&search->pass, search->chip, config, tiling),
                            tiling->packed, .workspace = search->pass.workspace};
@@ -72,8 +76,21 @@ static int try_n_tiles(Search *search, TiledConfig config)
     return resident;
 }
 
+/* A tile's slots along one axis, and those of all tiles. */
+typedef struct {
+    int64_t slots, tiles;
+} Cover;
+
+static Cover cover(const Search *search, int index, int outputs, bool spread)
+{
+    const PassAxis *axis = &search->axes[index];
+    const TileAxis tile =
+        fal_tile_axis(&axis->axis, FAL_PAD_ZEROS, outputs, spread && axis->phases == 1);
+    return (Cover){tile.slots, fal_tile_count(&tile, axis->axis.output)};
+}
+
 /* The K tile shrinks until enough blocks fit on a multiprocessor. */
-static void try_k_tiles(Search *search, TiledConfig config, int64_t slots)
+static void try_k_tiles(Search *search, TiledConfig config)
 {
     const TiledPass *pass = &search->pass;
     const PassAxis *width = &search->axes[WIDTH];
@@ -89,7 +106,9 @@ static void try_k_tiles(Search *search, TiledConfig config, int64_t slots)
         try_n_tiles(search, config);
         return;
     }
-    const int64_t room = search->chip->shared_bytes / 2 / CELL_BYTES / slots;
+    int64_t room = search->chip->shared_bytes / 2 / CELL_BYTES;
+    for (int i = 0; i < AXES; i++)
+        room /= cover(search, i, config.outputs[i], i < WIDTH || config.spread).slots;
     config.k_cells = (int)max64(1, min64(min64(room, MAX_K_CELLS), search->cells));
     for (int tries = 0; tries < 2 && config.k_cells > 0; tries++) {
         const int k_tiles = (int)ceil_div(search->cells, config.k_cells);
@@ -102,42 +121,26 @@ static void try_k_tiles(Search *search, TiledConfig config, int64_t slots)
     }
 }
 
-/* A tile's slots along one axis, and those of all tiles. */
-typedef struct {
-    int64_t slots, tiles;
-} Cover;
-
-static Cover cover(const Search *search, int index, int outputs, bool spread)
-{
-    const PassAxis *axis = &search->axes[index];
-    const TileAxis tile =
-        fal_tile_axis(&axis->axis, FAL_PAD_ZEROS, outputs, spread && axis->phases == 1);
-    return (Cover){tile.slots, fal_tile_count(&tile, axis->axis.output)};
-}
-
 /* Divides up to `lines` lines of strips between the depth and the height, so that the tiles have
  * the fewest slots and idle outputs. */
 static void try_planes(Search *search, TiledConfig config, int lines, int line_rows)
 {
     const int64_t depth = search->axes[DEPTH].axis.output;
     const int64_t most = line_rows > 1 ? ceil_div(search->axes[HEIGHT].axis.output, line_rows) : 1;
-    double least = 0;
-    int64_t slots = 0;
+    double least = INFINITY;
     for (int high = (int)min64(lines, most); high > 0; high = high > 4 ? high * 3 / 4 : high - 1) {
         const int deep = (int)ceil_div(depth, ceil_div(depth, lines / high));
         const Cover d = cover(search, DEPTH, deep, true);
         const Cover h = cover(search, HEIGHT, high * line_rows, true);
         const double cost = (double)d.tiles * (double)h.tiles *
                             (double)(d.slots * h.slots + (int64_t)lines * line_rows);
-        if (slots == 0 || cost < least) {
+        if (cost < least) {
             least = cost;
-            slots = d.slots * h.slots;
             config.outputs[DEPTH] = deep;
             config.outputs[HEIGHT] = high * line_rows;
         }
     }
-    try_k_tiles(search, config,
-                slots * cover(search, WIDTH, config.outputs[WIDTH], config.spread).slots);
+    try_k_tiles(search, config);
 }
 
 static void try_widths(Search *search, TiledConfig config, int warps)
@@ -173,6 +176,29 @@ static void try_widths(Search *search, TiledConfig config, int warps)
     }
 }
 
+/* A tile that was fitted to another size serves too, if it is whole strips for a block's warps. */
+static void try_borrowed_tile(Search *search, TiledConfig config)
+{
+    const TiledConfig *borrowed = search->borrowed;
+    if (config.mmas_m != borrowed->mmas_m || config.mmas_n != borrowed->mmas_n ||
+        config.warps_n != borrowed->warps_n || config.phases_in_n != borrowed->phases_in_n)
+        return;
+    int room = MAX_WARPS / config.warps_n * WARP_STRIPS * config.mmas_m;
+    for (int i = 0; i < AXES; i++) {
+        config.outputs[i] = borrowed->outputs[i];
+        room = config.outputs[i] > 0 ? room / config.outputs[i] : 0;
+    }
+    const Axis *height = &search->axes[HEIGHT].axis;
+    const bool whole_strips = config.outputs[HEIGHT] == 1
+                                  ? config.outputs[WIDTH] % (WARP_STRIPS * config.mmas_m) == 0 &&
+                                        (height->output == 1 || height->taps == 1)
+                                  : config.outputs[WIDTH] % CELL == 0 &&
+                                        config.outputs[HEIGHT] % config.mmas_m == 0 &&
+                                        height->output > 1;
+    if (room > 0 && whole_strips)
+        try_k_tiles(search, config);
+}
+
 static void try_blocks(Search *search, TiledConfig config)
 {
     const TiledPass *pass = &search->pass;
@@ -181,9 +207,13 @@ static void try_blocks(Search *search, TiledConfig config)
                             fal_channels_inner(&pass->problem.layouts[pass->source]) &&
                             fal_channels_inner(&pass->problem.layouts[pass->result]);
     for (config.spread = 0; config.spread <= may_spread; config.spread++) {
+        if (search->borrowed) {
+            try_borrowed_tile(search, config);
+            continue;
+        }
         const int found = search->found;
-        for (int warps = 8; warps >= config.warps_n && (warps >= 4 || search->found == found);
-             warps /= 2)
+        for (int warps = MAX_WARPS;
+             warps >= config.warps_n && (warps >= 4 || search->found == found); warps /= 2)
             try_widths(search, config, warps);
     }
     submit_best(search);
@@ -273,7 +303,8 @@ void fal_tiled_forward_propose(const Problem *problem, const Device *device, Sho
     Search search = {.problem = problem,
                      .pass = fal_tiled_pass(problem),
                      .chip = chip_of(device),
-                     .shortlist = shortlist};
+                     .shortlist = shortlist,
+                     .borrowed = (const TiledConfig *)fal_shortlist_borrowed(shortlist)};
     const TiledPass *pass = &search.pass;
     search.cells = (int)ceil_div((int64_t)pass->merged * pass->source_channels, CELL);
     try_phases(&search, 0);

@@ -5,6 +5,7 @@
 #include "cuda/engines/tiled/weight_grad_tiling.h"
 
 #include <math.h>
+#include <stddef.h>
 #include <string.h>
 
 enum {
@@ -12,7 +13,8 @@ enum {
     MAX_CHANNELS_M = 256,
     MAX_BUNDLE_CHANNELS = 64,
     MAX_TAP_CHOICES = 6,
-    MAX_FITTED = 64, /* longer tiles are powers of two, whatever the image's size */
+    MAX_FITTED = 64,           /* longer tiles are powers of two, whatever the image's size */
+    MAX_TILE_PIXELS = 1 << 15, /* more fit in no shared memory */
     SLICINGS_TRIED = 4,
     TILES_PROPOSED = 2, /* for each slicing */
 };
@@ -34,6 +36,8 @@ typedef struct {
 typedef struct {
     Problem problems[2]; /* as it is, and swapped */
     const Chip *chip;
+    const SliceConfig *borrowed;
+    bool lists_borrowed; /* its slicing has come up */
     Ranked best[CLASSES];
 } Search;
 
@@ -50,6 +54,11 @@ static int even_part(int size, int most, int unit)
 
 static void rank(Search *search, int kind, const SliceConfig *config)
 {
+    if (search->borrowed) {
+        search->lists_borrowed |=
+            memcmp(config, search->borrowed, offsetof(SliceConfig, extents)) == 0;
+        return;
+    }
     const Problem *problem = &search->problems[config->swap];
     SliceTiling tiling;
     fal_tiled_slice(problem, config, &tiling);
@@ -128,7 +137,7 @@ static int list_taps(const Problem *problem, int choices[MAX_TAP_CHOICES])
     const int width = (int)problem->axes[WIDTH].taps;
     const int height = (int)problem->axes[HEIGHT].taps;
     const int depth = (int)problem->axes[DEPTH].taps;
-    const int wanted[MAX_TAP_CHOICES] = {
+    const int borrowed[MAX_TAP_CHOICES] = {
         width * height * depth,
         width * height,
         width * even_part(height, 8, 1),
@@ -140,8 +149,8 @@ static int list_taps(const Problem *problem, int choices[MAX_TAP_CHOICES])
     };
     int count = 0;
     for (int i = 0; i < MAX_TAP_CHOICES; i++)
-        if (wanted[i] <= MAX_TILED_TAPS && (count == 0 || wanted[i] < choices[count - 1]))
-            choices[count++] = wanted[i];
+        if (borrowed[i] <= MAX_TILED_TAPS && (count == 0 || borrowed[i] < choices[count - 1]))
+            choices[count++] = borrowed[i];
     return count;
 }
 
@@ -160,6 +169,8 @@ static void rank_slicings(Search *search, bool swap)
         if (merged <= problem->groups / 2 && 2 * widest * merged <= CELL)
             continue;
         for (int i = 0; i < count; i++) {
+            if (search->borrowed && search->borrowed->taps != choices[i])
+                continue;
             SliceConfig config = {.swap = swap, .taps = choices[i]};
             int taps[AXES];
             fal_tiled_slice_taps(problem, config.taps, taps);
@@ -256,6 +267,27 @@ static bool propose_tiles(const Search *search, SliceConfig config, Shortlist *s
     return best.count > 0;
 }
 
+/* A tile that was fitted to another size serves too, if it has an even number of octets. */
+static void propose_borrowed(const Search *search, Shortlist *shortlist)
+{
+    const SliceConfig *config = search->borrowed;
+    const int32_t *extents = config->extents;
+    int room = MAX_TILE_PIXELS;
+    for (int i = 0; i < AXES; i++)
+        room = extents[i] > 0 ? room / extents[i] : 0;
+    if (room == 0 || extents[WIDTH] % 8 != 0 ||
+        extents[DEPTH] * extents[HEIGHT] * extents[WIDTH] % 16 != 0)
+        return;
+    const Problem *problem = &search->problems[config->swap];
+    SliceTiling tiling;
+    fal_tiled_slice(problem, config, &tiling);
+    if (!fal_tiled_slice_tile(problem, search->chip, config, &tiling))
+        return;
+    const Candidate candidate = fal_tiled_slice_cost(problem, search->chip, config, &tiling,
+                                                     fal_shortlist_limit(shortlist));
+    fal_shortlist_add(shortlist, &candidate);
+}
+
 static bool can_swap(const Problem *problem)
 {
     bool able = problem->groups == 1 && problem->padding_mode == FAL_PAD_ZEROS;
@@ -267,7 +299,9 @@ static bool can_swap(const Problem *problem)
 void fal_tiled_weight_grad_propose(const Problem *problem, const Device *device,
                                    Shortlist *shortlist)
 {
-    Search search = {.problems = {fal_tiled_arrange(problem)}, .chip = chip_of(device)};
+    Search search = {.problems = {fal_tiled_arrange(problem)},
+                     .chip = chip_of(device),
+                     .borrowed = (const SliceConfig *)fal_shortlist_borrowed(shortlist)};
     for (int i = 0; i < CLASSES; i++)
         search.best[i].seconds = INFINITY;
     rank_slicings(&search, false);
@@ -275,6 +309,8 @@ void fal_tiled_weight_grad_propose(const Problem *problem, const Device *device,
         search.problems[1] = fal_tiled_swap(&search.problems[0]);
         rank_slicings(&search, true);
     }
+    if (search.lists_borrowed)
+        propose_borrowed(&search, shortlist);
 
     for (int tried = 0; tried < SLICINGS_TRIED;) {
         Ranked *best = search.best;
