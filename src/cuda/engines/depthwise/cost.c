@@ -20,7 +20,7 @@ enum {
 /* Instructions. */
 FITTED(PER_TILE, 70);        /* to locate a tile, and for its epilogue */
 FITTED(PER_WINDOW, 12);      /* for the loop over the windows */
-FITTED(PER_ROW, 5);          /* for a row's address and bounds */
+FITTED(PER_ROW, 5.6);        /* for a row's address and bounds */
 FITTED(PER_CHANNEL, 2);      /* for the address of each further channel, where they lie apart */
 FITTED(PER_ACCESS, 2);       /* for a load or store, with its predicate */
 FITTED(PER_ZEROED, 0.6);     /* for a register that is cleared before a predicated load */
@@ -32,13 +32,13 @@ FITTED(SKIPPING_SLOWDOWN, 1.3); /* of a kernel whose FMAs are predicated on thei
 FITTED(BORDER_SLOWDOWN, 1.7);   /* of one that looks for the copies of its pixels */
 
 /* Cycles of a multiprocessor. */
-FITTED(L2_READ_SECTOR, 1.1);  /* to read a sector from L2 */
-FITTED(L2_WRITE_SECTOR, 1.5); /* to write one */
-FITTED(MEMORY_LATENCY, 1100); /* of a tile's first loads */
-FITTED(CACHE_LATENCY, 350);   /* of each later batch of loads */
+FITTED(L2_READ_SECTOR, 0.6); /* to read a sector from L2 */
+FITTED(L2_WRITE_SECTOR, 1.3); /* to write one */
+FITTED(MEMORY_LATENCY, 980);  /* of a tile's first loads */
+FITTED(CACHE_LATENCY, 480);   /* of each later batch of loads */
 
-FITTED(ISSUE_SHARE, 0.85);     /* of the schedulers' cycles, in which they issue */
-FITTED(PER_UNROLLED, 1.5e-5);  /* slowdown by each unrolled instruction, which warps must fetch */
+FITTED(ISSUE_SHARE, 0.78);     /* of the schedulers' cycles, in which they issue */
+FITTED(PER_UNROLLED, 1.9e-5); /* slowdown by each unrolled instruction, which warps must fetch */
 FITTED(TAIL, 0.5);             /* the idle end of a grid, in waves or in a reducer's tiles */
 FITTED(RUN_OVERHEAD_BYTES, 8); /* what a run of channels costs even if it is whole sectors */
 

@@ -2,7 +2,7 @@
 #include "base/integers.h"
 #include "cuda/engines/halo/forward_tiling.h"
 
-FITTED(STAGE_CYCLES, 60);     /* the tensor cores idle at the end of a stage */
+FITTED(STAGE_CYCLES, 55);     /* the tensor cores idle at the end of a stage */
 FITTED(TILE_CYCLES, 100);     /* and at the start of a work tile */
 FITTED(FETCH_CYCLES, 1500);   /* the latency of a stage's loads */
 FITTED(TRANSPOSE_CYCLES, 40); /* a producer warp transposes four 8x8 matrices */
@@ -33,7 +33,7 @@ FITTED(SCATTERED_STORES, 14);    /* 16-bit elements, one by one */
 
 FITTED(PACK_TRAFFIC, 4); /* packing takes as long as moving the packed bytes this often */
 
-FITTED(PIPELINE_LOSS, 0.07); /* less than OVERLAP_LOSS, since it is charged at several levels */
+FITTED(PIPELINE_LOSS, 0.058); /* less than OVERLAP_LOSS, since it is charged at several levels */
 
 static double pipelined(double a, double b)
 {

@@ -1,20 +1,27 @@
-/* What a tiling of the forward kernel costs. The prices are cycles of one multiprocessor, and a
- * least-squares fit to times on an H200. */
+/* What a tiling of the forward kernel costs. The prices are cycles of one multiprocessor, fitted to
+ * times on an H200. */
 #include "base/integers.h"
 #include "cuda/engines/implicit/forward_tiling.h"
 
 #include <math.h>
 
-FITTED(FETCH_BYTES_PER_CYCLE, 52); /* from L2, where neighbouring tiles share inputs */
-FITTED(STAGE_CYCLES, 45);          /* a stage's barriers */
-FITTED(TILE_CYCLES, 660);          /* scheduling a work tile, and filling the pipeline */
+FITTED(FETCH_BYTES_PER_CYCLE, 52);    /* from L2, where neighbouring tiles share inputs */
+FITTED(STAGE_CYCLES, 39);             /* a stage's barriers */
+FITTED(TILE_CYCLES, 500);             /* scheduling a work tile, and filling the pipeline */
+FITTED(OPERAND_BYTES_PER_CYCLE, 118); /* of shared memory; TMA takes the rest */
 
-/* A consumer's epilogue: for each result, for each 16-bit store, and for each float32 store. A
- * result costs more for each phase that another work tile writes to the same sector. */
-FITTED(RESULT_CYCLES, 0.12);
+/* What is left of a load's cost if a cluster shares it, and a stage's wait for the other block. */
+FITTED(MULTICAST_INPUT_SHARE, 0.5);
+FITTED(MULTICAST_WEIGHTS_SHARE, 0.81);
+FITTED(CLUSTER_CYCLES, 15);
+
+/* A consumer's epilogue: for each result, for each 16-bit store, and for each float32 store. */
+FITTED(RESULT_CYCLES, 0.15);
 FITTED(STORE_CYCLES, 0.65);
 FITTED(FLOAT_CYCLES, 0.12);
-FITTED(PHASE_CYCLES, 0.05);
+
+/* For writing a part of a sector, which nothing hides. */
+FITTED(PARTIAL_CYCLES, 1.8);
 
 /* The moments of each result of a tile. Ping-pong hides only a little of them, and less where their
  * registers are spilled. */
@@ -33,9 +40,9 @@ FITTED(MAX_SKIPPED, 0.9); /* the largest fraction of an axis's taps that counts 
 static double fetch_load_cycles(const ImplicitPass *pass, const ImplicitConfig *config,
                                 const ImplicitTiling *tiling)
 {
-    const double inputs = config->multicast == MULTICAST_INPUT ? 0.5 : 1;
-    const double taps =
-        config->resident ? 0 : pass->slide / (config->multicast == MULTICAST_WEIGHTS ? 2.0 : 1);
+    const double inputs = config->multicast == MULTICAST_INPUT ? MULTICAST_INPUT_SHARE : 1;
+    const double weights = config->multicast == MULTICAST_WEIGHTS ? MULTICAST_WEIGHTS_SHARE : 1;
+    const double taps = config->resident ? 0 : pass->slide * weights;
     const int64_t pixel = pass->problem->layouts[pass->source].strides[SPATIAL + WIDTH];
     const double input_lines = pass->input_first
                                    ? tiling->subtiles * config->block_k * line_cycles(0)
@@ -66,11 +73,12 @@ static double mainloop_cycles(const ImplicitPass *pass, const ImplicitConfig *co
                               const ImplicitTiling *tiling)
 {
     const double mma = fmax(wgmma_cycles(config->block_n),
-                            operand_bytes(WGMMA_M + config->block_n) / SHARED_BYTES_PER_CYCLE);
+                            operand_bytes(WGMMA_M + config->block_n) / OPERAND_BYTES_PER_CYCLE);
     const double mmas =
         pass->slide * tiling->subtiles * config->block_k * pass->element / (double)WGMMA_K_BYTES;
-    const double load = overlapped(mmas * mma, fetch_load_cycles(pass, config, tiling)) +
-                        STAGE_CYCLES * pass->slide / tiling->group;
+    const double load =
+        overlapped(mmas * mma, fetch_load_cycles(pass, config, tiling)) +
+        (STAGE_CYCLES + CLUSTER_CYCLES * (tiling->cluster > 1)) * pass->slide / tiling->group;
     const Axis *axes = pass->axes;
     const double row = (double)axes[WIDTH].output;
     const double tile = tiling->subtiles * WGMMA_M;
@@ -98,18 +106,25 @@ static double split_cycles(const ImplicitPass *pass, const ImplicitConfig *confi
     return config->split_k > 1 ? SPLIT_CYCLES + EXCHANGE_CYCLES * read : 0;
 }
 
+/* Channels first, work tiles that have one phase of the width each write every sector in turn. */
+static double partial_writes(const ImplicitPass *pass)
+{
+    const Problem *problem = pass->problem;
+    const int64_t phases = pass->backward ? problem->axes[WIDTH].stride / pass->phases_in_n : 1;
+    if (!pass->output_first || phases == 1)
+        return 0;
+    return fal_role_bytes(problem, result_role(problem)) / SECTOR_BYTES * (double)phases;
+}
+
 double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
                             const ImplicitConfig *config, const ImplicitTiling *tiling)
 {
     const double mainloop = mainloop_cycles(pass, config, tiling) / config->split_k;
-    const bool scattered = pass->output_first && pass->tile_phases > 1 &&
-                           (pass->output_vector == 1 || pass->element > HALF_BYTES);
     const double storing =
         (double)config->subtiles * WGMMA_M * pass->phases_in_n * config->block_n *
-        (RESULT_CYCLES +
-         (has_scratch(pass) ? STORE_CYCLES / pass->output_vector
-                            : FLOAT_CYCLES * (pass->output_first ? pass->phases_in_n : 1)) +
-         PHASE_CYCLES * scattered * pass->tile_phases);
+        (RESULT_CYCLES + (has_scratch(pass)
+                              ? STORE_CYCLES / pass->output_vector
+                              : FLOAT_CYCLES * (pass->output_first ? pass->phases_in_n : 1)));
     const double waves = (double)implicit_waves(chip, config, tiling);
     double cycles = waves * (mainloop + storing + TILE_CYCLES);
     if (config->pingpong)
@@ -117,6 +132,7 @@ double fal_implicit_seconds(const ImplicitPass *pass, const Chip *chip,
             waves * overlapped(mainloop + TILE_CYCLES, (mainloop + storing) / config->consumers) +
             storing;
     cycles += waves * (moments_cycles(config, tiling) + split_cycles(pass, config, tiling));
+    cycles += PARTIAL_CYCLES * partial_writes(pass) / chip->multiprocessors;
     /* The device hides most of the packing launch, but small layers wait for the host to make it.
      */
     const double packing =

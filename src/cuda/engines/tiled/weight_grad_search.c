@@ -137,7 +137,7 @@ static int list_taps(const Problem *problem, int choices[MAX_TAP_CHOICES])
     const int width = (int)problem->axes[WIDTH].taps;
     const int height = (int)problem->axes[HEIGHT].taps;
     const int depth = (int)problem->axes[DEPTH].taps;
-    const int borrowed[MAX_TAP_CHOICES] = {
+    const int wanted[MAX_TAP_CHOICES] = {
         width * height * depth,
         width * height,
         width * even_part(height, 8, 1),
@@ -149,8 +149,8 @@ static int list_taps(const Problem *problem, int choices[MAX_TAP_CHOICES])
     };
     int count = 0;
     for (int i = 0; i < MAX_TAP_CHOICES; i++)
-        if (borrowed[i] <= MAX_TILED_TAPS && (count == 0 || borrowed[i] < choices[count - 1]))
-            choices[count++] = borrowed[i];
+        if (wanted[i] <= MAX_TILED_TAPS && (count == 0 || wanted[i] < choices[count - 1]))
+            choices[count++] = wanted[i];
     return count;
 }
 
