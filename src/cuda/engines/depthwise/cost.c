@@ -32,13 +32,13 @@ FITTED(SKIPPING_SLOWDOWN, 1.3); /* of a kernel whose FMAs are predicated on thei
 FITTED(BORDER_SLOWDOWN, 1.7);   /* of one that looks for the copies of its pixels */
 
 /* Cycles of a multiprocessor. */
-FITTED(L2_READ_SECTOR, 0.6); /* to read a sector from L2 */
+FITTED(L2_READ_SECTOR, 0.6);  /* to read a sector from L2 */
 FITTED(L2_WRITE_SECTOR, 1.3); /* to write one */
 FITTED(MEMORY_LATENCY, 980);  /* of a tile's first loads */
-FITTED(CACHE_LATENCY, 480);   /* of each later batch of loads */
+FITTED(CACHE_LATENCY, 400);   /* of each later batch of loads */
 
 FITTED(ISSUE_SHARE, 0.78);     /* of the schedulers' cycles, in which they issue */
-FITTED(PER_UNROLLED, 1.9e-5); /* slowdown by each unrolled instruction, which warps must fetch */
+FITTED(PER_UNROLLED, 1.9e-5);  /* slowdown by each unrolled instruction, which warps must fetch */
 FITTED(TAIL, 0.5);             /* the idle end of a grid, in waves or in a reducer's tiles */
 FITTED(RUN_OVERHEAD_BYTES, 8); /* what a run of channels costs even if it is whole sectors */
 

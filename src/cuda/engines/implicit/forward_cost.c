@@ -7,11 +7,11 @@
 
 FITTED(FETCH_BYTES_PER_CYCLE, 52);    /* from L2, where neighbouring tiles share inputs */
 FITTED(STAGE_CYCLES, 39);             /* a stage's barriers */
-FITTED(TILE_CYCLES, 500);             /* scheduling a work tile, and filling the pipeline */
+FITTED(TILE_CYCLES, 400);             /* scheduling a work tile, and filling the pipeline */
 FITTED(OPERAND_BYTES_PER_CYCLE, 118); /* of shared memory; TMA takes the rest */
 
 /* What is left of a load's cost if a cluster shares it, and a stage's wait for the other block. */
-FITTED(MULTICAST_INPUT_SHARE, 0.5);
+FITTED(MULTICAST_INPUT_SHARE, 0.6);
 FITTED(MULTICAST_WEIGHTS_SHARE, 0.81);
 FITTED(CLUSTER_CYCLES, 15);
 

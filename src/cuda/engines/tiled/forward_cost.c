@@ -18,7 +18,7 @@ FITTED(WEIGHT_CYCLES, 1.6);     /* for 128 bytes from L1 */
 FITTED(HALF_STEP, 0.58);        /* the cost of an m16n8k8 MMA, relative to m16n8k16 */
 FITTED(BYTE_CYCLES, 0.025);     /* from or to L2 */
 FITTED(RUN_CYCLES, 0.65);       /* more for each run of sectors */
-FITTED(PARTIAL_CYCLES, 2.5);    /* for writing a part of a sector */
+FITTED(PARTIAL_CYCLES, 3.6);    /* for writing a part of a sector */
 FITTED(FETCH_CYCLES, 910);      /* from asking for memory to having it */
 FITTED(BLOCK_CYCLES, 500);      /* from the end of a block to the first load of the next */
 FITTED(BOX_CYCLES, 230);        /* for the barriers around a box */
