@@ -202,11 +202,11 @@ typedef struct {
     int wanted, seen;
     size_t limit;
     char name[NAME_CAPACITY];
-} Pick;
+} Draw;
 
 static void pick_candidate(void *user, const fal_candidate *candidate)
 {
-    Pick *pick = user;
+    Draw *pick = user;
     if (candidate->declined)
         return;
     PROMISE(candidate->estimate > 0 && candidate->workspace <= pick->limit);
@@ -302,7 +302,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Draft draft;
     if (!context || !draw_request(&bytes, &draft))
         return 0;
-    Pick pick = {.wanted = choose(&bytes, 128), .limit = draft.options.workspace_limit};
+    Draw pick = {.wanted = choose(&bytes, 128), .limit = draft.options.workspace_limit};
     if (!succeeded(fal_explain(context, &draft.request, pick_candidate, &pick)) || pick.seen == 0)
         return 0;
 
