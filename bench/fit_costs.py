@@ -4,8 +4,8 @@
     PYTHONPATH=build/fitting/python python bench/fit_costs.py timings.jsonl --write
 
 Run it on the card that was timed, after giving that a row in src/cuda/runtime/chip.c. It minimises
-the errors of the estimates' logarithms by Gauss-Newton steps, with a pull towards the present
-values, and holds a third of the layers out to judge the result. `--write` edits the sources.
+the time of the configs that the estimates would choose and, with less weight, their errors and the
+change. A third of the layers is held out to judge the result. `--write` edits the sources.
 """
 
 import argparse
@@ -20,15 +20,17 @@ from pathlib import Path
 import numpy as np
 import sweep
 from elftools.elf.elffile import ELFFile
+from scipy.optimize import minimize
 
 import faltung._C
 from faltung.bench import plans
 from faltung.bench.cells import Settings
 
 STEP = 0.1  # in a coefficient's logarithm, for derivatives
-PULL = 1.0  # a coefficient's change weighs as much as the same error in one timing
-OUTLIER = 0.15  # larger errors count less than their squares
-ROUNDS = 3
+SOFTNESS = 0.04  # estimates whose logarithms are this close share a cell's choice
+ERROR_WEIGHT = 0.15  # of a cell's mean error, against the time that its choice loses
+OUTLIER = 0.1  # larger errors count less than their squares
+PULL = 0.5  # of the square of a change
 SOURCES = Path(__file__).parents[1] / "src"
 
 
@@ -145,6 +147,29 @@ def derivatives(timings: Timings, table: list[Fitted], base: np.ndarray) -> np.n
     return jacobian
 
 
+def best_change(timings: Timings, base: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    """In the coefficients' logarithms, with the estimates taken to be linear in those."""
+    rows = ~timings.held_out & ~np.isnan(base)
+    cell, measured = timings.cell[rows], timings.measured[rows]
+    base, jacobian = base[rows], jacobian[rows]
+    weights = ERROR_WEIGHT / np.bincount(cell)[cell]
+
+    def loss_and_gradient(change: np.ndarray) -> tuple[float, np.ndarray]:
+        estimates = base + jacobian @ change
+        least = np.full(cell.max() + 1, np.inf)
+        np.minimum.at(least, cell, estimates)
+        chances = np.exp((least[cell] - estimates) / SOFTNESS)
+        chances /= np.bincount(cell, chances)[cell]
+        expected = np.bincount(cell, chances * measured)
+        errors = np.hypot(estimates - measured, OUTLIER)
+        slopes = chances * (expected[cell] - measured) / SOFTNESS
+        slopes += weights * (estimates - measured) / errors
+        loss = expected.sum() + weights @ errors + PULL * change @ change
+        return loss, jacobian.T @ slopes + 2 * PULL * change
+
+    return minimize(loss_and_gradient, np.zeros(jacobian.shape[1]), jac=True, method="L-BFGS-B").x
+
+
 def write(each: Fitted) -> None:
     pattern = rf"(FITTED\({each.name},\s*)[^)]*"
     each.path.write_text(re.sub(pattern, rf"\g<1>{each.value:.3g}", each.path.read_text()))
@@ -159,18 +184,12 @@ def main() -> None:
 
     table, timings = coefficients(), Timings(arguments.file, arguments.device)
     start = np.array([each.value for each in table])
-    estimates, change = timings.estimates(), np.zeros(len(table))
+    estimates = timings.estimates()
     print("before:", timings.describe(estimates), flush=True)
-    jacobian = derivatives(timings, table, estimates)
-    for _ in range(ROUNDS):
-        errors = np.nan_to_num(timings.measured - estimates)
-        weights = ~timings.held_out * ~np.isnan(estimates) / np.maximum(abs(errors) / OUTLIER, 1)
-        normal = jacobian.T * weights @ jacobian + PULL * np.eye(len(table))
-        change += np.linalg.solve(normal, jacobian.T @ (weights * errors) - PULL * change)
-        for each, value in zip(table, start * np.exp(change), strict=True):
-            each.value = value
-        estimates = timings.estimates()
-        print("after: ", timings.describe(estimates), flush=True)
+    change = best_change(timings, estimates, derivatives(timings, table, estimates))
+    for each, value in zip(table, start * np.exp(change), strict=True):
+        each.value = value
+    print("after: ", timings.describe(timings.estimates()), flush=True)
     for each, old in zip(table, start, strict=True):
         print(each.path.relative_to(SOURCES), each.name, f"{old:.3g} -> {each.value:.3g}")
         if arguments.write:
