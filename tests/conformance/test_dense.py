@@ -36,6 +36,7 @@ def test_few_result_channels(device, order):
 def test_weight_gradients_of_long_signals(device):
     lines = [
         "n=2 cin=32 cout=32 size=20008 taps=11 dilation=5 padding=25",
+        "n=2 cin=16 cout=16 size=2008 taps=5 dilation=3 padding=6",
         "n=3 cin=16 cout=48 size=9000 taps=4 padding=3:0",
         "cin=64 cout=16 size=3x1x6400 taps=3x1x3 padding=1:1x0:0x1:1",
     ]

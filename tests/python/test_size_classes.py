@@ -52,7 +52,8 @@ def in_new_process(script):
     ("axes", "low", "high", "stride"), [(3, 40, 250, 1), (3, 70, 250, 2), (2, 300, 2000, 1)]
 )
 def test_sizes_share_configs_at_a_small_loss(arch, layout, axes, low, high, stride):
-    plans = [explain(size, layout, stride=stride, arch=arch) for size in sizes(axes, low, high)]
+    many = sizes(axes, low, high, 200)  # each alignment of rows has its own configs
+    plans = [explain(size, layout, stride=stride, arch=arch) for size in many]
     lowest = {plan.candidates[0].config for plan in plans}
     assert len({plan.config for plan in plans}) < max(len(lowest), 3)
     assert statistics.mean(map(loss, plans)) <= 0.03
