@@ -37,7 +37,7 @@ SWITCHES = {
     "halo weight_grad": {"planes": SEVERAL},
     "implicit forward": dict.fromkeys(["pingpong", "slide", "resident", "multicast"], ON)
     | {"split_k": SEVERAL},
-    "implicit weight_grad": {"multicast": SEVERAL},
+    "implicit weight_grad": {"multicast": SEVERAL, "split_k": SEVERAL},
     "tiled forward": {
         "bundles": ON,
         "n_tiles": SEVERAL,

@@ -57,6 +57,33 @@ def test_results_written_without_a_workspace(device, wide):
     check(fused(cases, "integers"), device, configs=2)
 
 
+def _split(case, tile, blocks):
+    a_box, consumers, subtiles, block_n = tile
+    return case, (
+        f"implicit:staged=0,a_box={a_box},consumers={consumers},subtiles={subtiles},"
+        f"block_n={block_n},block_k=32,multicast=1,split_k={blocks},split_k_waves=0"
+    )
+
+
+# Splits of unequal length, and blocks that own one column, or only some past the last channel.
+SPLITS = [
+    _split(LAYERS[0], (64, 3, 1, 128), 4),
+    _split(LAYERS[1], (32, 2, 2, 64), 2),
+    _split(LAYERS[0].but(cout=8), (64, 1, 1, 8), 8),
+    _split(LAYERS[5], (16, 2, 1, 64), 4),
+    _split(LAYERS[8], (16, 1, 3, 24), 8),
+    _split(LAYERS[10], (16, 1, 1, 40), 8),
+    _split(LAYERS[7].but(dtype="float32", precision="tf32", n=5), (32, 2, 1, 72), 4),
+]
+
+
+@pytest.mark.parametrize("data", ["integers", "nan"])
+def test_splits_that_add_up_in_a_cluster(device, data):
+    cases, algorithms = zip(*SPLITS, strict=True)
+    cases = fused(cases, data)
+    check(cases, device, engines=["implicit"], named=dict(zip(cases, algorithms, strict=True)))
+
+
 @pytest.mark.parametrize("data", ["nan", "inf"])
 def test_nan_and_infinity_are_confined(device, data):
     check(varied(LAYERS, data=data, precision="strict"), device)

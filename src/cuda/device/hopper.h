@@ -10,8 +10,9 @@ enum {
     WARPGROUP = 128,
     WGMMA_M = 64,
     MAX_WGMMA_N = 256,
-    BARRIER_BYTES = 16, /* the two mbarriers of a pipeline stage */
-    WGMMA_K_BYTES = 32, /* the K of one wgmma, in any type */
+    BARRIER_BYTES = 16,     /* the two mbarriers of a pipeline stage */
+    MAX_CLUSTER_BLOCKS = 8, /* the largest portable size */
+    WGMMA_K_BYTES = 32,     /* the K of one wgmma, in any type */
     /* The tensor cores truncate as they add. A longer K would exceed the error bound of float16 or
        TF32. */
     MAX_MMA_K = 1 << 17,
@@ -78,6 +79,14 @@ static inline bool consumer_holds(Registers registers, int count)
 static inline bool wgmma_fits(int consumers, int registers)
 {
     return registers + RESERVED_REGISTERS <= first_registers(consumers);
+}
+
+/* Of blocks that each fill a multiprocessor. A cluster lies within one GPC, and their sizes differ
+ * from card to card. So larger clusters leave more multiprocessors idle. */
+static inline int64_t clusters_at_once(const Chip *chip, int blocks)
+{
+    const int usable = chip->multiprocessors - (blocks > 2 ? 4 + 2 * blocks : 0);
+    return usable > blocks ? usable / blocks : 1;
 }
 
 /* One wgmma of 64 x n keeps the tensor cores busy for this long, */

@@ -73,6 +73,17 @@ INLINE u32 narrow_pair(float low, float high)
     return bits;
 }
 
+// A new pair of 16-bit elements, one from each of two pairs: the low one (0) or the high one (1).
+INLINE u32 pick_pair(u32 a, u32 b, int of_a, int of_b)
+{
+    return __byte_perm(a, b, (of_a ? 0x32 : 0x10) | (of_b ? 0x7600 : 0x5400));
+}
+
+INLINE u32 pick_pair(u32 a, u32 b, int of_both)
+{
+    return pick_pair(a, b, of_both, of_both);
+}
+
 // `type` is TYPE or, beside a 16-bit type, float32.
 INLINE Real load(const void *data, i64 index, int type = TYPE)
 {

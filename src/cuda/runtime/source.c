@@ -34,6 +34,14 @@ void fal_source_define_list(Source *source, const char *name, const int *values,
     fal_source_print(source, " %d; }\n", values[count - 1]);
 }
 
+void fal_source_define_cluster(Source *source, int blocks)
+{
+    fal_source_print(source,
+                     blocks > 1 ? "#define CLUSTER_DIMS __cluster_dims__(%d, 1, 1)\n"
+                                : "#define CLUSTER_DIMS\n",
+                     blocks);
+}
+
 /* The instruction names each of its accumulators, and no template can spell such a list. */
 void fal_source_define_wgmma(Source *source, int n)
 {

@@ -37,6 +37,9 @@ void fal_source_define_all(Source *source, const Constant *constants, int count)
 /* Adds `constexpr int name(int i)`, since device code cannot index a constant array in a loop. */
 void fal_source_define_list(Source *source, const char *name, const int *values, int count);
 
+/* Defines CLUSTER_DIMS, the kernel's attribute for clusters of so many blocks. */
+void fal_source_define_cluster(Source *source, int blocks);
+
 /* Adds the operand lists that device/wgmma.cuh needs for a wgmma of this N. */
 void fal_source_define_wgmma(Source *source, int n);
 

@@ -34,8 +34,7 @@ INLINE void copy(const StageParams &p, u32 first_channel, u32 first_pixel)
         const Word(&elements)[VECTOR] = words[i / WIDTH][i % WIDTH];
         const auto word = [&](int w) {
             if constexpr (IS_16_BIT)
-                return __byte_perm(elements[2 * w], elements[2 * w + 1],
-                                   i % WIDTH % 2 ? 0x7632 : 0x5410);
+                return pick_pair(elements[2 * w], elements[2 * w + 1], i % WIDTH % 2);
             else
                 return elements[w];
         };

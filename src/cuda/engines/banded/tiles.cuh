@@ -51,12 +51,6 @@ INLINE Value &shared_at(u32 offset)
     return *reinterpret_cast<Value *>(shared_memory + offset);
 }
 
-// The low elements of two pairs as a new pair, or the high ones.
-INLINE u32 pick_pair(u32 a, u32 b, int high)
-{
-    return __byte_perm(a, b, high ? 0x7632 : 0x5410);
-}
-
 // Where a work tile starts in the output, and how deep it is.
 struct WorkTile {
     int sample, plane, row, column, planes;

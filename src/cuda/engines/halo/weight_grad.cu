@@ -116,7 +116,7 @@ struct Slice {
             const u32 word = first + (i % 2 * 8 * A_COLUMNS + i / 2 * 8) * 2;
             quad.pairs[i] = load_shared_word(word);
             if constexpr (ODD)
-                quad.pairs[i] = __byte_perm(quad.pairs[i], load_shared_word(word + 4), 0x5432);
+                quad.pairs[i] = pick_pair(quad.pairs[i], load_shared_word(word + 4), 1, 0);
         }
         return quad;
     }

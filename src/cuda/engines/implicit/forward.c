@@ -68,11 +68,7 @@ static Source main_source(const ImplicitPass *pass, const ImplicitConfig *config
         .name = "implicit_forward", .shared_bytes = tiling->shared_bytes, .awaits = true};
     fal_source_define_all(&source, constants, COUNT_OF(constants));
     fal_source_define_epilogue(&source, problem);
-    const int blocks = tiling->cluster * config->split_k;
-    fal_source_print(&source,
-                     blocks > 1 ? "#define CLUSTER_DIMS __cluster_dims__(%d, 1, 1)\n"
-                                : "#define CLUSTER_DIMS\n",
-                     blocks);
+    fal_source_define_cluster(&source, tiling->cluster * config->split_k);
     fal_source_define_wgmma(&source, config->block_n);
     return source;
 }

@@ -3,7 +3,6 @@
 #include "cuda/engines/implicit/forward_tiling.h"
 
 enum { MIN_CONSUMERS = 2, MAX_CONSUMERS = 3, MAX_SUBTILES = 4, MAX_LINE = 128 /* bytes */ };
-enum { MAX_SPLIT_K = 8 }; /* the largest portable cluster */
 
 typedef struct {
     ImplicitPass pass;
@@ -32,7 +31,7 @@ static bool propose_config(const Search *search, const ImplicitConfig *config)
 
 static void propose_splits(const Search *search, ImplicitConfig config)
 {
-    for (config.split_k = 1; config.split_k <= MAX_SPLIT_K; config.split_k *= 2)
+    for (config.split_k = 1; config.split_k <= MAX_CLUSTER_BLOCKS; config.split_k *= 2)
         if (!propose_config(search, &config))
             return;
 }

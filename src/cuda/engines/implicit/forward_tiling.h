@@ -53,14 +53,12 @@ static inline MomentsWalk moments_walk(const ImplicitConfig *config, const Impli
                          tiling->n_blocks, blocks * (config->pingpong ? 1 : config->consumers)};
 }
 
-/* A cluster lies within one GPC, and their sizes differ from card to card. So larger clusters leave
- * more multiprocessors idle. */
 static inline int64_t implicit_waves(const Chip *chip, const ImplicitConfig *config,
                                      const ImplicitTiling *tiling)
 {
-    const int usable = chip->multiprocessors - (config->split_k > 2 ? 4 + 2 * config->split_k : 0);
-    const int64_t at_once = config->split_k > 1 ? usable / config->split_k : tiling->clusters;
-    return ceil_div(tiling->work_tiles, max64(at_once, 1));
+    const int64_t at_once =
+        config->split_k > 1 ? clusters_at_once(chip, config->split_k) : tiling->clusters;
+    return ceil_div(tiling->work_tiles, at_once);
 }
 
 /* False if the config does not fit the chip or the problem. */

@@ -31,7 +31,7 @@ static const char *check_limits(const Problem *problem, const Device *device)
 }
 
 CONFIG_NAMES("staged", "a_box", "consumers", "subtiles", "block_n", "block_k", "multicast",
-             "split_k_waves")
+             "split_k", "split_k_waves")
 
 static TmaOperand operand_of(const Problem *problem, const GradSources *sources, Role role,
                              int channels, int pixels)
@@ -89,6 +89,7 @@ static void write_source(const Problem *problem, const GradSources *sources,
         {"SUBTILES", config->subtiles},
         {"BLOCK_N", config->block_n},
         {"MULTICAST", config->multicast},
+        {"SPLIT_K", config->split_k},
         {"CONSUMER_REGISTERS", tiling->registers.consumer},
         {"PRODUCER_REGISTERS", tiling->registers.producer},
         {"STAGES", tiling->stages},
@@ -102,8 +103,7 @@ static void write_source(const Problem *problem, const GradSources *sources,
     const Problem bare = fal_without_epilogue(problem);
     fal_source_define_epilogue(source, direct ? problem : &bare);
     fal_source_define_wgmma(source, tiling->n);
-    fal_source_print(source, "#define CLUSTER_DIMS %s\n",
-                     config->multicast > 1 ? "__cluster_dims__(2)" : "");
+    fal_source_define_cluster(source, config->multicast * config->split_k);
 }
 
 static ImplicitWeightGradParams params_of(const Problem *problem, const GradSources *sources,
@@ -141,11 +141,11 @@ static fal_status prepare(const Prepared *plan)
     state->operands[0] = operand_of(problem, &sources, INPUT, config.a_box, config.block_k);
     state->operands[1] = operand_of(problem, &sources, OUTPUT, tiling.b_box, config.block_k);
     state->launches.partials = locate_partials(problem, plan->candidate->workspace);
-    const int64_t splits = max64(state->launches.partials.splits, 1);
+    const int64_t splits = max64(state->launches.partials.splits, config.split_k);
     state->launches.grid =
         (Grid){tiling.m_tiles * tiling.n_tiles * splits, (config.consumers + 1) * WARPGROUP};
     state->params = params_of(problem, &sources, &tiling);
-    state->params.split_stride = state->launches.partials.split_stride;
+    state->params.split_stride = config.split_k > 1 ? 0 : state->launches.partials.split_stride;
     state->params.splits = (int)splits;
 
     Source source;

@@ -7,7 +7,8 @@
 // interleave their steps. The accumulators leave through shared memory, either to the result or as
 // float32 partials for stages/sum_partials.cu.
 //
-// A cluster is MULTICAST tiles that load B once.
+// A cluster is either MULTICAST tiles that load B once, or the SPLIT_K splits of one tile. Those
+// add up through distributed shared memory, each a range of N, and need no partials.
 //
 // wgmma cannot transpose TF32. There B is channels first, and a channels-last A goes through
 // registers.
@@ -20,6 +21,7 @@ constexpr int A_BOXES = BLOCK_M / A_BOX;
 constexpr int MMAS_N = BLOCK_N / WGMMA_N; // of a subtile
 constexpr int B_BOXES = (BLOCK_N + B_BOX - 1) / B_BOX;
 constexpr int CHANNEL_BYTES = BLOCK_K * ELEMENT_BYTES; // in a stage
+constexpr int CLUSTER = MULTICAST * SPLIT_K;
 constexpr int MMA_K = 32 / ELEMENT_BYTES;
 constexpr bool A_IN_REGISTERS = TYPE == TYPE_FLOAT32 && A_FETCH != FETCH_FIRST;
 
@@ -30,12 +32,12 @@ using Stages = RingBuffer<STAGES, (BLOCK_M + B_BOXES * B_BOX) * CHANNEL_BYTES>;
 struct WorkTile {
     int rank, m_tile, column, split;
 
-    INLINE explicit WorkTile(const Params &p) : rank(blockIdx.x % MULTICAST)
+    INLINE explicit WorkTile(const Params &p) : rank(blockIdx.x % CLUSTER)
     {
-        u32 index = blockIdx.x;
+        u32 index = blockIdx.x / SPLIT_K;
         m_tile = take(index, p.m_tiles);
         column = take(index, p.n_tiles) * BLOCK_N;
-        split = index;
+        split = SPLIT_K > 1 ? rank : index;
     }
 };
 
@@ -123,7 +125,7 @@ INLINE void load_b(const Params &p, const TensorMap &map, Stages stages, int num
     const WorkTile work(p);
     const int channel = work.column + number * B_BOX;
     const bool exists = channel < p.out_channels;
-    const bool fetches = exists && number % MULTICAST == work.rank;
+    const bool fetches = exists && number % MULTICAST == work.rank % MULTICAST;
     load_steps(p, work, stages, exists * BYTES, fetches, [&](u32 stage, Place place, Barrier done) {
         const Corner corner = {place.sample, channel, place.at[0], place.at[1], place.at[2]};
         fetch<B_FETCH, B_AXES, MULTICAST>(stage + BLOCK_M * CHANNEL_BYTES + number * BYTES, map,
@@ -282,6 +284,38 @@ INLINE void stage_accumulators(const ConsumerAcc &acc, int warp)
     }
 }
 
+// The columns that a block writes.
+constexpr int OWN_COLUMNS = BLOCK_N / SPLIT_K;
+
+INLINE int first_column(const WorkTile &work)
+{
+    return work.rank % SPLIT_K * OWN_COLUMNS;
+}
+
+// Replaces the block's own columns by their sums over the cluster, in a fixed order. The producer's
+// warps must meanwhile call publish_in_cluster.
+INLINE void add_splits(const WorkTile &work)
+{
+    constexpr int QUADS = BLOCK_M / 4; // of a column
+    publish_in_cluster();
+    NO_UNROLL
+    for (u32 i = threadIdx.x; i < OWN_COLUMNS * QUADS; i += CONSUMERS * WARPGROUP) {
+        const u32 address =
+            shared_base() + (first_column(work) + i / QUADS) * COLUMN_BYTES + i % QUADS * 16;
+        Quad splits[SPLIT_K];
+        UNROLL
+        for (int rank = 0; rank < SPLIT_K; rank++)
+            splits[rank] = load_cluster_quad(address_in_block(address, rank));
+        UNROLL
+        for (int j = 4; j < 4 * SPLIT_K; j++) {
+            u32 &sum = splits[0].pairs[j % 4];
+            sum =
+                __float_as_uint(__uint_as_float(sum) + __uint_as_float(splits[j / 4].pairs[j % 4]));
+        }
+        store_shared_quad(address, splits[0]);
+    }
+}
+
 // The accumulators of WIDTH neighbouring channels, which is 1 or 4.
 struct Group {
     float values[WIDTH];
@@ -324,8 +358,10 @@ INLINE void write_rows(const Params &p, const WorkTile &work, int row)
     constexpr int BATCH = WIDTH == 1 ? 8 : 4; // groups in flight
     const ABox box(p, work, row / A_BOX);
     const int channel = box.channel + row % A_BOX;
-    const int first = threadIdx.x % WARPGROUP / LANES;
-    const int end = channel < p.in_channels ? min(BLOCK_N, p.out_channels - work.column) : 0;
+    const int first = first_column(work) + threadIdx.x % WARPGROUP / LANES;
+    const int end = channel < p.in_channels
+                        ? min(first_column(work) + OWN_COLUMNS, p.out_channels - work.column)
+                        : 0;
     const i64 index[5] = {work.column + first, channel, box.tap[0], box.tap[1], box.tap[2]};
     i64 to = offset(p.epilogue.out.strides, index) + work.split * p.split_stride;
     i64 addend = offset(p.epilogue.addend.strides, index);
@@ -354,6 +390,8 @@ INLINE void consume(const Params &p, Stages stages, int warp)
 
     sync_threads<CONSUMERS * WARPGROUP>();
     stage_accumulators(acc, warp);
+    if constexpr (SPLIT_K > 1)
+        add_splits(work);
     sync_threads<CONSUMERS * WARPGROUP>();
 
     NO_UNROLL
@@ -386,7 +424,11 @@ extern "C" __global__ void __launch_bounds__((CONSUMERS + 1) * WARPGROUP, 1) CLU
     } else {
         shrink_registers<PRODUCER_REGISTERS>();
         produce(p, a, b, stages, warp % 4);
+        if constexpr (SPLIT_K > 1)
+            publish_in_cluster();
     }
-    if constexpr (MULTICAST > 1)
-        sync_cluster<MULTICAST>();
+    if constexpr (CLUSTER > 1) {
+        __syncwarp();
+        sync_cluster<CLUSTER>();
+    }
 }

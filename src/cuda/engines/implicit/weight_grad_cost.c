@@ -19,6 +19,10 @@ FITTED(THREE_STAGE_RATE, 0.8);
 FITTED(STORE_CYCLES, 0.25);
 FITTED(SCATTER_CYCLES, 0.5);
 
+/* Splits in a cluster: its barriers, and each accumulator that a block reads. */
+FITTED(SPLIT_CYCLES, 1100);
+FITTED(EXCHANGE_CYCLES, 0.13);
+
 FITTED(WAVE_SECONDS, 2e-6);     /* starting a wave of blocks, and filling their pipelines */
 FITTED(REDUCE_SECONDS, 7.5e-6); /* the kernel that adds the partials, besides its traffic */
 
@@ -49,13 +53,15 @@ double fal_implicit_grad_seconds(const Problem *problem, const Chip *chip, const
                                  const GradTiling *tiling, int64_t splits)
 {
     const int64_t blocks = tiling->m_tiles * tiling->n_tiles * splits;
-    const int64_t waves = ceil_div(blocks, chip->multiprocessors);
+    const int64_t waves =
+        ceil_div(blocks / config->split_k, clusters_at_once(chip, config->split_k));
     const double busy = (double)blocks / (double)(waves * chip->multiprocessors);
     const double steps = (double)ceil_div(tiling->steps, splits);
     const bool scatters = config->split_k_waves == 0 && fal_implicit_grad_taps_inner(problem);
-    const double cycles =
-        steps * step_cycles(problem, config, tiling, busy) +
-        (STORE_CYCLES + SCATTER_CYCLES * scatters) * tiling->block_m * config->block_n;
+    const double results = (double)tiling->block_m * config->block_n;
+    const double cycles = steps * step_cycles(problem, config, tiling, busy) +
+                          (STORE_CYCLES + SCATTER_CYCLES * scatters) * results / config->split_k +
+                          (config->split_k > 1 ? SPLIT_CYCLES + EXCHANGE_CYCLES * results : 0);
     const double gemm = overlapped((double)waves * (cycles / chip->clock + WAVE_SECONDS),
                                    fal_problem_bytes(problem) / chip->bandwidth);
     const double partials =

@@ -40,10 +40,17 @@ static void propose_splits(const Search *search, GradConfig config)
     const int64_t blocks = tiling.m_tiles * tiling.n_tiles;
     const int64_t wave = search->chip->multiprocessors;
     const int64_t fewest = ceil_div(tiling.steps * config.block_k, max_terms(search->problem));
-    if ((double)fewest * (double)blocks > INT32_MAX - (double)((MAX_WAVES + 1) * wave))
+    if ((double)max64(fewest, MAX_CLUSTER_BLOCKS) * (double)blocks >
+        INT32_MAX - (double)((MAX_WAVES + 1) * wave))
         return;
-    if (fewest == 1)
-        add(search, &config, &tiling, 1);
+    for (GradConfig whole = config;
+         whole.split_k <= (config.multicast > 1 ? 1 : MAX_CLUSTER_BLOCKS); whole.split_k *= 2) {
+        const bool fills =
+            blocks <= clusters_at_once(search->chip, whole.split_k) || search->wanted;
+        if (whole.split_k >= fewest && whole.split_k <= tiling.steps &&
+            (whole.split_k == 1 || fills))
+            add(search, &whole, &tiling, whole.split_k);
+    }
 
     const int64_t affordable =
         (int64_t)(fal_shortlist_limit(search->shortlist) / search->split_bytes);
@@ -112,7 +119,7 @@ void fal_implicit_grad_propose(const Problem *problem, const Device *device, Sho
         const int block_n =
             (int)round_up(ceil_div(problem->out_channels, tiles), tiles > 1 ? 32 : 8);
         if (block_n != last)
-            propose_a_box(&search, (GradConfig){.block_n = block_n});
+            propose_a_box(&search, (GradConfig){.block_n = block_n, .split_k = 1});
         last = block_n;
     }
 }

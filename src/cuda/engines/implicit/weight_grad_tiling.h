@@ -19,7 +19,8 @@ typedef union {
         int32_t a_box;  /* input channels of a TMA box */
         int32_t consumers, subtiles, block_n;
         int32_t block_k;       /* pixels of a stage */
-        int32_t multicast;     /* blocks of a cluster */
+        int32_t multicast;     /* blocks of a cluster that share loads */
+        int32_t split_k;       /* or that add up their splits */
         int32_t split_k_waves; /* that the splits fill; 0 needs no workspace */
     };
 } GradConfig;

@@ -81,7 +81,7 @@ struct Elements {
         UNROLL
         for (int i = 0; i < 4; i++) {
             const int low = index * CELL + 2 * i;
-            quad.pairs[i] = low + 1 < COUNT ? __byte_perm(values[low], values[low + 1], 0x5410)
+            quad.pairs[i] = low + 1 < COUNT ? pick_pair(values[low], values[low + 1], 0)
                             : low < COUNT   ? values[low]
                                             : 0;
         }
@@ -195,9 +195,9 @@ INLINE void load_unfolded_vectors(u32 tile, const Region<T> &region, u32 thread)
                 UNROLL
                 for (int i = 0; i < 4; i++) {
                     const int k = cell * CELL + 2 * i, low = place_of(k), high = place_of(k + 1);
-                    quad.pairs[i] = __byte_perm(k < COUNT ? held.words[low / 2] : 0,
-                                                k + 1 < COUNT ? held.words[high / 2] : 0,
-                                                0x5410 + low % 2 * 0x22 + high % 2 * 0x2200);
+                    quad.pairs[i] =
+                        pick_pair(k < COUNT ? held.words[low / 2] : 0,
+                                  k + 1 < COUNT ? held.words[high / 2] : 0, low % 2, high % 2);
                 }
                 store_shared_quad(tile + slot * T::SLOT_PITCH + cell * T::CELL_PITCH, quad);
             }
@@ -212,11 +212,10 @@ struct Patch {
 
     INLINE Quad cell(u32 pixel) const
     {
-        const u32 selector = pixel % 2 ? 0x7632 : 0x5410;
         Quad quad;
         UNROLL
         for (int i = 0; i < 4; i++)
-            quad.pairs[i] = __byte_perm(pair(2 * i, pixel), pair(2 * i + 1, pixel), selector);
+            quad.pairs[i] = pick_pair(pair(2 * i, pixel), pair(2 * i + 1, pixel), pixel % 2);
         return quad;
     }
 

@@ -99,8 +99,8 @@ struct Operand {
 
     static INLINE u32 gather(u32 address)
     {
-        return __byte_perm(load_shared_half(address),
-                           load_shared_half(address + offset(0, 0, 0, 1)), 0x5410);
+        return pick_pair(load_shared_half(address), load_shared_half(address + offset(0, 0, 0, 1)),
+                         0);
     }
 
     // Two neighbouring outputs' elements at a width tap. These are plain loads, so that the
@@ -110,8 +110,7 @@ struct Operand {
         const u32 *words = static_cast<const u32 *>(__cvta_shared_to_generic(address));
         const int low = T::Lines::LEAD + tap * W::SPACING, high = low + W::STEP;
         return low / 2 == high / 2 ? words[low / 2]
-                                   : __byte_perm(words[low / 2], words[high / 2],
-                                                 0x5410 + low % 2 * 0x22 + high % 2 * 0x2200);
+                                   : pick_pair(words[low / 2], words[high / 2], low % 2, high % 2);
     }
 
     // This lane's addresses for a warp's m-th fragment of 16 rows.
