@@ -2,6 +2,7 @@
 #ifndef FAL_CUDA_DEVICE_HOPPER_H
 #define FAL_CUDA_DEVICE_HOPPER_H
 
+#include "base/integers.h"
 #include "cuda/device/tensor_map.h"
 #include "cuda/runtime/gpu.h"
 
@@ -12,6 +13,7 @@ enum {
     MAX_WGMMA_N = 256,
     BARRIER_BYTES = 16,     /* the two mbarriers of a pipeline stage */
     MAX_CLUSTER_BLOCKS = 8, /* the largest portable size */
+    LINE_BYTES = 128,       /* of L2, and the most of a swizzled box */
     WGMMA_K_BYTES = 32,     /* the K of one wgmma, in any type */
     /* The tensor cores truncate as they add. A longer K would exceed the error bound of float16 or
        TF32. */
@@ -37,7 +39,9 @@ static const double L2_BYTES_PER_CYCLE = 28; /* when all multiprocessors read at
 /* Common to several cost models. */
 FITTED(REQUEST_CYCLES, 5.5);        /* L2, for a line of a channels-first box */
 FITTED(LINE_CYCLES, 1.6);           /* TMA, for a line of a box */
-FITTED(UNALIGNED_LINE_CYCLES, 3.1); /* if that starts within a sector */
+FITTED(UNALIGNED_LINE_CYCLES, 2.2); /* if that starts within a sector */
+FITTED(STRADDLE_CYCLES, 0.6);       /* more if it spans two lines of L2 */
+FITTED(CUT_LINE_CYCLES, 0.7);       /* more if the tensor ends within it */
 FITTED(OVERLAP_LOSS, 0.12);         /* of two things that take equally long */
 
 /* ptxas never gives this many of a thread's registers to the operands of an MMA. */
@@ -111,10 +115,22 @@ static inline double fetch_cycles(const Box *box)
     return by_bytes > by_lines ? by_bytes : by_lines;
 }
 
-/* What TMA takes for one line of a box, if those lie `pitch` bytes apart. */
-static inline double line_cycles(int64_t pitch)
+/* What TMA takes on average for a line of `line` bytes, where boxes cover pixels of `pixel` bytes
+ * that lie `pitch` apart. */
+static inline double line_cycles(int64_t line, int64_t pixel, int64_t pitch)
 {
-    return pitch % SECTOR_BYTES ? UNALIGNED_LINE_CYCLES : LINE_CYCLES;
+    const int64_t straddling = max64(min64(line, pixel) - gcd64(pitch, LINE_BYTES), 0);
+    return (pitch % SECTOR_BYTES ? UNALIGNED_LINE_CYCLES : LINE_CYCLES) +
+           STRADDLE_CYCLES * (double)straddling / LINE_BYTES +
+           (pixel % line ? CUT_LINE_CYCLES / (double)ceil_div(pixel, line) : 0);
+}
+
+/* A consumer holds two stages at times. Of three, too few are then in flight to keep L2 busy. */
+FITTED(THREE_STAGE_RATE, 0.8);
+
+static inline double fetch_rate(int stages)
+{
+    return stages > 3 ? 1 : THREE_STAGE_RATE;
 }
 
 /* The time of two things that overlap, though never perfectly. */

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "cuda/device/tensor_map.h"
+#include "cuda/device/hopper.h"
 #include "cuda/device/views.h"
 #include "cuda/stages/arrange.h"
 
@@ -11,11 +11,15 @@
 enum {
     BOTH = 1 << INPUT | 1 << OUTPUT,
     MAX_PIXELS = INT32_MAX - STAGE_PIXELS,
+    GAP_SHARE = 4, /* the gap after a pixel is at most one in this many of its elements */
 };
+
+static const double PADDED_BYTES = 80e6;
 
 /* A copy that stays in L2 is worth trying even for a tensor that could be read in place. */
 static const double CACHED_BYTES = 20e6;
-FITTED(CACHED_SPEEDUP, 1.4); /* of such a copy over one through memory */
+FITTED(COPY_LAUNCH, 0.8);    /* the share of a launch that the main kernel does not hide */
+FITTED(CACHED_SPEEDUP, 1.7); /* of such a copy over one through memory */
 
 static const Role stageable[] = {INPUT, OUTPUT};
 
@@ -30,14 +34,33 @@ static bool copies_planes(const Problem *problem, Role role)
     return problem->pass == FAL_WEIGHT_GRAD && problem->type == FAL_FLOAT32 && role == OUTPUT;
 }
 
+/* The elements from one pixel of a channels-last copy to the next. TMA reads a pixel again for each
+ * tap, and more slowly if it straddles sectors or lines of L2. A large copy has no room for gaps in
+ * the default workspace. */
+static int64_t pixel_pitch(const Problem *problem, Role role)
+{
+    int64_t shape[DIMS];
+    fal_problem_shape(problem, role, shape);
+    const int64_t dense = round_up(shape[CHANNEL], vector_of(problem));
+    const double bytes = (double)count_pixels(shape) * (double)dense * element_bytes(problem);
+    const bool may_pad = fal_problem_taps(problem) > 1 && bytes <= PADDED_BYTES;
+    for (int unit = LINE_BYTES; may_pad && unit >= SECTOR_BYTES; unit /= 2) {
+        const int64_t padded = round_up(dense, unit / element_bytes(problem));
+        if (padded - dense <= dense / GAP_SHARE)
+            return padded;
+    }
+    return dense;
+}
+
 static double copy_bytes(const Problem *problem, Role role)
 {
     int64_t shape[DIMS];
     fal_problem_shape(problem, role, shape);
     const bool planes = copies_planes(problem, role);
-    const int64_t line = planes ? count_pixels(shape) : shape[CHANNEL];
+    const int64_t line =
+        planes ? round_up(count_pixels(shape), vector_of(problem)) : pixel_pitch(problem, role);
     const int64_t lines = planes ? shape[CHANNEL] : count_pixels(shape);
-    return (double)lines * (double)round_up(line, vector_of(problem)) * element_bytes(problem);
+    return (double)lines * (double)line * element_bytes(problem);
 }
 
 /* A channel's planes follow each other through all samples. */
@@ -93,8 +116,8 @@ static Problem with_copies(const Problem *problem, int roles)
 {
     Problem staged = subsampled(problem, roles);
     Problem padded = staged;
-    padded.in_channels = round_up(problem->in_channels, vector_of(problem));
-    padded.out_channels = round_up(problem->out_channels, vector_of(problem));
+    padded.in_channels = pixel_pitch(&staged, INPUT);
+    padded.out_channels = pixel_pitch(&staged, OUTPUT);
     for (Role role = INPUT; role <= OUTPUT; role++) {
         if (roles >> role & 1) {
             fal_make_dense(&padded, role, problem->type, true);
@@ -126,8 +149,9 @@ static Candidate cost_of_copies(const Problem *problem, const Chip *chip, int ro
                                                         (double)fewer.axes[WIDTH].stride
                                                   : bytes;
         cost.workspace += (size_t)round_up((int64_t)bytes, COPY_ALIGNMENT);
-        cost.seconds += chip->launch_seconds + (read + bytes) / chip->bandwidth /
-                                                   (bytes < CACHED_BYTES ? CACHED_SPEEDUP : 1);
+        cost.seconds +=
+            COPY_LAUNCH * chip->launch_seconds +
+            (read + bytes) / chip->bandwidth / (bytes < CACHED_BYTES ? CACHED_SPEEDUP : 1);
     }
     return cost;
 }
@@ -173,6 +197,7 @@ static int describe_source(const Problem *problem, Role role, StageParams *param
     params->source.strides[BATCH] = layout->strides[BATCH];
     params->source.strides[CHANNEL] = layout->strides[CHANNEL];
     params->channels = (unsigned)shape[CHANNEL];
+    params->pitch = (unsigned)pixel_pitch(problem, role);
     params->pixels = (unsigned)count_pixels(shape);
     for (int a = 0; a < AXES; a++)
         params->sizes[a] = fal_divisor(sizes[a]);

@@ -1,5 +1,5 @@
-// Copies any view to a dense channels-last tensor, with each pixel padded to whole vectors of 16
-// bytes. A warp owns 32 channels of 64 pixels. A thread loads one vector's channels, WIDTH
+// Copies any view to a channels-last tensor, with each pixel padded to a pitch of whole vectors of
+// 16 bytes. A warp owns 32 channels of 64 pixels. A thread loads one vector's channels, WIDTH
 // neighbouring pixels at a time, and transposes them in registers.
 #include "cuda/stages/staging.cuh"
 
@@ -11,7 +11,7 @@ INLINE void copy(const StageParams &p, u32 first_channel, u32 first_pixel)
     const u32 lane = threadIdx.x % WARP;
     const u32 channel = first_channel + lane % LANES_ACROSS * VECTOR;
     const u32 first = first_pixel + lane / LANES_ACROSS * WIDTH;
-    if (channel >= p.channels)
+    if (channel >= p.pitch)
         return;
 
     Word words[STAGE_PIXELS / RUN][WIDTH][VECTOR];
@@ -28,7 +28,7 @@ INLINE void copy(const StageParams &p, u32 first_channel, u32 first_pixel)
         }
     }
 
-    const u32 vectors = (p.channels + VECTOR - 1) / VECTOR;
+    const u32 vectors = p.pitch / VECTOR;
     UNROLL
     for (int i = 0; i < STAGE_PIXELS / RUN * WIDTH; i++) {
         const Word(&elements)[VECTOR] = words[i / WIDTH][i % WIDTH];

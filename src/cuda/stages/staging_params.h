@@ -10,6 +10,7 @@ typedef struct {
     Divisor sizes[3];
     Divisor blocks; /* of STAGE_CHANNELS */
     unsigned channels, pixels;
+    unsigned pitch; /* of the pixels in a channels-last copy */
 } StageParams;
 
 /* What a warp copies, and the warps of a block. */

@@ -5,20 +5,24 @@
 #include <math.h>
 #include <stdlib.h>
 
-FITTED(CALL_SECONDS, 1e-5); /* to launch a GEMM, for which cuBLAS also picks a kernel */
+FITTED(CALL_SECONDS, 1.2e-5); /* to launch a GEMM, for which cuBLAS also picks a kernel */
 
-FITTED(BANDWIDTH_SHARE, 0.8); /* of a plain copy's */
-FITTED(GATHER_CYCLES, 0.1);   /* of a multiprocessor, for an element read alone */
-FITTED(EPILOGUE_CYCLES, 0.3); /* for a result */
-FITTED(COL2IM_CYCLES, 1.5);   /* for a term, and for each axis of a result */
+FITTED(BANDWIDTH_SHARE, 0.8);  /* of a plain copy's */
+FITTED(GATHER_CYCLES, 0.1);    /* of a multiprocessor, for an element read alone */
+FITTED(EPILOGUE_CYCLES, 0.23); /* for a result */
+FITTED(COL2IM_CYCLES, 1.5);    /* for a term, and for each axis of a result */
 
 /* cuBLAS has only its older tensor core kernels for rows that start or end off 16 bytes. They reach
  * these shares of the usual rate and bandwidth. */
 FITTED(MISALIGNED_RATE, 0.15);
-FITTED(MISALIGNED_BANDWIDTH, 0.35);
+FITTED(MISALIGNED_BANDWIDTH, 0.33);
+FITTED(PAIRED_GAIN, 1.7); /* if they still hold whole pairs of elements */
 
 /* Hopper's tensor cores take TF32 only with K innermost. Each other operand leaves this share. */
 FITTED(TRANSPOSED_TF32_RATE, 0.72);
+
+/* Where tiles are few, cuBLAS splits K. So its rate falls only with this power of their number. */
+FITTED(IDLE_POWER, 0.66);
 
 enum {
     LEAST_TILE = 32, /* cuBLAS's tiles of a result are between these two on a side */
@@ -47,15 +51,16 @@ static double flops_per_cycle(const Problem *problem, const Chip *chip)
     return 2 * PEAK_SHARE * (tf32 ? rates->tensor_16_bit / 2 : rates->float32);
 }
 
-static bool is_aligned(const Schedule *schedule, Role role)
+/* In bytes. */
+static int64_t row_alignment(const Schedule *schedule, Role role)
 {
     const Storage *storage = &schedule->storage[role];
-    const int64_t vector = MAX_ALIGNMENT / (int64_t)fal_type_size(schedule->operand_type);
     int64_t bits = storage->leading | storage->group_step |
                    fal_blas_size(schedule, storage->inner, schedule->extents);
     if (schedule->by_sample && !storage->staged)
         bits |= schedule->steps[role][DIGIT_SAMPLE];
-    return bits % vector == 0;
+    return gcd64(llabs(bits % MAX_ALIGNMENT) * (int64_t)fal_type_size(schedule->operand_type),
+                 MAX_ALIGNMENT);
 }
 
 static double element_bytes(const Schedule *schedule, Role role)
@@ -71,18 +76,20 @@ static double gemm_seconds(const Schedule *schedule, const Chip *chip)
     const bool hopper_tf32 = chip->arch == 90 && schedule->problem.type == FAL_FLOAT32 &&
                              on_tensor_cores(&schedule->problem);
     double bytes = 0;
-    bool aligned = true;
+    int64_t alignment = MAX_ALIGNMENT;
     for (Role role = 0; role <= OUTPUT; role++) {
         const int64_t passes = role == result ? schedule->splits * (1 + (schedule->rounds > 1)) : 1;
         bytes +=
             fal_slice_elements(schedule, role) * element_bytes(schedule, role) * (double)passes;
-        aligned = aligned && is_aligned(schedule, role);
+        alignment = min64(alignment, row_alignment(schedule, role));
         if (hopper_tf32 && role != result && schedule->storage[role].inner != (Index)result)
             rate *= TRANSPOSED_TF32_RATE;
     }
-    if (!aligned && on_tensor_cores(&schedule->problem)) {
-        rate *= MISALIGNED_RATE;
-        bytes /= MISALIGNED_BANDWIDTH;
+    if (alignment < MAX_ALIGNMENT && on_tensor_cores(&schedule->problem)) {
+        const double pairs =
+            alignment >= 2 * (int64_t)fal_type_size(schedule->operand_type) ? PAIRED_GAIN : 1;
+        rate *= MISALIGNED_RATE * pairs;
+        bytes /= MISALIGNED_BANDWIDTH * pairs;
     }
 
     /* Narrow results waste part of each tile, and small ones leave multiprocessors idle. */
@@ -95,7 +102,7 @@ static double gemm_seconds(const Schedule *schedule, const Chip *chip)
         used *= (double)size / padded * sqrt(fmin(padded / TILE, 1));
         tiles *= ceil(padded / (0.5 * TILE));
     }
-    used *= fmin(tiles / chip->multiprocessors, 1);
+    used *= pow(fmin(tiles / chip->multiprocessors, 1), IDLE_POWER);
     used *= (double)schedule->block_k / (double)(schedule->block_k + RAMP_K);
 
     const double flops = 2 * fal_slice_elements(schedule, result) *

@@ -2,7 +2,7 @@
 #include "base/integers.h"
 #include "cuda/engines/implicit/forward_tiling.h"
 
-enum { MIN_CONSUMERS = 2, MAX_CONSUMERS = 3, MAX_SUBTILES = 4, MAX_LINE = 128 /* bytes */ };
+enum { MIN_CONSUMERS = 2, MAX_CONSUMERS = 3, MAX_SUBTILES = 4 };
 
 typedef struct {
     ImplicitPass pass;
@@ -40,7 +40,7 @@ static void propose_loads(const Search *search, ImplicitConfig config)
 {
     const int64_t channels = search->pass.source_channels;
     const int least = WGMMA_K_BYTES / search->pass.element;
-    for (config.block_k = MAX_LINE / search->pass.element; config.block_k >= least;
+    for (config.block_k = LINE_BYTES / search->pass.element; config.block_k >= least;
          config.block_k /= 2) {
         if (config.block_k > least && config.block_k / 2 >= channels)
             continue;

@@ -25,7 +25,8 @@ static void add(const Search *search, const GradConfig *config, const GradTiling
 {
     const Candidate candidate = {
         .config = config->config,
-        .seconds = fal_implicit_grad_seconds(search->problem, search->chip, config, tiling, splits),
+        .seconds = fal_implicit_grad_seconds(search->problem, search->chip, &search->sources,
+                                             config, tiling, splits),
         .workspace = config->split_k_waves ? (size_t)splits * search->split_bytes : 0,
     };
     fal_shortlist_add(search->shortlist, &candidate);

@@ -8,7 +8,6 @@
 enum {
     GROUP = 4, /* channels that a thread writes at once, where it can */
     NO_FETCH = -1,
-    LINE_BYTES = 128, /* the most of a swizzled line */
     LINE_FLOATS = LINE_BYTES / 4,
 };
 
@@ -58,7 +57,8 @@ int64_t fal_implicit_grad_split_size(const Problem *problem);
 /* Whether channels are farther apart in the result than taps are. */
 bool fal_implicit_grad_taps_inner(const Problem *problem);
 
-double fal_implicit_grad_seconds(const Problem *problem, const Chip *chip, const GradConfig *config,
+double fal_implicit_grad_seconds(const Problem *problem, const Chip *chip,
+                                 const GradSources *sources, const GradConfig *config,
                                  const GradTiling *tiling, int64_t splits);
 
 void fal_implicit_grad_propose(const Problem *problem, const Device *device, Shortlist *shortlist);

@@ -11,8 +11,9 @@ FITTED(FETCH_BYTES_PER_CYCLE, 36); /* from L2 */
 FITTED(FETCH_CYCLES, 1400);        /* from asking for a stage to having it */
 FITTED(STAGE_CYCLES, 250);         /* for which a block is idle at its barrier */
 FITTED(STEP_CYCLES, 60);           /* for which a lone warp waits in each step */
-FITTED(WIDENING_SLOWDOWN, 2.5); /* 16-bit types are loaded element by element, without cp.async */
-FITTED(WORK_TILE_CYCLES, 500);  /* to start a work tile */
+FITTED(WIDENING_SLOWDOWN, 2.5);   /* 16-bit types are loaded element by element, without cp.async */
+FITTED(WIDENED_ITEM_CYCLES, 300); /* and a thread waits for each of those loads */
+FITTED(WORK_TILE_CYCLES, 500);    /* to start a work tile */
 
 /* Instructions of a warp: to find a stage, to find a position of its tile, and to copy one item. */
 FITTED(STAGE_INSTRUCTIONS, 80);
@@ -47,6 +48,12 @@ FITTED(SCALAR_LOAD_COST, 0.5); /* what a position costs more without vectors */
 FITTED(ROW_POSITIONS, 8);      /* that starting a row of the other tensor is worth */
 FITTED(CONFLICT_SHARE, 0.2);   /* of the MMAs' time that grows with bank conflicts */
 FITTED(FIXED_PIXELS, 24);      /* that a stage of the weight gradient costs beside its own */
+
+/* In float64, loads delay the MMAs by a share of their own time. And a thread spills unless it can
+ * spare a share of its accumulators' registers: each that it lacks costs a share of the stage. */
+FITTED(FLOAT64_FETCH_SHARE, 0.5);
+FITTED(FLOAT64_SPARE_SHARE, 0.19);
+FITTED(FLOAT64_SPILL_SHARE, 0.007);
 
 FITTED(WGMMA_RATE, 950); /* multiply-adds in a cycle */
 
@@ -83,15 +90,20 @@ static double shared_cycles(const PortableTiling *tiling)
                                                 WARP * (1 + 1.0 / tiling->tile.vector);
 }
 
-/* Of one warp. */
-static double instructions(const PortableTiling *tiling)
+static ThreadItems thread_items(const PortableTiling *tiling)
 {
     const PortableConfig *config = &tiling->config;
     const BoxTile *tile = &tiling->tile;
     const bool inner = tiling->operand->channels_inner;
-    const ThreadItems map =
-        fal_portable_thread_items(config, tile->positions / (inner ? 1 : tile->vector),
-                                  config->block_c / (inner ? tile->vector : 1), inner ? 8 : 0);
+    return fal_portable_thread_items(config, tile->positions / (inner ? 1 : tile->vector),
+                                     config->block_c / (inner ? tile->vector : 1), inner ? 8 : 0);
+}
+
+/* Of one warp. */
+static double instructions(const PortableTiling *tiling)
+{
+    const PortableConfig *config = &tiling->config;
+    const ThreadItems map = thread_items(tiling);
     const double acc = config->mmas_m * config->block_n / 2.0;
     const double gathering =
         config->mmas_m * 4 *
@@ -122,20 +134,28 @@ static double kernel_seconds(const PortableTiling *tiling, const Work *work)
     const PortableConfig *config = &tiling->config;
     const Chip *chip = tiling->chip;
     const double fmas = (double)tiling->steps * STEP_K * block_m_of(config) * config->block_n;
-    const double stage = blend(
+    const double fetching =
+        (fal_box_tile_bytes(tiling->operand, &tiling->tile) + work->panel_bytes) /
+        FETCH_BYTES_PER_CYCLE;
+    double stage = blend(
         fmas * (tiling->split_float32 ? 2 : 1) / fma_rate(tiling), shared_cycles(tiling),
         config->warps * (instructions(tiling) + work->panel_instructions) / INSTRUCTIONS_PER_CYCLE,
-        (fal_box_tile_bytes(tiling->operand, &tiling->tile) + work->panel_bytes) /
-            FETCH_BYTES_PER_CYCLE);
+        fetching);
+    if (tiling->operand->problem->type == FAL_FLOAT64) {
+        const double lacking = fmax(0, FLOAT64_SPARE_SHARE * config->mmas_m * config->block_n -
+                                           tiling->spare_registers);
+        stage = stage * (1 + FLOAT64_SPILL_SHARE * lacking) + FLOAT64_FETCH_SHARE * fetching;
+    }
 
     /* A multiprocessor is bound by its units, or by the waits that its blocks cannot hide. */
-    const double waits = STAGE_CYCLES + tiling->steps * STEP_CYCLES * 4 / config->warps;
+    const bool widens = fal_type_size(tiling->operand->problem->type) == 2;
+    const double waits = STAGE_CYCLES + tiling->steps * STEP_CYCLES * 4 / config->warps +
+                         widens * thread_items(tiling).items * WIDENED_ITEM_CYCLES;
     const double alone = fmax(stage + waits, FETCH_CYCLES / (tiling->stages - 1));
     const double work_tiles = ceil(work->work_tiles / chip->multiprocessors);
     const double busy = work_tiles * (work->stages * stage + work->store_cycles);
     const double waiting = ceil(work_tiles / config->resident) *
                            (work->stages * alone + work->store_cycles + WORK_TILE_CYCLES);
-    const bool widens = fal_type_size(tiling->operand->problem->type) == 2;
     const double cycles =
         overlapped(busy, waiting) * (widens ? WIDENING_SLOWDOWN : 1) + FETCH_CYCLES;
     return work->other_seconds + chip->launch_seconds +

@@ -82,8 +82,8 @@ bool fal_portable_fit(PortableTiling *tiling, int held_registers)
     const PortableConfig *config = &tiling->config;
     const int threads = config->warps * WARP * config->resident;
     const int share = SM_REGISTERS / threads / 8 * 8;
-    if (registers_needed(tiling) + held_registers > min64(share, 255) ||
-        tiling->steps > MAX_STEPS ||
+    tiling->spare_registers = (int)min64(share, 255) - registers_needed(tiling) - held_registers;
+    if (tiling->spare_registers < 0 || tiling->steps > MAX_STEPS ||
         (config->unit == UNIT_WGMMA && tiling->steps * config->mmas_m > MAX_UNROLLED))
         return false;
 

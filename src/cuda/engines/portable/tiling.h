@@ -51,6 +51,7 @@ typedef struct {
     int steps;      /* of a stage */
     int quad_pitch; /* in quads */
     int panel_bytes, stage_bytes, stages, shared_bytes;
+    int spare_registers; /* of a thread */
 } PortableTiling;
 
 /* The units that a problem may use on a chip, as a mask. */

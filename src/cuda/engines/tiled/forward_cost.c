@@ -1,6 +1,6 @@
 /* The time of forward.cu. A block loads, multiplies and stores in turn, so a multiprocessor is
  * bound either by its busiest unit or by the latency of its few blocks. The coefficients are fitted
- * to an H100. */
+ * to an H200. */
 #include "base/integers.h"
 #include "cuda/engines/tiled/forward_tiling.h"
 
@@ -12,21 +12,23 @@ typedef struct {
     double cache; /* L2 */
 } Work;
 
-FITTED(ISSUE_CYCLES, 0.17);     /* of one instruction */
+FITTED(ISSUE_CYCLES, 0.18);     /* of one instruction */
 FITTED(WARP_INSTRUCTIONS, 150); /* to find a work tile and its place in the result */
-FITTED(WEIGHT_CYCLES, 1.6);     /* for 128 bytes from L1 */
+FITTED(WEIGHT_CYCLES, 1.9);     /* for 128 bytes from L1 */
 FITTED(HALF_STEP, 0.58);        /* the cost of an m16n8k8 MMA, relative to m16n8k16 */
-FITTED(BYTE_CYCLES, 0.025);     /* from or to L2 */
-FITTED(RUN_CYCLES, 0.65);       /* more for each run of sectors */
-FITTED(PARTIAL_CYCLES, 3.6);    /* for writing a part of a sector */
-FITTED(FETCH_CYCLES, 910);      /* from asking for memory to having it */
+FITTED(BYTE_CYCLES, 0.022);     /* from or to L2 */
+FITTED(RUN_CYCLES, 1.3);        /* more for each run of sectors */
+FITTED(PARTIAL_CYCLES, 2.8);    /* for writing a part of a sector */
+FITTED(FETCH_CYCLES, 1500);     /* from asking for memory to having it */
 FITTED(BLOCK_CYCLES, 500);      /* from the end of a block to the first load of the next */
 FITTED(BOX_CYCLES, 230);        /* for the barriers around a box */
 FITTED(MISS_CYCLES, 24);        /* for a step whose weights have left L1 */
-FITTED(FILLING_WARPS, 4.1);     /* fewer keep no unit busy */
-FITTED(PACK_CYCLES, 0.0098);    /* of the chip, for a byte */
-FITTED(SLACK, 1.2);             /* for the blocks that start first and end last */
-FITTED(HOPPER_MMA_CYCLES, 1.6);
+FITTED(FILLING_WARPS, 5.1);     /* fewer keep no unit busy */
+FITTED(PACK_CYCLES, 0.0046);    /* of the chip, for a byte */
+FITTED(PACK_LAUNCH, 0.4);       /* the share of a launch that packing takes */
+FITTED(INTERFERENCE, 0.034);    /* of the other units' work, that delays the tensor cores */
+FITTED(EXPOSED_WAITS, 0.03);    /* the same of a block's waits */
+FITTED(HOPPER_MMA_CYCLES, 1.8);
 FITTED(OWN_L1_BYTES, 24e3);         /* of L1, that can never be shared memory */
 FITTED(VECTOR_INSTRUCTIONS, 7);     /* to move a vector of the box to the result */
 FITTED(PLACE_INSTRUCTIONS, 35);     /* to find where a thread's vectors go */
@@ -91,6 +93,12 @@ static double write_cycles(const TiledPass *pass, const TiledTiling *tiling)
     if (box->channels_inner && run == channels && !spread) {
         line *= pass->sizes[WIDTH];
         run *= pixels;
+    }
+    const bool has_adjacent_rows =
+        tiling->tile.axes[HEIGHT].lattice == 1 && tiling->serial_phases == 1;
+    if (!box->channels_inner && run == line && !spread && has_adjacent_rows) {
+        line *= pass->sizes[HEIGHT];
+        run *= min64(box->sizes[2], pass->sizes[HEIGHT]);
     }
     /* A warp's store ends within a sector unless the runs and lines are whole sectors. */
     const double unit = (double)gcd64(gcd64(run, line) * size, SECTOR_BYTES);
@@ -202,7 +210,9 @@ double fal_tiled_forward_seconds(const TiledPass *pass, const Chip *chip, const 
         config->moments * each * epilogues * MOMENTS_CYCLES * box_results(tiling);
     const double side = moments + BORDER_PASSES * (double)pass->workspace * per_byte +
                         (double)tiling->packed * PACK_CYCLES +
-                        (2 + pass->padded) * chip->launch_seconds * chip->clock;
-    return (SLACK * overlapped(overlapped(each * cycles_of(all), waves * life), memory) + side) /
+                        (1 + PACK_LAUNCH + pass->padded) * chip->launch_seconds * chip->clock;
+    const double delays =
+        INTERFERENCE * each * (all.shared + all.issue + all.cache) + EXPOSED_WAITS * waves * waits;
+    return (overlapped(overlapped(each * cycles_of(all), waves * life), memory) + delays + side) /
            chip->clock;
 }

@@ -4,21 +4,23 @@
 
 #include <math.h>
 
-FITTED(L2_BYTES_PER_CYCLE, 28); /* when all multiprocessors read at once */
-FITTED(ISSUE_CYCLES, 0.4);      /* for each instruction; integer ones take longer */
-FITTED(DEPENDENT_CYCLES, 3);    /* from one instruction of a tile's load to the next */
-FITTED(FETCH_CYCLES, 1200);     /* from asking for a tile to having it */
+FITTED(L2_BYTES_PER_CYCLE, 27); /* when all multiprocessors read at once */
+FITTED(ISSUE_CYCLES, 0.35);     /* for each instruction; integer ones take longer */
+FITTED(DEPENDENT_CYCLES, 4.1);  /* from one instruction of a tile's load to the next */
+FITTED(FETCH_CYCLES, 850);      /* from asking for a tile to having it */
 FITTED(TILE_INSTRUCTIONS, 80);  /* with which each warp finds the next tile */
-FITTED(HOPPER_MMA_CYCLES, 1.5);
-FITTED(OVERLAP_LOSS, 0.2); /* when two things that take equally long overlap */
-FITTED(WRITE_CYCLES, 20);  /* to write a fragment of partials */
-FITTED(REDUCE_CYCLES, 8);  /* to pass a fragment on to another warp */
+FITTED(HOPPER_MMA_CYCLES, 1.7);
+FITTED(OVERLAP_LOSS, 0.18);  /* when two things that take equally long overlap */
+FITTED(INTERFERENCE, 0.033); /* the share of issuing and moving that never overlaps */
+FITTED(ROW_CYCLES, 3.4);     /* for each row of A's tile */
+FITTED(WRITE_CYCLES, 19);    /* to write a fragment of partials */
+FITTED(REDUCE_CYCLES, 8);    /* to pass a fragment on to another warp */
 
 /* To read 8 rows of an operand from shared memory. Interleaved channels meet in the banks. */
-FITTED(LDMATRIX_CYCLES, 2);
-FITTED(GATHER_CYCLES, 4.5);
-FITTED(INTERLEAVED_CYCLES, 7);
-FITTED(GATHER_INSTRUCTIONS, 6);
+FITTED(LDMATRIX_CYCLES, 1.7);
+FITTED(GATHER_CYCLES, 3.4);
+FITTED(INTERLEAVED_CYCLES, 5.5);
+FITTED(GATHER_INSTRUCTIONS, 6.3);
 
 /* For a tile whose extents are not yet chosen: the instructions of one copy, and the waste. */
 FITTED(ELEMENT_INSTRUCTIONS, 7);
@@ -30,6 +32,7 @@ FITTED(ROW_OVERFETCH, 1.2);
 typedef struct {
     double mmas, a_reads, b_reads; /* of fragments, by all warps */
     TileCost loads;
+    double rows;  /* of A's tile */
     double waits; /* for loads into registers, one after the other */
 } Work;
 
@@ -76,8 +79,10 @@ static Cycles tile_cycles(const Chip *chip, const SliceTiling *tiling, const Wor
     const double in_turn = overlapped(loading * DEPENDENT_CYCLES / warps,
                                       overlapped(loading * ISSUE_CYCLES, work->loads.cycles)) +
                            work->waits * FETCH_CYCLES + overlapped(tensor, reads);
+    const double issuing = (multiplying + loading) * ISSUE_CYCLES;
     return (Cycles){
-        .busy = overlapped(overlapped(tensor, (multiplying + loading) * ISSUE_CYCLES), moving),
+        .busy = overlapped(overlapped(tensor, issuing), moving) +
+                INTERFERENCE * (issuing + moving) + ROW_CYCLES * work->rows,
         .alone = overlapped(in_turn,
                             (FETCH_CYCLES + work->loads.bytes / L2_BYTES_PER_CYCLE) / (stages - 1)),
     };
@@ -184,6 +189,7 @@ static Cycles exact_cycles(const Chip *chip, const SliceTiling *tiling)
     const double a_rows =
         phases + (double)((slicing->warp_taps_h - phases) * height->shift) / tiling->rows;
     Work work = count_fragments(slicing, (double)tiling->warp_strips * tiling->rows, a_rows);
+    work.rows = (double)tiling->a.tile.axes[DEPTH].slots * height->slots;
     add_load(&work, tiling, &tiling->a, tiling->a.cost, tiling->a.bytes / 2.0);
     add_load(&work, tiling, &tiling->b, tiling->b.cost, tiling->b.bytes / 2.0);
     return tile_cycles(chip, tiling, &work, tiling->stages);
