@@ -9,7 +9,7 @@
 
 typedef struct Device Device;
 
-enum { CONFIG_FIELDS = 12, MAX_CANDIDATES = 32 };
+enum { CONFIG_FIELDS = 13, MAX_CANDIDATES = 32 };
 
 /* After the engine's fields comes one of the planner's: 1 if a first plan normalises the input. */
 enum { FIELD_NORM_FIRST = CONFIG_FIELDS };

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* A mebibyte holds a large model's layers at dozens of sizes, with all their configs. */
+/* About a mebibyte holds a large model's layers at dozens of sizes, with all their configs. */
 enum { SETS = 2048, WAYS = 8 };
 
 typedef struct {

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MEMO_BYTES = 56 }; /* the most that a value has */
+enum { MEMO_BYTES = 64 }; /* the most that a value has */
 
 bool fal_memo_recall(uint64_t hash, void *value, size_t bytes);
 void fal_memo_keep(uint64_t hash, const void *value, size_t bytes);

@@ -5,9 +5,11 @@ import functools
 import pytest
 
 from . import native
-from .families import in_turn, varied
+from .case import Case
+from .families import fused, in_turn, varied
 from .harness import check
 from .test_floats import KINDS, LAYERS, in_orders
+from .trial import Trial
 
 
 @pytest.fixture
@@ -27,6 +29,25 @@ def test_every_type(device, architecture, plan_for):
     cases = in_orders(in_turn(LAYERS), architecture == "sm_80")
     cases = [case.but(**kinds[index % len(kinds)]) for index, case in enumerate(cases)]
     check(varied(cases, via="plan"), device, engines=["halo", "implicit", "portable", "tiled"])
+
+
+@pytest.mark.in_full("tiled")
+def test_weight_gradients_from_channels_last_copies(device, plan_for):
+    if device == "cpu":
+        pytest.skip("the setting is for GPUs")
+    plan_for("sm_80")
+    lines = {
+        1: "n=2 cin=100 cout=64 size=5x9 taps=3 padding=1 padding_mode=reflect",
+        4: "cin=64 cout=72 size=3x4x6 taps=2 stride=1x2x1",
+        5: "n=2 cin=70 cout=66 size=7x15 taps=1x3 stride=2x1 padding=0:0x1:1",
+    }
+    cases = [Case.parse(f"weight_grad dtype=bfloat16 {line}") for line in lines.values()]
+    cases = fused(cases, "integers")
+    named = {}
+    for case, staged in zip(cases, lines, strict=True):
+        listed = (f"{name}:{config}" for name, config in Trial(case, device).candidates())
+        named[case] = next(each for each in listed if each.startswith(f"tiled:staged={staged},"))
+    check(cases, device, engines=["tiled"], named=named)
 
 
 def test_an_unknown_architecture_is_refused(plan_for):

@@ -25,6 +25,7 @@ LINES = [
     "n=4 cin=200 cout=40 size=9x9 taps=1",
     # And those that must be copied first.
     "n=3 cin=35 cout=50 size=9x7 taps=3 stride=2 x=first y=first",
+    "cin=210 cout=100 size=5x7 taps=2 x=first y=first",  # with long gaps between the pixels
 ]
 
 LAYERS = [

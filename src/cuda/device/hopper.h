@@ -41,7 +41,7 @@ FITTED(REQUEST_CYCLES, 5.5);        /* L2, for a line of a channels-first box */
 FITTED(LINE_CYCLES, 1.6);           /* TMA, for a line of a box */
 FITTED(UNALIGNED_LINE_CYCLES, 2.2); /* if that starts within a sector */
 FITTED(STRADDLE_CYCLES, 0.6);       /* more if it spans two lines of L2 */
-FITTED(CUT_LINE_CYCLES, 0.7);       /* more if the tensor ends within it */
+FITTED(CUT_LINE_CYCLES, 1);         /* more if the tensor ends within it */
 FITTED(OVERLAP_LOSS, 0.12);         /* of two things that take equally long */
 
 /* ptxas never gives this many of a thread's registers to the operands of an MMA. */
@@ -126,7 +126,7 @@ static inline double line_cycles(int64_t line, int64_t pixel, int64_t pitch)
 }
 
 /* A consumer holds two stages at times. Of three, too few are then in flight to keep L2 busy. */
-FITTED(THREE_STAGE_RATE, 0.8);
+FITTED(THREE_STAGE_RATE, 0.6);
 
 static inline double fetch_rate(int stages)
 {

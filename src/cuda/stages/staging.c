@@ -16,8 +16,7 @@ enum {
 
 static const double PADDED_BYTES = 80e6;
 
-/* A copy that stays in L2 is worth trying even for a tensor that could be read in place. */
-static const double CACHED_BYTES = 20e6;
+static const double CACHED_BYTES = 20e6; /* of a copy that stays in L2 */
 FITTED(COPY_LAUNCH, 0.8);    /* the share of a launch that the main kernel does not hide */
 FITTED(CACHED_SPEEDUP, 1.7); /* of such a copy over one through memory */
 
@@ -156,8 +155,15 @@ static Candidate cost_of_copies(const Problem *problem, const Chip *chip, int ro
     return cost;
 }
 
-void fal_staged_propose(const Implementation *inner, const Problem *problem, const Device *device,
-                        Shortlist *shortlist)
+bool fal_copies_stay_cached(const Problem *problem, const Device *device, size_t bytes)
+{
+    (void)problem;
+    (void)device;
+    return (double)bytes <= CACHED_BYTES;
+}
+
+void fal_staged_propose(const Implementation *inner, WorthCopying *worth, const Problem *problem,
+                        const Device *device, Shortlist *shortlist)
 {
     const int possible = copyable(problem);
     bool served = false;
@@ -166,7 +172,7 @@ void fal_staged_propose(const Implementation *inner, const Problem *problem, con
             continue;
         const Candidate cost = cost_of_copies(problem, chip_of(device), roles);
         const Problem staged = with_copies(problem, roles);
-        if ((served && (double)cost.workspace > CACHED_BYTES) ||
+        if ((served && !worth(problem, device, cost.workspace)) ||
             inner->check_limits(&staged, device))
             continue;
         served = true;

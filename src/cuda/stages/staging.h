@@ -28,10 +28,16 @@ typedef struct {
     size_t bytes; /* of all copies */
 } Staged;
 
+/* Whether copies of so many bytes are worth an estimate, where the engine could do without them. */
+typedef bool WorthCopying(const Problem *problem, const Device *device, size_t bytes);
+
+/* Says so if they stay in L2. */
+WorthCopying fal_copies_stay_cached;
+
 const char *fal_staged_check_limits(const Implementation *inner, const Problem *problem,
                                     const Device *device);
-void fal_staged_propose(const Implementation *inner, const Problem *problem, const Device *device,
-                        Shortlist *shortlist);
+void fal_staged_propose(const Implementation *inner, WorthCopying *worth, const Problem *problem,
+                        const Device *device, Shortlist *shortlist);
 fal_status fal_staged_prepare(const Implementation *inner, const Prepared *plan);
 
 void fal_staged_release(const Prepared *plan);
@@ -40,10 +46,10 @@ fal_status fal_staged_pack(const Prepared *plan, const void *weight, void *packe
 fal_status fal_staged_run(const Prepared *plan, const Operands *operands);
 
 /* Defines the outer implementation `name` around `inner`. The last arguments are its `can`. */
-#define STAGED_IMPLEMENTATION(name, inner, limits, ...)                                            \
+#define STAGED_IMPLEMENTATION(name, inner, limits, worth, ...)                                     \
     static void name##_propose(const Problem *problem, const Device *device, Shortlist *shortlist) \
     {                                                                                              \
-        fal_staged_propose(&(inner), problem, device, shortlist);                                  \
+        fal_staged_propose(&(inner), worth, problem, device, shortlist);                           \
     }                                                                                              \
     static const char *const *name##_config_names(const Problem *problem)                          \
     {                                                                                              \

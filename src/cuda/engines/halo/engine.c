@@ -41,14 +41,14 @@ static const char *check_limits(const Problem *problem, const Device *device)
     return in_place(problem)->check_limits(problem, device);
 }
 
-STAGED_IMPLEMENTATION(forward, fal_halo_forward, check_limits,
+STAGED_IMPLEMENTATION(forward, fal_halo_forward, check_limits, fal_copies_stay_cached,
                       CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_DILATION | CAN_EPILOGUE |
                           CAN_MOMENTS | CAN_INPUT_NORM | CAN_WIDE_WEIGHTS,
                       HOPPER, HOPPER);
 
 /* wgmma cannot transpose TF32 operands, which the weight gradient would need. That pass also
  * multiplies pixels at the border by zeros, so it is not strict. */
-STAGED_IMPLEMENTATION(weight_grad, fal_halo_weight_grad, check_limits,
+STAGED_IMPLEMENTATION(weight_grad, fal_halo_weight_grad, check_limits, fal_copies_stay_cached,
                       CAN_16_BIT | CAN_DILATION | CAN_EPILOGUE, HOPPER, HOPPER);
 
 const Engine fal_gpu_halo = {

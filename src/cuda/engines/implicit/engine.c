@@ -36,12 +36,12 @@ static const char *check_limits(const Problem *problem, const Device *device)
     return reason ? reason : fal_staged_check_limits(in_place(problem), problem, device);
 }
 
-STAGED_IMPLEMENTATION(forward, fal_implicit_forward, check_limits,
+STAGED_IMPLEMENTATION(forward, fal_implicit_forward, check_limits, fal_copies_stay_cached,
                       CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_STRIDE | CAN_DILATION |
                           CAN_EPILOGUE | CAN_MOMENTS | CAN_WIDE_WEIGHTS,
                       HOPPER, HOPPER);
 
-STAGED_IMPLEMENTATION(weight_grad, fal_implicit_weight_grad, check_limits,
+STAGED_IMPLEMENTATION(weight_grad, fal_implicit_weight_grad, check_limits, fal_copies_stay_cached,
                       CAN_16_BIT | CAN_TF32 | CAN_STRICT | CAN_STRIDE | CAN_DILATION | CAN_EPILOGUE,
                       HOPPER, HOPPER);
 

@@ -49,8 +49,9 @@ FITTED(ROW_POSITIONS, 8);      /* that starting a row of the other tensor is wor
 FITTED(CONFLICT_SHARE, 0.2);   /* of the MMAs' time that grows with bank conflicts */
 FITTED(FIXED_PIXELS, 24);      /* that a stage of the weight gradient costs beside its own */
 
-/* In float64, loads delay the MMAs by a share of their own time. And a thread spills unless it can
- * spare a share of its accumulators' registers: each that it lacks costs a share of the stage. */
+/* In float64, the forward kernel's loads delay the MMAs by a share of their own time. And a thread
+ * spills unless it can spare a share of its accumulators' registers: each that it lacks costs a
+ * share of the stage. */
 FITTED(FLOAT64_FETCH_SHARE, 0.5);
 FITTED(FLOAT64_SPARE_SHARE, 0.19);
 FITTED(FLOAT64_SPILL_SHARE, 0.007);
@@ -144,7 +145,8 @@ static double kernel_seconds(const PortableTiling *tiling, const Work *work)
     if (tiling->operand->problem->type == FAL_FLOAT64) {
         const double lacking = fmax(0, FLOAT64_SPARE_SHARE * config->mmas_m * config->block_n -
                                            tiling->spare_registers);
-        stage = stage * (1 + FLOAT64_SPILL_SHARE * lacking) + FLOAT64_FETCH_SHARE * fetching;
+        stage = stage * (1 + FLOAT64_SPILL_SHARE * lacking) +
+                (tiling->operand->k_is_pixels ? 0 : FLOAT64_FETCH_SHARE * fetching);
     }
 
     /* A multiprocessor is bound by its units, or by the waits that its blocks cannot hide. */

@@ -3,8 +3,10 @@
 #include "cuda/engines/tiled/engine.h"
 
 #include "base/integers.h"
+#include "cuda/device/hopper.h"
 #include "cuda/engines/tiled/tile.h"
 #include "cuda/stages/epilogue_moments.h"
+#include "cuda/stages/staging.h"
 
 const char *fal_tiled_check_limits(const Problem *problem)
 {
@@ -57,7 +59,26 @@ Problem fal_tiled_arrange(const Problem *problem)
     return arranged;
 }
 
+/* A wide dense layer reads each element often enough to repay a channels-last copy. On Hopper,
+ * other engines take such layers. */
+static bool is_worth_copying(const Problem *problem, const Device *device, size_t bytes)
+{
+    enum { WIDE = 64 };
+    (void)bytes;
+    return device->arch != HOPPER && problem->groups == 1 && fal_problem_taps(problem) > 1 &&
+           min64(problem->in_channels, problem->out_channels) >= WIDE;
+}
+
+static const char *check_weight_grad(const Problem *problem, const Device *device)
+{
+    return fal_tiled_weight_grad.check_limits(problem, device);
+}
+
+/* It multiplies pixels at the border by zeros, so it is not strict. */
+STAGED_IMPLEMENTATION(weight_grad, fal_tiled_weight_grad, check_weight_grad, is_worth_copying,
+                      CAN_16_BIT | CAN_GEOMETRY | CAN_EPILOGUE, .min_arch = 80);
+
 const Engine fal_gpu_tiled = {
     .name = "tiled",
-    .passes = {&fal_tiled_forward, &fal_tiled_forward, &fal_tiled_weight_grad},
+    .passes = {&fal_tiled_forward, &fal_tiled_forward, &weight_grad},
 };

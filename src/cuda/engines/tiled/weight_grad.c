@@ -25,8 +25,8 @@ static const char *check_limits(const Problem *problem, const Device *device)
     return NULL;
 }
 
-CONFIG_NAMES("swap", "bundles", "channels_m", "block_n", "taps", "height_in_warp", "warps_m",
-             "warps_n", "warps_k", "depth", "height", "width")
+CONFIG_NAMES("staged", "swap", "bundles", "channels_m", "block_n", "taps", "height_in_warp",
+             "warps_m", "warps_n", "warps_k", "depth", "height", "width")
 
 static void define_operand(const Problem *problem, Role role, SliceOperand operand, Source *source)
 {
@@ -142,9 +142,7 @@ static fal_status run(const Prepared *plan, const Operands *operands)
     return fal_launch_with_sum(plan, &state->arranged, (void *[]){&params}, operands);
 }
 
-/* It multiplies pixels at the border by zeros, so it is not strict. */
 const Implementation fal_tiled_weight_grad = {
-    .can = {CAN_16_BIT | CAN_GEOMETRY | CAN_EPILOGUE, .min_arch = 80},
     .state_size = sizeof(State),
     .check_limits = check_limits,
     .propose = fal_tiled_weight_grad_propose,

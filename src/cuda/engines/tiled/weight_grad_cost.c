@@ -10,17 +10,19 @@ FITTED(DEPENDENT_CYCLES, 4.1);  /* from one instruction of a tile's load to the 
 FITTED(FETCH_CYCLES, 850);      /* from asking for a tile to having it */
 FITTED(TILE_INSTRUCTIONS, 80);  /* with which each warp finds the next tile */
 FITTED(HOPPER_MMA_CYCLES, 1.7);
-FITTED(OVERLAP_LOSS, 0.18);  /* when two things that take equally long overlap */
-FITTED(INTERFERENCE, 0.033); /* the share of issuing and moving that never overlaps */
-FITTED(ROW_CYCLES, 3.4);     /* for each row of A's tile */
-FITTED(WRITE_CYCLES, 19);    /* to write a fragment of partials */
-FITTED(REDUCE_CYCLES, 8);    /* to pass a fragment on to another warp */
+FITTED(OVERLAP_LOSS, 0.18); /* when two things that take equally long overlap */
+FITTED(INTERFERENCE, 0.2);  /* the share of issuing and moving that never overlaps */
+FITTED(ROW_CYCLES, 3.4);    /* for each row of A's tile */
+FITTED(WRITE_CYCLES, 19);   /* to write a fragment of partials */
+FITTED(REDUCE_CYCLES, 8);   /* to pass a fragment on to another warp */
 
 /* To read 8 rows of an operand from shared memory. Interleaved channels meet in the banks. */
 FITTED(LDMATRIX_CYCLES, 1.7);
 FITTED(GATHER_CYCLES, 3.4);
 FITTED(INTERLEAVED_CYCLES, 5.5);
 FITTED(GATHER_INSTRUCTIONS, 6.3);
+FITTED(WORD_CYCLES, 2.3); /* for each word, where taps share those */
+FITTED(WORD_INSTRUCTIONS, 5);
 
 /* For a tile whose extents are not yet chosen: the instructions of one copy, and the waste. */
 FITTED(ELEMENT_INSTRUCTIONS, 7);
@@ -47,7 +49,7 @@ static double overlapped(double a, double b)
 static double read_cycles(const SliceOperand *operand)
 {
     if (operand->form == FORM_WORDS)
-        return GATHER_CYCLES * operand->words / 2;
+        return WORD_CYCLES * operand->words;
     const double gather = operand->lines.pixel > 4 ? INTERLEAVED_CYCLES : GATHER_CYCLES;
     return operand->form == FORM_GATHERED ? gather : LDMATRIX_CYCLES;
 }
@@ -55,7 +57,7 @@ static double read_cycles(const SliceOperand *operand)
 static double read_instructions(const SliceOperand *operand)
 {
     if (operand->form == FORM_WORDS)
-        return GATHER_INSTRUCTIONS * operand->words / 2;
+        return WORD_INSTRUCTIONS * operand->words;
     return operand->form == FORM_GATHERED ? GATHER_INSTRUCTIONS : 1;
 }
 

@@ -299,9 +299,13 @@ static bool can_swap(const Problem *problem)
 void fal_tiled_weight_grad_propose(const Problem *problem, const Device *device,
                                    Shortlist *shortlist)
 {
-    Search search = {.problems = {fal_tiled_arrange(problem)},
-                     .chip = chip_of(device),
-                     .borrowed = (const SliceConfig *)fal_shortlist_borrowed(shortlist)};
+    Search search = {.problems = {fal_tiled_arrange(problem)}, .chip = chip_of(device)};
+    SliceConfig borrowed;
+    if (fal_shortlist_borrowed(shortlist)) {
+        borrowed.config = *fal_shortlist_borrowed(shortlist);
+        borrowed.staged = 0;
+        search.borrowed = &borrowed;
+    }
     for (int i = 0; i < CLASSES; i++)
         search.best[i].seconds = INFINITY;
     rank_slicings(&search, false);

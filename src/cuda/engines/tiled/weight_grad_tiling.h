@@ -11,6 +11,7 @@
 typedef union {
     Config config;
     struct {
+        int32_t staged;  /* see staging.h */
         int32_t swap;    /* the taps shift the output's gradient, and not the input */
         int32_t bundles; /* of a slice */
         int32_t
