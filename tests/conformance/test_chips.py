@@ -41,7 +41,7 @@ def test_weight_gradients_from_channels_last_copies(device, plan_for):
         4: "cin=64 cout=72 size=3x4x6 taps=2 stride=1x2x1",
         5: "n=2 cin=70 cout=66 size=7x15 taps=1x3 stride=2x1 padding=0:0x1:1",
     }
-    cases = [Case.parse(f"weight_grad dtype=bfloat16 {line}") for line in lines.values()]
+    cases = [Case.parse(f"weight_grad dtype=bfloat16 via=plan {line}") for line in lines.values()]
     cases = fused(cases, "integers")
     named = {}
     for case, staged in zip(cases, lines, strict=True):

@@ -39,9 +39,9 @@ static const double L2_BYTES_PER_CYCLE = 28; /* when all multiprocessors read at
 /* Common to several cost models. */
 FITTED(REQUEST_CYCLES, 5.5);        /* L2, for a line of a channels-first box */
 FITTED(LINE_CYCLES, 1.6);           /* TMA, for a line of a box */
-FITTED(UNALIGNED_LINE_CYCLES, 2.2); /* if that starts within a sector */
+FITTED(UNALIGNED_LINE_CYCLES, 2.7); /* if that starts within a sector */
 FITTED(STRADDLE_CYCLES, 0.6);       /* more if it spans two lines of L2 */
-FITTED(CUT_LINE_CYCLES, 1);         /* more if the tensor ends within it */
+FITTED(CUT_LINE_CYCLES, 0.7);       /* more if the tensor ends within it */
 FITTED(OVERLAP_LOSS, 0.12);         /* of two things that take equally long */
 
 /* ptxas never gives this many of a thread's registers to the operands of an MMA. */

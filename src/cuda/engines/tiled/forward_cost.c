@@ -27,7 +27,7 @@ FITTED(FILLING_WARPS, 5.1);     /* fewer keep no unit busy */
 FITTED(PACK_CYCLES, 0.0046);    /* of the chip, for a byte */
 FITTED(PACK_LAUNCH, 0.4);       /* the share of a launch that packing takes */
 FITTED(INTERFERENCE, 0.034);    /* of the other units' work, that delays the tensor cores */
-FITTED(EXPOSED_WAITS, 0.08);    /* the same of a block's waits */
+FITTED(EXPOSED_WAITS, 0.03);    /* the same of a block's waits */
 FITTED(HOPPER_MMA_CYCLES, 1.8);
 FITTED(OWN_L1_BYTES, 24e3);         /* of L1, that can never be shared memory */
 FITTED(VECTOR_INSTRUCTIONS, 7);     /* to move a vector of the box to the result */
